@@ -1,0 +1,142 @@
+//! JSON strings: finding their end, reading them and writing them.
+//!
+//! A WordPress reply is mostly one long string with an escape every few bytes, so that case is
+//! read 64 bytes at a time without stopping at each backslash.
+
+use std::borrow::Cow;
+
+use wide::u8x16;
+
+/// From just inside the opening quote, finds the offset after the closing one and whether the
+/// string has escapes. An error is the offset of the first byte that cannot stand there.
+#[inline]
+pub fn end(text: &[u8], mut at: usize) -> Result<(usize, bool), usize> {
+    loop {
+        let lane = u8x16::from_array(padded(text, at));
+        let stops = (equal(lane, b'"') | equal(lane, b'\\') | control(lane)).to_bitmask();
+        if stops == 0 {
+            at += 16;
+            continue;
+        }
+        at += stops.trailing_zeros() as usize;
+        return match text.get(at) {
+            Some(b'"') => Ok((at + 1, false)),
+            Some(b'\\') => end_among_escapes(text, at).map(|end| (end, true)),
+            _ => Err(at),
+        };
+    }
+}
+
+fn end_among_escapes(text: &[u8], mut at: usize) -> Result<usize, usize> {
+    const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+    let mut starts_escaped = 0;
+    loop {
+        let block: [u8; 64] = padded(text, at);
+        let backslashes = bits(&block, |lane| equal(lane, b'\\'));
+        let delimiters = bits(&block, |lane| equal(lane, b'"'));
+        let usual = bits(&block, |lane| equal(lane, b'/') | equal(lane, b'n'));
+
+        // In a run of backslashes every other one escapes what follows. The subtraction carries
+        // through each run, and leaves the parity of its start in the bit after it.
+        let openers = backslashes & !starts_escaped;
+        let runs = ((openers << 1) | ODD_BITS).wrapping_sub(openers) ^ ODD_BITS;
+        let escaped = runs ^ (backslashes | starts_escaped);
+        starts_escaped = (runs & backslashes) >> 63;
+
+        let stops = (delimiters & !escaped) | bits(&block, control);
+        let in_string = stops ^ stops.wrapping_sub(1);
+        let mut unusual = escaped & in_string & !(backslashes | delimiters | usual);
+        while unusual != 0 {
+            check_escape(text, at + unusual.trailing_zeros() as usize)?;
+            unusual &= unusual - 1;
+        }
+        if stops != 0 {
+            at += stops.trailing_zeros() as usize;
+            return if text.get(at) == Some(&b'"') { Ok(at + 1) } else { Err(at) };
+        }
+        at += block.len();
+    }
+}
+
+#[inline]
+fn check_escape(text: &[u8], at: usize) -> Result<(), usize> {
+    match text.get(at..).unwrap_or_default() {
+        [b'b' | b'f' | b'r' | b't', ..] => Ok(()),
+        [b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => Ok(()),
+        [b'u', cut @ ..] if cut.iter().all(u8::is_ascii_hexdigit) => Err(text.len()),
+        _ => Err(at),
+    }
+}
+
+/// The next `N` bytes. Past the end of the text they are NULs, which end any string in an error.
+#[inline]
+fn padded<const N: usize>(text: &[u8], at: usize) -> [u8; N] {
+    let rest = text.get(at..).unwrap_or_default();
+    rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut block = [0; N];
+        block.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
+        block
+    })
+}
+
+#[inline]
+fn bits(block: &[u8; 64], test: impl Fn(u8x16) -> u8x16) -> u64 {
+    let lanes = block.as_chunks::<16>().0.iter().rev();
+    lanes.fold(0, |bits, lane| bits << 16 | u64::from(test(u8x16::from_array(*lane)).to_bitmask()))
+}
+
+#[inline]
+fn equal(lane: u8x16, byte: u8) -> u8x16 {
+    lane.simd_eq(u8x16::splat(byte))
+}
+
+#[inline]
+fn control(lane: u8x16) -> u8x16 {
+    lane.min(u8x16::splat(0x1f)).simd_eq(lane)
+}
+
+/// Reads what stands between a string's quotes. Half a surrogate pair becomes U+FFFD, and an escape
+/// that is cut short is left out, so that the start of a long string can be read too.
+pub fn decode(mut raw: &[u8]) -> Cow<'_, str> {
+    if !raw.contains(&b'\\') {
+        return str::from_utf8(raw).map_or_else(|_| String::from_utf8_lossy(raw), Cow::Borrowed);
+    }
+    let mut text = Vec::with_capacity(raw.len());
+    while let Some((plain, escape)) = memchr::memchr(b'\\', raw).and_then(|at| raw.split_at_checked(at)) {
+        text.extend_from_slice(plain);
+        raw = escape;
+        for character in char::decode_utf16(std::iter::from_fn(|| take_escape(&mut raw))) {
+            let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
+            text.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+        if raw.first() == Some(&b'\\') {
+            raw = &[];
+        }
+    }
+    text.extend_from_slice(raw);
+    String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()).into()
+}
+
+fn take_escape(raw: &mut &[u8]) -> Option<u16> {
+    let (unit, rest) = match *raw {
+        [b'\\', b'u', rest @ ..] => {
+            let (digits, rest) = rest.split_first_chunk::<4>()?;
+            (u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?, rest)
+        }
+        [b'\\', b'b', rest @ ..] => (0x08, rest),
+        [b'\\', b't', rest @ ..] => (0x09, rest),
+        [b'\\', b'n', rest @ ..] => (0x0a, rest),
+        [b'\\', b'f', rest @ ..] => (0x0c, rest),
+        [b'\\', b'r', rest @ ..] => (0x0d, rest),
+        [b'\\', itself, rest @ ..] => (u16::from(*itself), rest),
+        _ => return None,
+    };
+    *raw = rest;
+    Some(unit)
+}
+
+/// Appends `text` as a JSON string.
+pub fn quote(text: &str, out: &mut Vec<u8>) {
+    // Writing a string to a vector cannot fail.
+    let _ = serde_json::to_writer(out, text);
+}

@@ -1,0 +1,11 @@
+//! Sitewarden: a policy-enforcing reverse proxy for the MCP servers of many sites.
+//!
+//! The library exists for the binary, its tests and its benchmarks. Its API is not stable.
+//! `docs/architecture.md` says how the modules fit together.
+
+pub mod json;
+pub mod mcp;
+pub mod refusal;
+#[cfg(test)]
+mod testing;
+pub mod words;

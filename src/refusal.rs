@@ -1,0 +1,115 @@
+//! Why a call was not served, in the form that agents, the audit log and the metrics all use.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::words::words;
+
+words! {
+    /// In order of precedence.
+    pub enum Code {
+        ToolOff = "tool_off",
+        LevelTooHigh = "level_too_high",
+        Unclassified = "unclassified",
+        InvalidArgument = "invalid_argument",
+        CapReached = "cap_reached",
+        Frozen = "frozen",
+        DefinitionChanged = "definition_changed",
+        RateLimited = "rate_limited",
+        BudgetSpent = "budget_spent",
+        ApprovalRequired = "approval_required",
+        ApprovalDenied = "approval_denied",
+        UnknownSite = "unknown_site",
+        SiteUnavailable = "site_unavailable",
+        SiteAuthFailed = "site_auth_failed",
+        SiteBadReply = "site_bad_reply",
+        OutcomeUnknown = "outcome_unknown",
+        Overloaded = "overloaded",
+        AuditUnavailable = "audit_unavailable",
+        StoreUnavailable = "store_unavailable",
+    }
+}
+
+/// `FILE:LINE` of the value in a policy that decided, or `default`.
+pub type Rule = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Details {
+    pub code: Code,
+    /// What happened and what to do, for the agent.
+    #[serde(skip)]
+    pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Rule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub argument: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub got: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_url: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, text: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            code,
+            text: text.into(),
+            rule: None,
+            argument: None,
+            max: None,
+            got: None,
+            retry_after_ms: None,
+            approval_id: None,
+            approval_url: None,
+        }))
+    }
+
+    /// `problem` completes a sentence that begins with the argument's name.
+    pub fn invalid_argument(argument: impl std::fmt::Display, problem: &str) -> Self {
+        let text = format!("The argument `{argument}` {problem}. Nothing was run. Correct it and call again.");
+        let mut refusal = Self::new(Code::InvalidArgument, text);
+        refusal.argument = Some(argument.to_string());
+        refusal.rule = Some("default".into());
+        refusal
+    }
+
+    pub fn overloaded(what: &str) -> Self {
+        Self::new(Code::Overloaded, format!("{what} Try again in a moment.")).retry_after(Duration::from_secs(1))
+    }
+
+    pub fn by(mut self, rule: &Rule) -> Self {
+        self.rule = Some(rule.clone());
+        self
+    }
+
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after_ms = Some(u64::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u64::MAX).max(1));
+        self
+    }
+}
+
+impl Deref for Refusal {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl DerefMut for Refusal {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.0
+    }
+}

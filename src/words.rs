@@ -1,0 +1,106 @@
+//! Enums that are written as one of a fixed set of words, and help for those who misspell them.
+
+/// Declares an enum with the word for each variant, in serde, JSON Schema and text alike.
+macro_rules! words {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        $vis enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::words::UnknownWord;
+
+            fn from_str(word: &str) -> Result<Self, Self::Err> {
+                match word {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err($crate::words::UnknownWord { word: word.into(), known: &[$($word),+] }),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{word}` is not known: {}", suggestion(word, known.iter().copied()))]
+pub struct UnknownWord {
+    pub word: String,
+    pub known: &'static [&'static str],
+}
+
+/// The known words that are close to `word`, closest first.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let word: String = word.trim().chars().take(128).flat_map(char::to_lowercase).collect();
+    let distance = |known: &'a str| {
+        let lower = known.to_lowercase();
+        let edits = strsim::osa_distance(&word, &lower);
+        let is_part = word.len().min(lower.len()) >= 3 && (lower.contains(&word) || word.contains(&lower));
+        (edits <= word.len().div_ceil(3) || is_part).then_some((edits, known))
+    };
+    let mut close: Vec<_> = known.into_iter().filter_map(distance).collect();
+    close.sort_unstable();
+    close.into_iter().map(|(_, known)| known).collect()
+}
+
+/// "did you mean ...?", or else what there is to choose from.
+pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 24;
+    let known: Vec<_> = known.into_iter().collect();
+    match nearest(word, known.iter().copied()).first() {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => "there is none to choose from".into(),
+        None => {
+            let shown: Vec<_> = known.iter().take(SHOWN).map(|word| format!("`{word}`")).collect();
+            format!("expected one of {}{}", shown.join(", "), if known.len() > SHOWN { ", ..." } else { "" })
+        }
+    }
+}
+
+/// At most `limit` characters of `text`, the last of them an ellipsis where it was cut.
+pub fn shorten(text: &str, limit: usize) -> std::borrow::Cow<'_, str> {
+    if text.len() <= limit || text.chars().nth(limit).is_none() {
+        return text.into();
+    }
+    text.chars().take(limit.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// "1 site", "2 sites".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Text from an agent or a site, with control, invisible and direction-changing characters spelled out.
+pub fn visible(text: &str) -> std::borrow::Cow<'_, str> {
+    static HIDDEN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        crate::words::regex(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}--\n\t]")
+    });
+    HIDDEN.replace_all(text, |found: &regex::Captures<'_>| {
+        found.get_match().as_str().chars().map(|c| format!("<U+{:04X}>", u32::from(c))).collect::<String>()
+    })
+}
+
+/// Compiles a pattern that is part of this program.
+#[expect(clippy::expect_used, reason = "the patterns are constants, and tests use each of them")]
+pub fn regex(pattern: &str) -> regex::Regex {
+    regex::Regex::new(pattern).expect("a valid pattern")
+}
