@@ -4,6 +4,7 @@
 //! `docs/architecture.md` says how the modules fit together.
 
 pub mod json;
+pub mod mask;
 pub mod mcp;
 pub mod refusal;
 #[cfg(test)]

@@ -1,0 +1,157 @@
+//! Finding secrets in JSON and text. No I/O.
+//!
+//! A secret is found in one of three ways:
+//!
+//! 1. by the name that it stands under ([`names`]), in JSON or in an assignment within text;
+//! 2. by its shape ([`shapes`]): well-known tokens, PEM blocks, passwords in URLs;
+//! 3. by being one of our own configured values, in any usual encoding ([`Known`]).
+//!
+//! Blind spots: a secret with no telling name or shape, and one that has been encoded, split or
+//! reworded in a way that is not listed here.
+
+mod assignments;
+mod known;
+mod names;
+mod shapes;
+mod walk;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+pub use known::Known;
+pub use shapes::Personal;
+
+use crate::json::{self, Json, Scan, string};
+
+pub const MASKED: &str = "[masked]";
+
+/// JSON that is nested in strings more often than this is masked whole.
+const MAX_NESTING: usize = 8;
+
+/// Matches wherever a rule could find something, however often the text has been JSON-escaped.
+/// Most payloads have no match, and are passed over at the speed of one search.
+#[expect(clippy::expect_used, reason = "the pattern is made of constants, and tests use it")]
+static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
+    let anchors: Vec<_> = shapes::anchors().collect();
+    let pattern = format!(r"(?i:{})|{}|\\u00[2-7]", names::STEMS, anchors.join("|"));
+    RegexBuilder::new(&pattern).unicode(false).build().expect("a valid pattern")
+});
+
+#[derive(Clone, Debug, Default)]
+pub struct Masker {
+    known: Arc<Known>,
+    /// `None` leaves names and shapes alone, and masks only the known values.
+    personal: Option<Vec<Personal>>,
+}
+
+/// A stretch of text, and what takes its place.
+struct Finding {
+    span: Range<usize>,
+    replacement: Cow<'static, str>,
+}
+
+impl Finding {
+    fn masked(span: Range<usize>) -> Self {
+        Self { span, replacement: MASKED.into() }
+    }
+}
+
+impl Masker {
+    /// Masks every kind of secret, and these kinds of personal data.
+    pub fn new(known: Arc<Known>, personal: &[Personal]) -> Self {
+        Self { known, personal: Some(personal.to_vec()) }
+    }
+
+    /// Masks these values and nothing else.
+    pub fn only(known: Arc<Known>) -> Self {
+        Self { known, personal: None }
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.suspects(text.as_bytes()) {
+            self.nested_text(text, 0).map_or(text.into(), Cow::Owned)
+        } else {
+            text.into()
+        }
+    }
+
+    /// Masks a JSON text, which stays valid. `None` if there was nothing to mask.
+    pub fn json(&self, json: &[u8]) -> Option<String> {
+        self.suspects(json).then(|| walk::mask(self, &String::from_utf8_lossy(json), 0)).flatten()
+    }
+
+    pub fn value(&self, value: Json) -> Json {
+        self.json(value.raw()).map_or(value, Json::own)
+    }
+
+    /// Appends a masked JSON text on one line. One longer than `limit` becomes a string of its start.
+    pub fn excerpt(&self, json: &[u8], limit: usize, out: &mut Vec<u8>) {
+        // A secret that the cut would halve must be seen whole to be recognized.
+        let margin = self.known.longest().max(512);
+        let window = json.get(..limit + margin).unwrap_or(json);
+        let masked = self.json(window);
+        let masked = masked.as_ref().map_or(window, String::as_bytes);
+        let is_whole = window.len() == json.len();
+        if is_whole && masked.len() <= limit {
+            return json::push_on_one_line(masked, out);
+        }
+        let kept = limit.min(masked.len().saturating_sub(if is_whole { 0 } else { margin }));
+        let start = masked.get(..kept).unwrap_or_default();
+        let start = simdutf8::compat::from_utf8(start).unwrap_or_else(|cut| {
+            simdutf8::basic::from_utf8(start.get(..cut.valid_up_to()).unwrap_or_default()).unwrap_or_default()
+        });
+        string::quote(start, out);
+    }
+
+    fn suspects(&self, raw: &[u8]) -> bool {
+        let by_rule = |personal: &Vec<Personal>| !personal.is_empty() || SUSPECT.is_match(raw);
+        self.personal.as_ref().is_some_and(by_rule) || self.known.is_in(raw)
+    }
+
+    /// `nesting` counts the strings that this text was found within.
+    fn nested_text(&self, text: &str, nesting: usize) -> Option<String> {
+        if nesting > MAX_NESTING {
+            return Some(MASKED.into());
+        }
+        if is_json_or_its_start(text) {
+            return walk::mask(self, text, nesting + 1);
+        }
+        let mut findings: Vec<_> = self.known.spans(text).map(Finding::masked).collect();
+        if let Some(personal) = &self.personal {
+            assignments::find(text, &mut findings);
+            shapes::find(text, personal, &mut findings);
+        }
+        replace(text, findings)
+    }
+}
+
+fn is_json_or_its_start(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"'])
+        && Json::parse(text.to_owned(), Scan::to_depth(0)).map_or_else(|error| error.at >= text.len(), |_| true)
+}
+
+/// Findings that overlap are replaced as one. Of two for the same span, the later one holds.
+fn replace(text: &str, mut findings: Vec<Finding>) -> Option<String> {
+    if findings.is_empty() {
+        return None;
+    }
+    findings.reverse();
+    findings.sort_by_key(|finding| (finding.span.start, std::cmp::Reverse(finding.span.end)));
+    let mut masked = String::with_capacity(text.len());
+    let mut copied = 0;
+    for Finding { span, replacement } in findings {
+        if let Some(before) = text.get(copied..span.start) {
+            masked.push_str(before);
+            masked.push_str(&replacement);
+        }
+        copied = copied.max(span.end);
+    }
+    masked.push_str(text.get(copied..).unwrap_or_default());
+    Some(masked)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,147 @@
+//! What a key's name says about its value.
+
+/// Every name that [`Telling::of`] does not find ordinary holds one of these.
+pub const STEMS: &str =
+    "pass|pwd|secret|token|key|cred|auth|cookie|salt|otp|pin|cvv|cvc|jwt|bearer|sess|sig|nonce|code|mnemonic";
+
+/// Names that end so, once separators and letter case are gone, hold a secret.
+#[rustfmt::skip]
+const SECRET_ENDINGS: &[&str] = &[
+    "password", "passwd", "passphrase", "passcode", "passkey", "pwd", "secret", "token", "credential", "creds",
+    "authorization", "cookie", "bearer", "jwt", "mnemonic", "apikey", "appkey", "accesskey", "accountkey", "adminkey",
+    "applicationkey", "authkey", "clientkey", "consumerkey", "deploykey", "developerkey", "encryptionkey",
+    "functionskey", "hmackey", "licencekey", "licensekey", "activationkey", "loggedinkey", "masterkey", "noncekey",
+    "privatekey", "privkey", "resetkey", "secretkey", "securitykey", "serverkey", "servicekey", "rolekey",
+    "sessionkey", "sharedkey", "signingkey", "sshkey", "subscriptionkey", "transactionkey", "webhookkey", "writekey",
+    "authsalt", "noncesalt", "loggedinsalt", "hashsalt", "passwordsalt", "basicauth", "authheader", "authcode",
+    "authorizationcode", "authorizationheader", "recoverycode", "backupcode", "securitycode", "verificationcode",
+    "otpcode", "codeverifier", "phpsessid", "jsessionid", "sharedaccesssignature",
+];
+/// Too short to be recognized but as a word of their own: `smtp_pass`, but not `bypass`.
+const SECRET_LAST_WORDS: &[&str] = &["pass", "otp", "totp", "cvv", "cvc"];
+/// These may hold a secret or an ordinary label, and the value has to tell.
+const DOUBTFUL_LAST_WORDS: &[&str] = &["key", "auth", "salt", "sig", "signature", "nonce", "session", "code"];
+/// Words that follow a name without changing what it holds.
+#[rustfmt::skip]
+const QUALIFIERS: &[&str] = &[
+    "value", "plain", "plaintext", "raw", "hash", "hashed", "encrypted", "enc", "b", "base", "confirm", "confirmation",
+    "new", "old", "live", "test", "prod", "production", "sandbox", "staging", "dev", "v", "pem", "json", "string",
+];
+/// Before `token` or `pass`, these words make it an ordinary thing.
+#[rustfmt::skip]
+const ORDINARY_KINDS: &[&str] = &[
+    "page", "next", "prev", "previous", "continuation", "cursor", "pagination", "sync", "progress", "max", "min",
+    "total", "num", "input", "output", "prompt", "completion", "cached", "reasoning", "per", "design", "stop", "eos",
+    "bos", "pad", "boarding", "season", "day", "first", "second",
+];
+const QUESTIONS: &[&str] = &["is", "has", "show", "hide", "use", "require", "requires", "needs", "enable", "allow"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Telling {
+    #[default]
+    Ordinary,
+    /// The value is a secret if it looks random.
+    Doubtful,
+    /// Strings are secrets, and numbers are counts: `tokens`.
+    SecretText,
+    Secret,
+}
+
+impl Telling {
+    pub fn of(name: &str) -> Self {
+        if name.len() > 96 {
+            return Self::Ordinary;
+        }
+        let mut words = words(name);
+        // `pAsSwOrD` has no words to speak of.
+        if words.iter().all(|word| word.len() <= 2) {
+            words = vec![words.concat()];
+        }
+        if let Some(at) = words.iter().position(|word| word == "for").filter(|at| *at > 0) {
+            words.truncate(at);
+        }
+        while words.len() > 1 && words.last().is_some_and(|word| QUALIFIERS.contains(&word.as_str())) {
+            words.pop();
+        }
+        let joined = words.concat();
+        let singular = joined.strip_suffix('s').unwrap_or(&joined);
+        let is = |list: &[&str], word: Option<&String>| word.is_some_and(|word| list.contains(&word.as_str()));
+        let (last, before_last) = (words.last(), words.iter().nth_back(1));
+
+        let can_be_ordinary = is(&["token", "tokens", "pass"], last);
+        if (is(QUESTIONS, words.first()) && words.len() > 1) || (can_be_ordinary && is(ORDINARY_KINDS, before_last)) {
+            Self::Ordinary
+        } else if joined.ends_with("tokens") {
+            Self::SecretText
+        } else if SECRET_ENDINGS.iter().any(|ending| singular.ends_with(ending) || joined.ends_with(ending))
+            || is(SECRET_LAST_WORDS, last)
+            || (is(&["pin"], last) && !is(&["map", "drop"], before_last))
+        {
+            Self::Secret
+        } else if is(DOUBTFUL_LAST_WORDS, last)
+            && !is(&["public", "publishable", "site", "cache", "idempotency"], before_last)
+        {
+            Self::Doubtful
+        } else {
+            Self::Ordinary
+        }
+    }
+
+    /// Whether a string under such a name is to be masked.
+    pub fn hides(self, value: &str) -> bool {
+        match self {
+            Self::Ordinary => false,
+            Self::Doubtful => looks_random(value),
+            Self::SecretText | Self::Secret => !value.is_empty() && value != super::MASKED,
+        }
+    }
+}
+
+/// Splits at separators, digits and the humps of camelCase, and lowers the case.
+fn words(name: &str) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    let mut previous = ' ';
+    for letter in name.chars() {
+        let continues = previous.is_alphabetic() && !(previous.is_lowercase() && letter.is_uppercase());
+        match words.last_mut() {
+            _ if !letter.is_alphabetic() => {}
+            Some(word) if continues => word.push(letter.to_ascii_lowercase()),
+            _ => words.push(letter.to_ascii_lowercase().into()),
+        }
+        previous = letter;
+    }
+    words
+}
+
+/// Whether a value has a long run of letters and digits that no person would have chosen as a label.
+fn looks_random(value: &str) -> bool {
+    let is_random = |run: &str| {
+        let changes = run.as_bytes().windows(2).filter(|pair| pair.iter().filter(|b| b.is_ascii_digit()).count() == 1);
+        run.len() >= 16 && changes.count() >= 3
+    };
+    !value.contains(char::is_whitespace) && value.split(['-', '_', '.', ':']).any(is_random)
+}
+
+/// The two halves of a name/value pair, such as `{"option_name": ..., "option_value": ...}`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Half {
+    Name,
+    Value,
+}
+
+impl Half {
+    pub fn of(key: &str) -> Option<Self> {
+        let ends = |ending: &&str| {
+            let start = key.len().checked_sub(ending.len());
+            start.and_then(|start| key.get(start..)).is_some_and(|end| end.eq_ignore_ascii_case(ending))
+        };
+        if ["value", "val", "values"].iter().any(ends) {
+            Some(Self::Value)
+        } else {
+            ["name", "key", "field", "header", "label", "option", "setting", "param", "slug"]
+                .iter()
+                .any(ends)
+                .then_some(Self::Name)
+        }
+    }
+}

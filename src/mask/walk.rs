@@ -1,0 +1,153 @@
+//! Masking JSON token by token, so that it stays JSON. The text may be cut off anywhere.
+
+use std::ops::Range;
+
+use super::names::{Half, Telling};
+use super::{Finding, MASKED, Masker, Personal, replace};
+use crate::json::string;
+
+/// An object or array that the walk is inside.
+#[derive(Default)]
+struct Container {
+    is_object: bool,
+    expects_key: bool,
+    /// What the names above this container say of everything in it.
+    inherited: Telling,
+    /// What is said of the value at hand.
+    telling: Telling,
+    half: Option<Half>,
+    elements: usize,
+    /// What the name half of a name/value pair says, and the leaves of its value half.
+    pair_telling: Telling,
+    pair_leaves: Vec<Range<usize>>,
+}
+
+struct Walk<'a> {
+    masker: &'a Masker,
+    text: &'a str,
+    nesting: usize,
+    inside: Container,
+    outside: Vec<Container>,
+    findings: Vec<Finding>,
+}
+
+pub fn mask(masker: &Masker, text: &str, nesting: usize) -> Option<String> {
+    let mut walk =
+        Walk { masker, text, nesting, inside: Container::default(), outside: Vec::new(), findings: Vec::new() };
+    let mut at = 0;
+    while let Some(byte) = text.as_bytes().get(at) {
+        let mut end = at + 1;
+        match byte {
+            b'{' | b'[' => walk.open(*byte == b'{'),
+            b'}' | b']' => walk.close(),
+            b',' => walk.next(),
+            b':' | b' ' | b'\t' | b'\r' | b'\n' => {}
+            b'"' => {
+                end = string::end(text.as_bytes(), end).map_or(text.len(), |(end, _)| end);
+                walk.string(at..end);
+            }
+            _ => {
+                end += text.as_bytes().iter().skip(end).take_while(|byte| !b",]} \t\r\n".contains(byte)).count();
+                walk.leaf(at..end);
+            }
+        }
+        at = end;
+    }
+    while !walk.outside.is_empty() {
+        walk.close();
+    }
+    replace(text, walk.findings)
+}
+
+impl<'a> Walk<'a> {
+    fn open(&mut self, is_object: bool) {
+        let inherited = if self.inside.telling > Telling::Doubtful { self.inside.telling } else { Telling::Ordinary };
+        let inner =
+            Container { is_object, expects_key: is_object, inherited, telling: inherited, ..Container::default() };
+        self.outside.push(std::mem::replace(&mut self.inside, inner));
+        self.inside.half = (!is_object).then_some(Half::Name);
+    }
+
+    fn next(&mut self) {
+        let inside = &mut self.inside;
+        inside.expects_key = inside.is_object;
+        inside.elements += 1;
+        inside.half = (inside.elements == 1).then_some(Half::Value);
+    }
+
+    fn close(&mut self) {
+        let closed = std::mem::replace(&mut self.inside, self.outside.pop().unwrap_or_default());
+        // An array is a pair only as `["Authorization", "..."]`, not as a list of field names.
+        for leaf in closed.pair_leaves.into_iter().filter(|_| closed.is_object || closed.elements == 1) {
+            let is_name = || self.decoded(&leaf).bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+            if closed.pair_telling > Telling::Doubtful && (closed.is_object || !is_name()) {
+                self.hide(leaf, closed.pair_telling);
+            }
+        }
+    }
+
+    fn raw(&self, span: &Range<usize>) -> &'a str {
+        self.text.get(span.clone()).unwrap_or_default()
+    }
+
+    fn decoded(&self, span: &Range<usize>) -> std::borrow::Cow<'a, str> {
+        let raw = self.raw(span);
+        string::decode(raw.strip_prefix('"').map_or(raw, |open| open.strip_suffix('"').unwrap_or(open)).as_bytes())
+    }
+
+    fn string(&mut self, span: Range<usize>) {
+        let is_suspect = self.masker.suspects(self.raw(&span).as_bytes());
+        let is_key = std::mem::take(&mut self.inside.expects_key);
+        if let Some(personal) = &self.masker.personal {
+            let telling = || if is_suspect { Telling::of(&self.decoded(&span)) } else { Telling::Ordinary };
+            if is_key {
+                let key = self.decoded(&span);
+                let is_phone = personal.contains(&Personal::Phone) && is_phone_key(&key);
+                self.inside.telling = if is_phone { Telling::Secret } else { telling().max(self.inside.inherited) };
+                self.inside.half = Half::of(&key);
+            } else if self.inside.half == Some(Half::Name) {
+                self.inside.pair_telling = telling().max(self.inside.pair_telling);
+            }
+        }
+        if (is_key || !self.leaf(span.clone()))
+            && is_suspect
+            && let Some(masked) = self.masker.nested_text(&self.decoded(&span), self.nesting)
+        {
+            self.findings.push(Finding { span, replacement: serde_json::Value::from(masked).to_string().into() });
+        }
+    }
+
+    /// Returns whether the value was masked whole.
+    fn leaf(&mut self, span: Range<usize>) -> bool {
+        // A pair's value may be a list of its own, as in post meta.
+        let in_list =
+            (!self.inside.is_object).then(|| self.outside.last_mut()).flatten().filter(|owner| owner.is_object);
+        for owner in [Some(&mut self.inside), in_list].into_iter().flatten() {
+            if owner.half == Some(Half::Value) {
+                owner.pair_leaves.push(span.clone());
+            }
+        }
+        let raw = self.raw(&span);
+        let is_known_number = !raw.starts_with('"') && self.masker.known.is_in(raw.as_bytes());
+        self.hide(span, if is_known_number { Telling::Secret } else { self.inside.telling })
+    }
+
+    fn hide(&mut self, span: Range<usize>, telling: Telling) -> bool {
+        let hides = match self.raw(&span).as_bytes().first() {
+            _ if telling == Telling::Ordinary => false,
+            Some(b'"') => telling.hides(&self.decoded(&span)),
+            Some(b'-' | b'0'..=b'9') => telling == Telling::Secret,
+            _ => false,
+        };
+        if hides {
+            self.findings.push(Finding { span, replacement: format!("\"{MASKED}\"").into() });
+        }
+        hides
+    }
+}
+
+fn is_phone_key(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    let key = key.trim_end_matches("number").trim_end_matches(['_', '-', ' ']);
+    key == "tel" || ["phone", "mobile", "fax", "whatsapp"].iter().any(|ending| key.ends_with(ending))
+}
