@@ -6,7 +6,9 @@
 pub mod json;
 pub mod mask;
 pub mod mcp;
+pub mod policy;
 pub mod refusal;
 #[cfg(test)]
 mod testing;
 pub mod words;
+pub mod written;

@@ -1,0 +1,202 @@
+//! Rules about the values of arguments.
+//!
+//! A value must have the plain JSON type that its rule reads. PHP takes `"false"` for true and
+//! `"1,2"` for a list, so a value of any other type is refused rather than guessed at.
+
+use std::str::FromStr;
+
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Level;
+use super::path::{Argument, fold};
+use crate::json::{self, Kind, Value};
+use crate::refusal::{Refusal, Rule};
+use crate::written::text_format;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Literal {
+    Flag(bool),
+    Whole(i64),
+    Number(f64),
+    Text(String),
+}
+
+impl Literal {
+    /// `None` where the value is of another type.
+    fn equals(&self, value: Value<'_>, loosely: bool) -> Option<bool> {
+        match self {
+            Self::Flag(flag) => Some(value.as_bool()? == *flag),
+            Self::Whole(whole) => match value.as_number::<i64>() {
+                Some(number) => Some(number == *whole),
+                None => Self::Number(*whole as f64).equals(value, loosely),
+            },
+            Self::Number(number) => Some(value.as_number::<f64>()? == *number),
+            Self::Text(text) if loosely => Some(fold(trim(&value.as_str()?)).eq(fold(trim(text)))),
+            Self::Text(text) => (value.kind() == Kind::String).then(|| value.is(text)),
+        }
+    }
+
+    fn type_name(&self) -> &'static str {
+        match self {
+            Self::Flag(_) => "true or false, without quotes",
+            Self::Whole(_) | Self::Number(_) => "a number",
+            Self::Text(_) => "a string",
+        }
+    }
+}
+
+/// PHP's `trim` takes NUL too.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\0')
+}
+
+/// Whether the value is among `listed`. An error says which type it should have had.
+fn is_among(listed: &[Literal], value: Value<'_>, loosely: bool) -> Result<bool, String> {
+    let compared = listed.iter().filter_map(|literal| literal.equals(value, loosely)).reduce(|a, b| a || b);
+    match (compared, listed.first()) {
+        (None, Some(first)) => Err(format!("must be {}", first.type_name())),
+        (found, _) => Ok(found.unwrap_or(false)),
+    }
+}
+
+fn list(literals: &[Literal]) -> String {
+    let texts: Vec<_> =
+        literals.iter().map(|literal| String::from_utf8_lossy(&json::to_bytes(literal)).into_owned()).collect();
+    texts.join(", ")
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    anywhere: Regex,
+    whole: Regex,
+}
+
+text_format!(Pattern, "regular expression");
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let compile = |text: &str| {
+            Regex::new(text)
+                .map_err(|error| error.to_string().lines().last().unwrap_or_default().replace("error: ", ""))
+        };
+        Ok(Self { anywhere: compile(text)?, whole: compile(&format!(r"\A(?:{text})\z"))? })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Constraint {
+    Required,
+    Forbidden,
+    OneOf(Vec<Literal>),
+    NoneOf(Vec<Literal>),
+    Min(f64),
+    Max(f64),
+    Matches(Pattern),
+    Avoids(Pattern),
+}
+
+/// Completes a sentence that begins with the argument's name.
+impl std::fmt::Display for Constraint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Required => write!(f, "must be given"),
+            Self::Forbidden => write!(f, "must be left out"),
+            Self::OneOf(listed) if listed.len() == 1 => write!(f, "must be {}", list(listed)),
+            Self::OneOf(listed) => write!(f, "must be one of {}", list(listed)),
+            Self::NoneOf(listed) if listed.len() == 1 => write!(f, "must not be {}", list(listed)),
+            Self::NoneOf(listed) => write!(f, "must not be any of {}", list(listed)),
+            Self::Min(min) => write!(f, "must be at least {min}"),
+            Self::Max(max) => write!(f, "must be at most {max}"),
+            Self::Matches(pattern) => write!(f, "must match /{}/", pattern.anywhere),
+            Self::Avoids(pattern) => write!(f, "must not contain a match of /{}/", pattern.anywhere),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Check {
+    pub argument: Argument,
+    pub constraint: Constraint,
+    /// It binds calls of this level and above.
+    pub from: Level,
+    pub rule: Rule,
+}
+
+impl Check {
+    pub fn apply(&self, arguments: Value<'_>) -> Result<(), Refusal> {
+        let require = |holds: Result<bool, String>| match holds {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(self.argument.invalid(&self.constraint.to_string())),
+            Err(wrong_type) => Err(self.argument.invalid(&wrong_type)),
+        };
+        let outcome = match self.constraint {
+            Constraint::Required => self
+                .argument
+                .each_given(arguments, |given| require(Ok(given.is_some_and(|given| given.kind() != Kind::Null)))),
+            Constraint::Forbidden => self.argument.each_given(arguments, |given| require(Ok(given.is_none()))),
+            _ => self.argument.each(arguments, |value| require(self.admits(value))),
+        };
+        outcome.map_err(|refusal| refusal.by(&self.rule))
+    }
+
+    pub fn admits(&self, value: Value<'_>) -> Result<bool, String> {
+        let text = || value.as_str().ok_or("must be a string");
+        let number = || {
+            let is_decimal = |text: &str| text.trim_start_matches('-').bytes().all(|b| b.is_ascii_digit() || b == b'.');
+            let written = value.as_str().filter(|text| self.argument.is_text && is_decimal(text));
+            let number = value.as_number().or_else(|| written?.parse().ok());
+            number.filter(|number: &f64| number.is_finite()).ok_or("must be a number")
+        };
+        Ok(match &self.constraint {
+            Constraint::Required => true,
+            Constraint::Forbidden => false,
+            Constraint::OneOf(listed) => is_among(listed, value, false)?,
+            Constraint::NoneOf(listed) => !is_among(listed, value, true)?,
+            Constraint::Min(min) => number()? >= *min,
+            Constraint::Max(max) => number()? <= *max,
+            Constraint::Matches(pattern) => pattern.whole.is_match(&text()?),
+            Constraint::Avoids(pattern) => !pattern.anywhere.is_match(&text()?),
+        })
+    }
+}
+
+/// A `when`: arguments, and the values that each must be among.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Condition {
+    pub terms: Vec<(Argument, Vec<Literal>)>,
+    /// A condition that makes a call riskier must not be missed: it ignores letter case and outer
+    /// white space, and one matching element is enough. Any other must hold exactly, for all.
+    pub raises: bool,
+}
+
+impl Condition {
+    pub fn holds(&self, arguments: Value<'_>) -> Result<bool, Refusal> {
+        let mut holds = true;
+        for (argument, listed) in &self.terms {
+            let (mut some, mut all) = (false, true);
+            argument.each_given(arguments, |given| {
+                let value = given.or(argument.default.as_ref().map(json::Json::value));
+                let found = value.map_or(Ok(false), |value| is_among(listed, value, self.raises));
+                let found = found.map_err(|wrong_type| argument.invalid(&wrong_type))?;
+                (some, all) = (some || found, all && found);
+                Ok(())
+            })?;
+            holds &= some && (all || self.raises);
+        }
+        Ok(holds)
+    }
+}
+
+impl std::fmt::Display for Condition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let term = |(argument, listed): &(Argument, Vec<Literal>)| {
+            format!("`{}` is {}", argument.name, list(listed).replace(", ", " or "))
+        };
+        f.write_str(&self.terms.iter().map(term).collect::<Vec<_>>().join(" and "))
+    }
+}

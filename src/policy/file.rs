@@ -1,0 +1,301 @@
+//! A policy as it is written. The comments here are what editors show.
+
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::argument::{Literal, Pattern};
+use super::{Level, MaxLevel, Path, Selector};
+use crate::refusal::Code;
+use crate::words::words;
+use crate::written::{At, Format, Period, Table, Written, text_format};
+
+/// A Sitewarden policy.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicyFile {
+    /// Policies to merge before this one: file names without `.toml`, or `builtin:NAME`.
+    pub extends: Vec<At<String>>,
+    /// Tools up to this level are on.
+    pub max_level: Option<At<MaxLevel>>,
+    /// On, although above max_level or unclassified.
+    pub allow: Vec<At<Selector>>,
+    /// Off, whatever else says.
+    pub deny: Vec<At<Selector>>,
+    /// When on, each call needs a person's approval.
+    pub approve: Vec<At<Selector>>,
+    /// Advice for agents, given in the handshake and by sitewarden_context.
+    pub guidelines: Option<String>,
+    /// Mask secrets in replies too.
+    pub mask_replies: Option<At<bool>>,
+    /// Shorten listed schemas.
+    pub compact: Option<bool>,
+    /// What happens when a site changes a tool's definition.
+    pub definitions: Option<Definitions>,
+    /// Callers and sites that this file's own rules skip.
+    pub except: Except,
+    /// Named sets of tools, for use as `group:NAME`.
+    pub groups: Table<String, Vec<At<Selector>>>,
+    /// Facts and limits, by selector.
+    pub tools: Table<Selector, Entry>,
+    /// Run by `sitewarden policy test`.
+    pub tests: Vec<At<Test>>,
+}
+
+impl Written for PolicyFile {
+    const FORMATS: &[Format] = &[Selector::FORMAT, Path::FORMAT, Pattern::FORMAT, Quota::FORMAT];
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Except {
+    pub callers: Vec<At<String>>,
+    /// Site ids, or `tag:NAME`.
+    pub sites: Vec<At<String>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    /// How much harm a call can do.
+    pub level: Option<At<Level>>,
+    /// Levels that depend on arguments.
+    #[serde(default)]
+    pub cases: Vec<At<Case>>,
+    /// Arrays, or counts such as per_page, that add up to the item count.
+    pub items: Option<At<Vec<Path>>>,
+    /// Arguments that pick items without listing them.
+    pub selects: Option<At<Vec<Path>>>,
+    /// How to ask the tool what it would do.
+    pub dry_run: Option<At<DryRun>>,
+    /// The most items in one call.
+    pub max_per_call: Option<At<u64>>,
+    /// The number of items that agents are advised to send at a time.
+    pub recommended_batch: Option<u64>,
+    /// Advice for agents about this tool.
+    pub note: Option<String>,
+    /// Calls, such as "30/min": a bucket of 30 that refills evenly.
+    pub rate: Option<At<Quota>>,
+    /// Items, such as "5000/day": never more in any window that long.
+    pub budget: Option<At<Quota>>,
+    /// Who shares the counters.
+    pub per: Option<Per>,
+    /// What the audit log keeps.
+    pub record: Option<Record>,
+    /// Rules for arguments, by dotted path.
+    #[serde(default)]
+    pub args: Table<Path, ArgumentRule>,
+    /// Other names of this tool, such as its ability's.
+    pub aliases: Option<At<Vec<String>>>,
+    /// The tool runs another that its arguments name, and is judged as that one.
+    pub dispatch: Option<At<Dispatch>>,
+    /// The tool lists a dispatcher's abilities. Those that are off are taken out of its reply.
+    pub lists: Option<At<Lists>>,
+    /// The tool describes one ability. It is refused for those that are off.
+    pub describes: Option<At<Describes>>,
+    /// The tool tells agents the site's own limits, so ours are appended to its reply.
+    pub append_limits: Option<bool>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// Arguments and the values that they must all have, such as { action = ["create", "update"] }.
+    pub when: When,
+    /// The level of a call that matches.
+    pub level: Level,
+}
+
+pub type When = Table<Path, Choices>;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Choices {
+    One(Literal),
+    Any(Vec<Literal>),
+}
+
+impl Choices {
+    pub fn as_slice(&self) -> &[Literal] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Any(all) => all,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DryRun {
+    /// The flag that asks for a dry run.
+    pub arg: Option<Path>,
+    /// Where a dry run's reply has the number of items.
+    pub count: Option<Path>,
+    /// The calls that honour the flag, if not all do.
+    pub when: Option<When>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dispatch {
+    /// The argument that names the ability.
+    pub tool: Path,
+    /// The argument that holds the ability's own arguments.
+    pub args: Path,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lists {
+    /// Where the reply has the list.
+    pub abilities: Path,
+    /// Where each element has its name.
+    pub name: Path,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Describes {
+    /// The argument that names the ability.
+    pub tool: Path,
+    /// Where the reply has the ability's input schema.
+    pub schema: Path,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ArgumentRule {
+    /// The only values allowed.
+    pub one_of: Option<At<Vec<Literal>>>,
+    /// Values that are refused, in any letter case.
+    pub none_of: Option<At<Vec<Literal>>>,
+    pub min: Option<At<f64>>,
+    pub max: Option<At<f64>>,
+    /// A regular expression that the whole value must match.
+    pub pattern: Option<At<Pattern>>,
+    /// A regular expression that must match nowhere in the value.
+    pub not_pattern: Option<At<Pattern>>,
+    pub required: Option<At<bool>>,
+    pub forbidden: Option<At<bool>>,
+    /// Inserted where the argument is absent.
+    pub default: Option<At<serde_json::Value>>,
+    /// Mask this argument in the audit log.
+    pub secret: Option<bool>,
+    /// Other places where the site reads this argument.
+    pub also: Option<Vec<Path>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Test {
+    /// What the test shows.
+    pub name: Option<String>,
+    /// The tool that is called.
+    pub tool: String,
+    #[serde(default)]
+    pub arguments: serde_json::Map<String, serde_json::Value>,
+    /// Stands in for a dry run's count.
+    pub matched: Option<u64>,
+    /// "allow" or a refusal code.
+    pub expect: Expectation,
+    /// The level that an allowed call must have.
+    pub level: Option<Level>,
+    /// Judge as if the site's layer ended with this max_level.
+    pub max_level: Option<MaxLevel>,
+    /// Use this site's real layers.
+    pub site: Option<At<String>>,
+    /// Use this caller's real layer.
+    pub caller: Option<At<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Allow {
+    Allow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Expectation {
+    Allow(Allow),
+    Refusal(Code),
+}
+
+impl Expectation {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow(_) => "allow",
+            Self::Refusal(code) => code.as_str(),
+        }
+    }
+}
+
+words! {
+    /// Mildest first.
+    #[derive(Default)]
+    pub enum Definitions {
+        /// Take the change.
+        Accept = "accept",
+        /// Keep the tool working, but show agents only accepted titles and descriptions.
+        #[default]
+        KeepWording = "keep_wording",
+        /// Refuse the tool until the change is accepted.
+        Block = "block",
+    }
+}
+
+words! {
+    /// Fullest first.
+    #[derive(Default)]
+    pub enum Record {
+        #[default]
+        Full = "full",
+        Arguments = "arguments",
+        Metadata = "metadata",
+    }
+}
+
+words! {
+    /// Narrowest first.
+    pub enum Per {
+        SiteAndCaller = "site_and_caller",
+        Caller = "caller",
+        Site = "site",
+    }
+}
+
+/// So many in so long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub count: std::num::NonZeroU32,
+    pub window: Period,
+}
+
+text_format!(Quota, "rate");
+
+impl FromStr for Quota {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (count, window) = text.split_once('/')?;
+            let window = window.parse().or_else(|_| format!("1{}", window.trim()).parse());
+            Some(Self { count: count.trim().replace('_', "").parse().ok()?, window: window.ok()? })
+        };
+        parse()
+            .ok_or_else(|| "write a whole number above 0, a slash and s, min, hour or day, such as \"30/min\"".into())
+    }
+}
+
+impl std::fmt::Display for Quota {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.window.0.as_millis() {
+            1000 => write!(f, "{}/s", self.count),
+            60_000 => write!(f, "{}/min", self.count),
+            3_600_000 => write!(f, "{}/hour", self.count),
+            86_400_000 => write!(f, "{}/day", self.count),
+            _ => write!(f, "{}/{}", self.count, self.window),
+        }
+    }
+}

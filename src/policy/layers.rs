@@ -1,0 +1,231 @@
+//! The three layers that judge one caller's calls on one site.
+
+use std::sync::Arc;
+
+use super::file::Entry;
+use super::{Level, Library, Policy, PolicyFile, Selector, Target, TargetKind};
+use crate::refusal::Rule;
+use crate::words::words;
+use crate::written::{At, Problems};
+
+words! {
+    pub enum LayerKind {
+        Baseline = "baseline",
+        Site = "site",
+        Caller = "caller",
+    }
+}
+
+/// The policies that a configuration puts between a caller and one upstream of a site.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Binding<'a> {
+    pub baseline: &'a [String],
+    pub upstream_policies: &'a [String],
+    pub site_policies: &'a [String],
+    pub caller_policies: &'a [String],
+    pub site: &'a str,
+    pub tags: &'a [String],
+    pub caller: &'a str,
+}
+
+impl Binding<'_> {
+    fn is_excepted_by(&self, policy: &Policy) -> bool {
+        let is_site = |name: &At<String>| match name.strip_prefix("tag:") {
+            Some(tag) => self.tags.iter().any(|own| own == tag),
+            None => name.value == self.site,
+        };
+        let except = &policy.file.except;
+        except.callers.iter().any(|name| name.value == self.caller) || except.sites.iter().any(is_site)
+    }
+}
+
+#[derive(Debug)]
+pub struct Layers {
+    pub(super) baseline: Layer,
+    pub(super) site: Layer,
+    pub(super) caller: Layer,
+}
+
+#[derive(Debug)]
+pub(super) struct Layer {
+    pub kind: LayerKind,
+    /// In merging order, without those that `except` takes out.
+    pub policies: Vec<Arc<Policy>>,
+    library: Arc<Library>,
+}
+
+impl Layers {
+    pub fn new(library: &Arc<Library>, binding: Binding<'_>) -> Self {
+        let layer = |kind, names: &[&[String]]| {
+            let always = (kind == LayerKind::Site).then_some(Library::WORDPRESS);
+            let mut policies =
+                library.expand(always.into_iter().chain(names.iter().copied().flatten().map(String::as_str)));
+            policies.retain(|policy| !binding.is_excepted_by(policy));
+            Layer { kind, policies, library: library.clone() }
+        };
+        Self {
+            baseline: layer(LayerKind::Baseline, &[binding.baseline]),
+            site: layer(LayerKind::Site, &[binding.upstream_policies, binding.site_policies]),
+            caller: layer(LayerKind::Caller, &[binding.caller_policies]),
+        }
+    }
+
+    pub(super) fn all(&self) -> [&Layer; 3] {
+        [&self.baseline, &self.site, &self.caller]
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.all().into_iter().flat_map(|layer| &layer.policies)
+    }
+
+    /// Equal for layers that judge alike, within one library.
+    pub fn identity(&self) -> String {
+        let names =
+            |layer: &Layer| layer.policies.iter().map(|policy| policy.name.as_str()).collect::<Vec<_>>().join("\n");
+        self.all().map(names).join("\0")
+    }
+
+    pub fn guidelines(&self) -> impl Iterator<Item = &str> {
+        self.policies().filter_map(|policy| Some(policy.file.guidelines.as_ref()?.trim()))
+    }
+
+    pub fn need_approvals(&self) -> bool {
+        self.policies().any(|policy| !policy.file.approve.is_empty())
+    }
+
+    /// Reports each `max_per_call` that names a tool with nothing to count.
+    pub fn warn_of_uncountable_caps(&self, problems: &mut Problems) {
+        for policy in self.policies() {
+            for (selector, entry) in policy.file.tools.iter() {
+                if let (Selector::Name(name), Some(cap)) = (&selector.value, &entry.max_per_call)
+                    && self.rules(&Target::tool(name), None).uncountable_cap() == Some(&policy.rule(&cap.span))
+                {
+                    let message = format!("`max_per_call` has nothing to count, so every call of `{name}` is refused");
+                    problems
+                        .warning(&policy.source, cap.span.clone(), message)
+                        .help("say which arguments hold the items: items = [\"ids\"]");
+                }
+            }
+        }
+    }
+
+    /// Whether a selector names the target, with groups read as the site's layer has them.
+    pub fn selects(&self, selector: &Selector, target: &Target, level: Level) -> bool {
+        self.site.lowest_match(selector, target).is_some_and(|from| level >= from)
+    }
+}
+
+impl Layer {
+    /// The value of the last file that has one.
+    pub fn last<'a, T>(&'a self, value: impl Fn(&'a PolicyFile) -> Option<T>) -> Option<(T, &'a Policy)> {
+        self.policies.iter().rev().find_map(|policy| Some((value(&policy.file)?, &**policy)))
+    }
+
+    /// A group as this layer defines it. The presets' definitions add up, so that `personal-data`
+    /// spans them all. A layer that defines none gets every definition that there is, and so no
+    /// other layer can empty a group that this one denies.
+    fn group<'a>(&'a self, name: &'a str) -> Vec<&'a At<Selector>> {
+        let own = self.policies.iter().rev().find(|policy| policy.group(name).is_some());
+        let counts = |policy: &&Arc<Policy>| match own {
+            Some(own) if own.is_preset() => policy.is_preset(),
+            Some(own) => own.name == policy.name,
+            None => true,
+        };
+        self.library.policies().filter(counts).filter_map(|policy| policy.group(name)).flatten().collect()
+    }
+
+    /// The lowest level of call at which the selector names the target.
+    pub fn lowest_match(&self, selector: &Selector, target: &Target) -> Option<Level> {
+        match selector {
+            Selector::Level(level) => Some(*level),
+            selector => self.names(selector, target, &mut Vec::new()).then_some(Level::LOWEST),
+        }
+    }
+
+    fn names<'a>(&'a self, selector: &'a Selector, target: &Target, seen: &mut Vec<&'a str>) -> bool {
+        match selector {
+            Selector::Group(name) if seen.contains(&name.as_str()) => false,
+            Selector::Group(name) => {
+                seen.push(name);
+                self.group(name).into_iter().any(|member| self.names(member, target, seen))
+            }
+            selector => target.is_named_by(selector),
+        }
+    }
+
+    /// Of the selectors in a list that adds up over files, the one that names a target from the lowest level on.
+    pub fn widest_match(&self, list: fn(&PolicyFile) -> &[At<Selector>], targets: &[&Target]) -> Option<(Level, Rule)> {
+        let selectors = self.policies.iter().flat_map(|policy| list(&policy.file).iter().map(move |one| (policy, one)));
+        let matches = selectors.filter_map(|(policy, selector)| {
+            Some((targets.iter().filter_map(|target| self.lowest_match(selector, target)).min()?, policy, selector))
+        });
+        matches.min_by_key(|(from, ..)| *from).map(|(from, policy, selector)| (from, policy.rule(&selector.span)))
+    }
+
+    /// The entries that match a target. Those with the same key are one entry, and so are all that
+    /// give the target's own name in any spelling.
+    pub fn entries(&self, target: &Target) -> Vec<Merged<'_>> {
+        let mut merged: Vec<Merged> = Vec::new();
+        for (position, policy) in self.policies.iter().enumerate() {
+            for (selector, entry) in policy.file.tools.iter() {
+                let Some(from) = self.lowest_match(selector, target) else { continue };
+                let is_exact = matches!(selector.value, Selector::Name(_));
+                let part = Part { position, policy, selector, entry };
+                let is_same = |other: &&mut Merged| (is_exact && other.is_exact) || other.selector == &selector.value;
+                match merged.iter_mut().find(is_same) {
+                    Some(same) => same.parts.push(part),
+                    None => merged.push(Merged { layer: self.kind, selector, is_exact, from, parts: vec![part] }),
+                }
+            }
+        }
+        merged
+    }
+
+    /// The target, with the names that `aliases` gives it.
+    pub fn with_aliases(&self, target: &Target) -> Target {
+        let mut known = target.clone();
+        let entries = self.policies.iter().flat_map(|policy| policy.file.tools.iter());
+        for (selector, entry) in entries.filter(|_| target.kind == TargetKind::Tool) {
+            if let (Selector::Name(name), Some(aliases)) = (&selector.value, &entry.aliases)
+                && aliases.iter().chain([name]).any(|name| target.answers_to(name))
+            {
+                aliases.iter().chain([name]).for_each(|name| known.add_name(name));
+            }
+        }
+        known
+    }
+}
+
+/// One `[tools.KEY]` entry, as all the files of a layer have written it.
+pub(super) struct Merged<'a> {
+    pub layer: LayerKind,
+    selector: &'a Selector,
+    pub is_exact: bool,
+    /// It binds calls of this level and above.
+    pub from: Level,
+    pub parts: Vec<Part<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    /// The file's place in its layer.
+    pub position: usize,
+    pub policy: &'a Policy,
+    pub selector: &'a Selector,
+    pub entry: &'a Entry,
+}
+
+impl<'a> Merged<'a> {
+    /// A later file's value replaces an earlier one's.
+    pub fn last<T>(&self, value: impl Fn(&'a Entry) -> Option<T>) -> Option<(T, Part<'a>)> {
+        self.parts.iter().rev().find_map(|part| Some((value(part.entry)?, *part)))
+    }
+
+    pub fn value<T>(&self, value: impl Fn(&'a Entry) -> Option<T>) -> Option<T> {
+        self.last(value).map(|(value, _)| value)
+    }
+
+    pub fn ruled<T: 'a>(&self, value: impl Fn(&'a Entry) -> Option<&'a At<T>>) -> Option<(&'a T, Rule)> {
+        self.last(value).map(|(at, part)| (&at.value, part.policy.rule(&at.span)))
+    }
+}

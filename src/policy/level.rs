@@ -1,0 +1,58 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::words::words;
+
+words! {
+    /// How much harm a call can do, lowest first.
+    pub enum Level {
+        SafeRender = "safe_render",
+        Readonly = "readonly",
+        CreatesOrMutatesDraft = "creates_or_mutates_draft",
+        MutatingWithDryRun = "mutating_with_dry_run",
+        DestructiveSend = "destructive_send",
+        DestructiveIrrecoverable = "destructive_irrecoverable",
+    }
+}
+
+impl Level {
+    pub const LOWEST: Self = Self::SafeRender;
+    /// Also what an unclassified tool counts as.
+    pub const HIGHEST: Self = Self::DestructiveIrrecoverable;
+
+    pub fn is_write(self) -> bool {
+        self > Self::Readonly
+    }
+
+    pub fn is_destructive(self) -> bool {
+        self >= Self::DestructiveSend
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Nothing {
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum MaxLevel {
+    Nothing(Nothing),
+    UpTo(Level),
+}
+
+impl MaxLevel {
+    pub fn admits(self, level: Level) -> bool {
+        matches!(self, Self::UpTo(max) if level <= max)
+    }
+}
+
+impl std::fmt::Display for MaxLevel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Nothing(_) => f.write_str("none"),
+            Self::UpTo(level) => level.fmt(f),
+        }
+    }
+}

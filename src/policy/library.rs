@@ -1,0 +1,209 @@
+//! Every policy that a configuration can name, and the mistakes that only show between files.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use super::{Level, PolicyFile, Selector};
+use crate::refusal::Rule;
+use crate::words::suggestion;
+use crate::written::{At, Problems, Reader, Source};
+
+const PRESETS: [(&str, &str); 4] = [
+    (Library::WORDPRESS, include_str!("../../policies/wordpress.toml")),
+    ("builtin:fluentcrm", include_str!("../../policies/fluentcrm.toml")),
+    ("builtin:flowmattic", include_str!("../../policies/flowmattic.toml")),
+    ("builtin:uncanny-automator", include_str!("../../policies/uncanny-automator.toml")),
+];
+
+#[derive(Debug)]
+pub struct Policy {
+    pub name: String,
+    pub source: Arc<Source>,
+    pub file: PolicyFile,
+}
+
+impl Policy {
+    /// A file that is not even TOML counts as empty, so that those who name it report nothing more.
+    pub fn read(name: &str, source: Arc<Source>, problems: &mut Problems) -> Arc<Self> {
+        static READER: LazyLock<Reader<PolicyFile>> = LazyLock::new(Reader::default);
+        Arc::new(Self { name: name.into(), file: READER.read(&source, problems).unwrap_or_default(), source })
+    }
+
+    pub fn is_preset(&self) -> bool {
+        self.name.starts_with("builtin:")
+    }
+
+    pub fn rule(&self, span: &Range<usize>) -> Rule {
+        self.source.place(span).into()
+    }
+
+    /// Every selector in the file.
+    pub fn selectors(&self) -> impl Iterator<Item = &At<Selector>> {
+        let file = &self.file;
+        let members = file.groups.iter().flat_map(|(_, members)| members);
+        file.allow
+            .iter()
+            .chain(&file.deny)
+            .chain(&file.approve)
+            .chain(members)
+            .chain(file.tools.iter().map(|(key, _)| key))
+    }
+
+    pub(super) fn group(&self, name: &str) -> Option<&[At<Selector>]> {
+        self.file.groups.iter().find(|(own, _)| own.value == name).map(|(_, members)| &**members)
+    }
+
+    /// Warns of what only a site's layer can say, for a file that stands in other layers alone.
+    pub fn warn_of_site_facts(&self, problems: &mut Problems) {
+        for (_, entry) in self.file.tools.iter() {
+            let lowers = |level: Level| entry.level.as_ref().is_some_and(|own| level < own.value) || !level.is_write();
+            let facts = [
+                ("`dry_run`", entry.dry_run.as_ref().map(|at| &at.span)),
+                ("`dispatch`", entry.dispatch.as_ref().map(|at| &at.span)),
+                ("`aliases`", entry.aliases.as_ref().map(|at| &at.span)),
+                ("`default`", entry.args.iter().find_map(|(_, rule)| Some(&rule.default.as_ref()?.span))),
+                ("a case that lowers a level", entry.cases.iter().find(|case| lowers(case.level)).map(|at| &at.span)),
+                (
+                    "a `level` that raises nothing",
+                    entry.level.as_ref().filter(|level| !level.is_write()).map(|at| &at.span),
+                ),
+            ];
+            for (fact, span) in facts.into_iter().filter_map(|(fact, span)| Some((fact, span?))) {
+                problems
+                    .warning(&self.source, span.clone(), format!("{fact} has no effect outside a site's layer"))
+                    .help("move it to a policy that the site lists in its `policies`");
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Library(BTreeMap<String, Arc<Policy>>);
+
+impl Library {
+    /// Part of every site's layer.
+    pub const WORDPRESS: &str = "builtin:wordpress";
+
+    /// The presets and these files, by name.
+    pub fn new(files: impl IntoIterator<Item = (String, Arc<Source>)>, problems: &mut Problems) -> Self {
+        let presets = PRESETS.map(|(name, text)| (name.to_owned(), Source::new(name, text)));
+        let read = |(name, source): (String, _)| (name.clone(), Policy::read(&name, source, problems));
+        let library = Self(presets.into_iter().chain(files).map(read).collect());
+        library.policies().for_each(|policy| library.check(policy, problems));
+        library
+    }
+
+    /// This library and one more policy.
+    pub fn with(&self, policy: Arc<Policy>) -> Self {
+        Self(self.0.clone().into_iter().chain([(policy.name.clone(), policy)]).collect())
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.0.values()
+    }
+
+    /// A policy by name, or a sentence that says there is none.
+    pub fn find(&self, name: &str) -> Result<&Arc<Policy>, String> {
+        self.0.get(name).ok_or_else(|| {
+            format!("there is no policy `{name}`: {}", suggestion(name, self.0.keys().map(String::as_str)))
+        })
+    }
+
+    /// The text of the line that a rule names.
+    pub fn line_at(&self, rule: &str) -> Option<&str> {
+        let (file, line) = rule.rsplit_once(':')?;
+        let source = &self.policies().find(|policy| policy.source.name == file)?.source;
+        source.text().lines().nth(line.parse::<usize>().ok()?.checked_sub(1)?).map(str::trim)
+    }
+
+    /// The named policies in merging order: each once, after those that it extends.
+    pub fn expand<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Arc<Policy>> {
+        let (mut seen, mut order) = (Vec::new(), Vec::new());
+        names.into_iter().for_each(|name| self.visit(name, &mut seen, &mut order));
+        order
+    }
+
+    fn visit<'a>(&'a self, name: &str, seen: &mut Vec<&'a str>, order: &mut Vec<Arc<Policy>>) {
+        if let Some(policy) = self.0.get(name).filter(|_| !seen.contains(&name)) {
+            seen.push(&policy.name);
+            policy.file.extends.iter().for_each(|parent| self.visit(parent, seen, order));
+            order.push(policy.clone());
+        }
+    }
+
+    /// Reports a name that is no policy's.
+    pub fn check_name(&self, name: &At<String>, source: &Arc<Source>, problems: &mut Problems) {
+        if !self.0.contains_key(&name.value) {
+            let help = suggestion(name, self.0.keys().map(String::as_str));
+            problems.error(source, name.span.clone(), format!("there is no policy `{}`", name.value)).help(help);
+        }
+    }
+
+    fn check(&self, policy: &Policy, problems: &mut Problems) {
+        for parent in &policy.file.extends {
+            self.check_name(parent, &policy.source, problems);
+        }
+        let mut error = |span: &Range<usize>, message: &str, help: &str| {
+            problems.error(&policy.source, span.clone(), message).help(help);
+        };
+        for parent in &policy.file.extends {
+            if self.expand([parent.as_str()]).iter().any(|ancestor| ancestor.name == policy.name) {
+                error(
+                    &parent.span,
+                    &format!("`{}` extends itself", policy.name),
+                    "take it out of one `extends` in the circle",
+                );
+            }
+        }
+        let groups = || self.policies().flat_map(|policy| policy.file.groups.iter().map(|(name, _)| name.as_str()));
+        for selector in policy.selectors() {
+            if let Selector::Group(name) = &selector.value
+                && !groups().any(|group| group == name)
+            {
+                let known: std::collections::BTreeSet<_> = groups().collect();
+                error(&selector.span, &format!("there is no group `{name}`"), &suggestion(name, known));
+            }
+        }
+        let is_level = |selector: &&At<Selector>| matches!(selector.value, Selector::Level(_));
+        for selector in policy.file.allow.iter().filter(is_level) {
+            error(
+                &selector.span,
+                "`allow` cannot name a level",
+                "it would allow every level above too; use `max_level`",
+            );
+        }
+        for selector in policy.file.groups.iter().flat_map(|(_, members)| members).filter(is_level) {
+            error(&selector.span, "a group cannot hold a level", "name the level beside the group, where it is used");
+        }
+        for (selector, entry) in policy.file.tools.iter() {
+            if is_level(&selector) && (entry.level.is_some() || !entry.cases.is_empty()) {
+                error(
+                    &selector.span,
+                    "an entry that sets a level cannot select by level",
+                    "name the tools, a glob or a group",
+                );
+            }
+            for case in entry.cases.iter().filter(|case| case.when.is_empty()) {
+                error(&case.span, "a case needs an argument in `when`", "to set the level of every call, use `level`");
+            }
+            for (_, rule) in entry.args.iter() {
+                let is_set = |flag: &Option<At<bool>>| flag.as_ref().is_some_and(|flag| flag.value);
+                if let Some(forbidden) =
+                    rule.forbidden.as_ref().filter(|_| is_set(&rule.forbidden) && is_set(&rule.required))
+                {
+                    error(
+                        &forbidden.span,
+                        "an argument cannot be both required and forbidden",
+                        "to turn the tool off, use `deny`",
+                    );
+                }
+                if let Some((_, max)) =
+                    rule.min.as_ref().zip(rule.max.as_ref()).filter(|(min, max)| min.value > max.value)
+                {
+                    error(&max.span, "`max` is below `min`", "no value could pass");
+                }
+            }
+        }
+    }
+}

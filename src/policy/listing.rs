@@ -1,0 +1,308 @@
+//! What agents are told: a tool's definition and hints, derived from the rules that are enforced.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::argument::Constraint;
+use super::path::Argument;
+use super::{Counter, Level, Path, Rules};
+use crate::json::Json;
+use crate::mcp::schema::{self, Keywords};
+use crate::words::{count, shorten};
+
+/// The member of `structuredContent` that names the site.
+pub const SITE_PROPERTY: &str = "_site";
+
+/// The member that holds our limits, in the reply of a tool that states the site's own.
+pub const LIMITS_PROPERTY: &str = "_sitewarden";
+
+const COMPACT_DESCRIPTION: usize = 200;
+const COMPACT_DEPTH: usize = 3;
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Hints {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_per_call: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recommended_batch: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_left: Option<u64>,
+}
+
+/// A tool as one caller sees it.
+#[derive(Debug)]
+pub struct Listing {
+    pub definition: Value,
+    /// Whether the listed `outputSchema` has room for [`SITE_PROPERTY`].
+    pub names_site: bool,
+}
+
+impl Rules {
+    /// The level that agents are told: the tool's own, or else the highest at which it can be called.
+    pub fn shown_level(&self) -> Option<Level> {
+        let callable = self.callable_levels();
+        let own = self
+            .base_level()
+            .filter(|own| callable.contains(own) && !matches!(self.role, Some(super::Role::Dispatcher(_))));
+        own.or(callable.into_iter().max())
+    }
+
+    /// Calls of a lower level than this are bound by no more than is told.
+    fn highest_callable(&self) -> Level {
+        self.callable_levels().into_iter().max().unwrap_or(Level::HIGHEST)
+    }
+
+    pub fn hints(&self) -> Hints {
+        let level = self.highest_callable();
+        let tightest = |counters: &[Counter]| {
+            let per_second =
+                |counter: &&Counter| f64::from(counter.quota.count.get()) / counter.quota.window.0.as_secs_f64();
+            let binding = counters.iter().filter(|counter| level >= counter.from);
+            binding.min_by(|a, b| per_second(a).total_cmp(&per_second(b))).map(|counter| counter.quota.to_string())
+        };
+        let has_items = !(self.items.is_empty() && self.selects.is_empty());
+        let max_per_call = self.caps.iter().find(|cap| level >= cap.from && has_items).map(|cap| cap.max);
+        Hints {
+            max_per_call,
+            recommended_batch: self.recommended_batch.map(|batch| batch.min(max_per_call.unwrap_or(u64::MAX))),
+            note: (!self.notes.is_empty()).then(|| self.notes.join(" ")),
+            rate: tightest(&self.rates),
+            budget: tightest(&self.budgets),
+            budget_left: None,
+        }
+    }
+
+    /// Each limit on the tool, in a few words.
+    pub fn limits(&self) -> Vec<String> {
+        let (hints, level) = (self.hints(), self.highest_callable());
+        let binds = |counter: &&Counter| level >= counter.from;
+        let mut limits = Vec::new();
+        limits.extend(hints.max_per_call.map(|max| format!("at most {} per call", count(max, "item"))));
+        limits.extend(self.rates.iter().filter(binds).map(|rate| format!("calls {}", rate.quota)));
+        limits.extend(self.binding_budgets().map(|budget| format!("items {}", budget.quota)));
+        if let Some((from, _)) = self.approval.as_ref().filter(|(from, _)| level >= *from) {
+            let always = self.callable_levels().iter().all(|level| level >= from);
+            limits.push(format!("{} a person's approval", if always { "needs" } else { "some calls need" }));
+        }
+        let is_off = |case: &&super::rules::Case| case.when.raises && !self.is_on_at(Some(case.level));
+        limits.extend(self.cases.iter().filter(is_off).map(|case| format!("off when {}", case.when)));
+        if !self.is_on_at(self.base_level()) {
+            let on = self.cases.iter().filter(|case| case.replaces && self.is_on_at(Some(case.level)));
+            let on: Vec<_> = on.map(|case| case.when.to_string()).collect();
+            limits.extend((!on.is_empty()).then(|| format!("on only when {}", on.join(", or "))));
+        }
+        limits
+    }
+
+    /// Each rule on an argument, in a few words.
+    pub fn argument_limits(&self) -> impl Iterator<Item = String> {
+        self.checks.iter().map(|check| format!("`{}` {}", check.argument.name, check.constraint))
+    }
+
+    /// `definition` is the site's own.
+    pub fn listing(&self, definition: Value) -> Listing {
+        self.list(definition, self.compact)
+    }
+
+    /// The listing that `compact` has not shortened.
+    pub fn full_listing(&self, definition: Value) -> Listing {
+        self.list(definition, false)
+    }
+
+    /// The budgets that some call of the tool spends.
+    pub fn binding_budgets(&self) -> impl Iterator<Item = &Counter> {
+        let level = self.highest_callable();
+        self.budgets.iter().filter(move |budget| level >= budget.from)
+    }
+
+    fn list(&self, mut definition: Value, is_compact: bool) -> Listing {
+        let Value::Object(tool) = &mut definition else { return Listing { definition, names_site: true } };
+        let level = self.highest_callable();
+        tool.insert("name".into(), json!(self.name()));
+        let unsaid = tool.get_mut("inputSchema").map(|input| self.narrow(input)).unwrap_or_default();
+        self.describe(tool, unsaid, is_compact);
+        annotate(tool, level);
+        if let Some(meta) = schema::object_at(tool, "_meta") {
+            meta.retain(|key, _| !key.starts_with("sitewarden/"));
+            meta.insert("sitewarden/level".into(), json!(self.shown_level()));
+        }
+        let mut names_site = true;
+        if let Some(output) = tool.get_mut("outputSchema") {
+            if self.mask_replies.is_some() || is_compact {
+                loosen(output, self.mask_replies.is_some());
+            }
+            names_site = schema::widen(output, SITE_PROPERTY, json!({"type": "string"}));
+            if let Some(super::Role::StatesLimits) = self.role {
+                schema::widen(output, LIMITS_PROPERTY, json!({"type": "object"}));
+            }
+        }
+        for part in ["inputSchema", "outputSchema"].into_iter().filter(|_| is_compact) {
+            tool.get_mut(part).map(compact);
+        }
+        Listing { definition, names_site }
+    }
+
+    fn describe(&self, tool: &mut Keywords, unsaid: Vec<String>, is_compact: bool) {
+        let limits = [self.limits(), unsaid].concat();
+        let limits = (!limits.is_empty()).then(|| format!("Limits: {}.", limits.join("; ")));
+        let own = tool.get("description").and_then(Value::as_str).filter(|own| !own.is_empty());
+        let description = if is_compact {
+            let room = COMPACT_DESCRIPTION.saturating_sub(limits.as_ref().map_or(0, |limits| limits.len() + 1));
+            let own = own.map(|own| shorten(own, room.max(COMPACT_DESCRIPTION / 2)).into_owned());
+            shorten(&own.into_iter().chain(limits).collect::<Vec<_>>().join(" "), COMPACT_DESCRIPTION).into_owned()
+        } else {
+            own.map(String::from).into_iter().chain(limits).chain(self.hints().note).collect::<Vec<_>>().join("\n\n")
+        };
+        if !description.is_empty() {
+            tool.insert("description".into(), description.into());
+        }
+    }
+
+    /// Writes the rules into an input schema. Returns those that a schema cannot say.
+    pub fn narrow(&self, input: &mut Value) -> Vec<String> {
+        let callable = self.callable_levels();
+        let binds_all = |from: Level| callable.iter().all(|level| *level >= from);
+        if let Some(cap) = self.caps.iter().find(|cap| binds_all(cap.from)) {
+            for (argument, _) in &self.items {
+                let keyword = if argument.is_number { "maximum" } else { "maxItems" };
+                keywords_at(input, &argument.name).map(|keywords| tighten(keywords, keyword, cap.max as f64, f64::min));
+            }
+        }
+        self.narrow_by_cases(input);
+        let mut unsaid = Vec::new();
+        for check in &self.checks {
+            let Argument { name, is_declared, is_text, .. } = &check.argument;
+            let is_said = binds_all(check.from)
+                && match (&check.constraint, keywords_at(input, name)) {
+                    (Constraint::Required, Some(_)) => set_required(input, name, true),
+                    (Constraint::Forbidden, Some(_)) => set_required(input, name, false),
+                    (Constraint::Min(min), Some(keywords)) if !is_text => tighten(keywords, "minimum", *min, f64::max),
+                    (Constraint::Max(max), Some(keywords)) if !is_text => tighten(keywords, "maximum", *max, f64::min),
+                    (constraint, Some(keywords)) => {
+                        if let Constraint::OneOf(listed) = constraint {
+                            keywords.entry("enum").or_insert(json!(listed));
+                        }
+                        keep_choices(keywords, |choice| check.admits(choice.value()) == Ok(true))
+                    }
+                    (_, None) => false,
+                };
+            if !is_said && (*is_declared || matches!(check.constraint, Constraint::Required)) {
+                unsaid.push(format!("`{name}` {}", check.constraint));
+            }
+        }
+        for (path, default) in &self.defaults {
+            if let Some(keywords) = keywords_at(input, path) {
+                keywords.insert("default".into(), serde_json::from_slice(default).unwrap_or_default());
+            }
+        }
+        unsaid
+    }
+
+    /// Takes out the choices that alone put a call at a level that is off.
+    fn narrow_by_cases(&self, input: &mut Value) {
+        for (argument, _) in self.cases.iter().flat_map(|case| &case.when.terms) {
+            let depends_on_others = self
+                .cases
+                .iter()
+                .any(|case| !case.when.raises && case.when.terms.iter().any(|(other, _)| other.name != argument.name));
+            let is_on = |choice: &Json| {
+                let call = Json::own(argument.path.put(Json::empty_object().value(), &choice.value().bytes(), true));
+                self.level_of(call.value()).is_ok_and(|level| self.is_on_at(level))
+            };
+            if let Some(keywords) = keywords_at(input, &argument.name).filter(|_| !depends_on_others) {
+                keep_choices(keywords, is_on);
+            }
+        }
+    }
+}
+
+fn keywords_at<'a>(input: &'a mut Value, path: &Path) -> Option<&'a mut Keywords> {
+    input.pointer_mut(&path.schema_pointer())?.as_object_mut()
+}
+
+fn tighten(keywords: &mut Keywords, keyword: &str, bound: f64, tighter: fn(f64, f64) -> f64) -> bool {
+    let bound = keywords.get(keyword).and_then(Value::as_f64).map_or(bound, |own| tighter(own, bound));
+    keywords.insert(keyword.into(), if bound.fract() == 0.0 { json!(bound as i64) } else { json!(bound) });
+    true
+}
+
+/// Narrows an `enum`, unless there is none or nothing would be left of it.
+fn keep_choices(keywords: &mut Keywords, keep: impl Fn(&Json) -> bool) -> bool {
+    let choices = keywords.get("enum").and_then(Value::as_array).into_iter().flatten();
+    let kept: Vec<_> = choices.filter(|choice| keep(&Json::of(choice))).cloned().collect();
+    !kept.is_empty() && keywords.insert("enum".into(), kept.into()).is_some()
+}
+
+/// Makes an argument required, or else takes it out of the schema.
+fn set_required(input: &mut Value, path: &Path, is_required: bool) -> bool {
+    let Some((parent, key)) = path.split_last() else { return false };
+    let Some(parent) = keywords_at(input, &parent) else { return false };
+    let mut required = parent.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    required.retain(|name| name != key);
+    if is_required {
+        required.push(key.into());
+    } else {
+        schema::object_at(parent, "properties").map(|properties| properties.shift_remove(key));
+    }
+    parent.insert("required".into(), required.into());
+    true
+}
+
+/// Makes the hints no milder than the level. Where a site calls a read a write, that stands.
+pub fn annotate(tool: &mut Keywords, level: Level) {
+    let Some(annotations) = schema::object_at(tool, "annotations") else { return };
+    if level.is_write() {
+        annotations.insert("readOnlyHint".into(), false.into());
+    } else {
+        annotations.entry("readOnlyHint").or_insert(true.into());
+    }
+    if level.is_destructive() {
+        annotations.insert("destructiveHint".into(), true.into());
+    }
+}
+
+/// Lets an output schema admit more, never less: for masked values, and before keywords are dropped.
+fn loosen(output: &mut Value, for_masking: bool) {
+    schema::visit(output, &mut |keywords, _| {
+        keywords.retain(|keyword, _| !["not", "if", "then", "else", "maxContains"].contains(&keyword.as_str()));
+        if let Some(alternatives) = keywords.shift_remove("oneOf") {
+            keywords.entry("anyOf").or_insert(alternatives);
+        }
+        if for_masking {
+            let exact =
+                ["pattern", "format", "enum", "const", "minLength", "maxLength", "uniqueItems", "propertyNames"];
+            keywords.retain(|keyword, _| !exact.contains(&keyword.as_str()));
+            let mut types = keywords
+                .get("type")
+                .map(|own| own.as_array().cloned().unwrap_or(vec![own.clone()]))
+                .unwrap_or_default();
+            if types.iter().any(|kind| kind == "integer" || kind == "number") && !types.contains(&json!("string")) {
+                types.push("string".into());
+                keywords.insert("type".into(), types.into());
+            }
+        }
+    });
+}
+
+fn compact(root: &mut Value) {
+    schema::visit(root, &mut |keywords, place| {
+        let is_deepest = place.depth >= COMPACT_DEPTH;
+        keywords.retain(|keyword, _| match keyword.as_str() {
+            "$schema" | "title" | "examples" | "default" | "pattern" | "format" => false,
+            keyword => !(is_deepest && (schema::holds_schemas(keyword) || keyword == "required")),
+        });
+        if let Some(Value::String(description)) = keywords.get_mut("description") {
+            *description = shorten(description, COMPACT_DESCRIPTION).into_owned();
+        }
+        // OpenAI refuses an array without `items`.
+        if is_deepest && keywords.get("type").is_some_and(|kind| kind == "array") {
+            keywords.insert("items".into(), json!({}));
+        }
+    });
+}

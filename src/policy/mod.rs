@@ -1,0 +1,32 @@
+//! Policies: how they are written, compiled and applied, and what agents are told of them. No I/O.
+//!
+//! [`Library`] holds the files. [`Layers`] picks those that bind one caller on one site, and compiles
+//! them to the [`Rules`] of one tool. [`decide`] applies those to a call's arguments, and is the
+//! only maker of the [`Permit`] that forwarding needs.
+
+mod argument;
+mod compare;
+mod compile;
+mod decide;
+mod file;
+mod layers;
+mod level;
+mod library;
+mod listing;
+mod path;
+mod rules;
+mod selector;
+
+pub use compare::Difference;
+pub use decide::{Permit, decide, decide_call};
+pub use file::{Definitions, Expectation, Per, PolicyFile, Quota, Record, Test};
+pub use layers::{Binding, LayerKind, Layers};
+pub use level::{Level, MaxLevel};
+pub use library::{Library, Policy};
+pub use listing::{Hints, LIMITS_PROPERTY, Listing, SITE_PROPERTY, annotate};
+pub use path::Path;
+pub use rules::{Counter, Role, Rules, Switch};
+pub use selector::{Selector, Target, TargetKind};
+
+#[cfg(test)]
+mod tests;

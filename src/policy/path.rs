@@ -1,0 +1,218 @@
+//! Dotted paths into a call's arguments.
+
+use std::ops::ControlFlow;
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde_json::Value as Schema;
+
+use crate::json::{Json, Kind, Value};
+use crate::mcp::schema::{alternatives, has_type};
+use crate::refusal::Refusal;
+use crate::written::text_format;
+
+const EVERY_ELEMENT: &str = "*";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Path(Vec<String>);
+
+text_format!(Path, "argument path");
+
+impl FromStr for Path {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let steps: Vec<String> = text.split('.').map(Into::into).collect();
+        let is_sound = |step: &String| !step.is_empty() && step.trim() == step && !step.ends_with("[*]");
+        if steps.iter().all(is_sound) {
+            Ok(Self(steps))
+        } else {
+            Err("join keys with dots, and write `*` for every element: \"contacts.*.email\"".into())
+        }
+    }
+}
+
+impl std::fmt::Display for Path {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
+
+impl Path {
+    pub fn then(&self, rest: &Self) -> Self {
+        Self([&*self.0, &*rest.0].concat())
+    }
+
+    /// The one value at this path, in a reply.
+    pub fn find<'a>(&self, root: Value<'a>) -> Option<Value<'a>> {
+        self.0.iter().try_fold(root, |value, step| value.get(step))
+    }
+
+    /// Where this path's schema lies within a tool's, as a JSON Pointer.
+    pub(super) fn schema_pointer(&self) -> String {
+        let step = |step: &String| match step.as_str() {
+            EVERY_ELEMENT => "/items".into(),
+            key => format!("/properties/{}", key.replace('~', "~0").replace('/', "~1")),
+        };
+        self.0.iter().map(step).collect()
+    }
+
+    /// The parent's path and the last key.
+    pub(super) fn split_last(&self) -> Option<(Self, &str)> {
+        let (last, parent) = self.0.split_last().filter(|(last, _)| *last != EVERY_ELEMENT)?;
+        Some((Self(parent.to_vec()), last))
+    }
+
+    /// This path's schema, found through references and alternatives too.
+    fn schema<'a>(&self, root: &'a Schema) -> Option<&'a Schema> {
+        let resolve = |schema: &'a Schema| {
+            schema.get("$ref").and_then(|to| root.pointer(to.as_str()?.strip_prefix('#')?)).unwrap_or(schema)
+        };
+        let found = self.0.iter().try_fold(root, |schema, step| {
+            let mut forms = [schema].into_iter().chain(alternatives(schema)).map(resolve);
+            forms.find_map(
+                |form| if step == EVERY_ELEMENT { form.get("items") } else { form.get("properties")?.get(step) },
+            )
+        })?;
+        Some(if found.get("default").is_some() { found } else { resolve(found) })
+    }
+
+    /// `root` with `new` at this path: in every case, or only where nothing stands yet.
+    pub fn put(&self, root: Value<'_>, new: &Bytes, overwrite: bool) -> Bytes {
+        put(&self.0, Some(root), new, overwrite).unwrap_or_else(|| root.bytes())
+    }
+
+    /// `root` with `new` in place of whatever stands at this path.
+    pub fn replace(&self, root: Value<'_>, new: &Bytes) -> Bytes {
+        replace(&self.0, root, new)
+    }
+}
+
+/// `None` where nothing stood and nothing is to stand.
+fn put(steps: &[String], value: Option<Value<'_>>, new: &Bytes, overwrite: bool) -> Option<Bytes> {
+    let Some((step, rest)) = steps.split_first() else {
+        return Some(value.filter(|_| !overwrite).map_or_else(|| new.clone(), Value::bytes));
+    };
+    if step == EVERY_ELEMENT {
+        return Some(value?.map_elements(|element| put(rest, Some(element), new, overwrite)));
+    }
+    let empty = Json::empty_object();
+    let object = value.filter(|value| !is_nothing(*value)).unwrap_or(empty.value());
+    let inner = put(rest, object.get(step), new, overwrite).filter(|_| object.is_object());
+    inner.map(|inner| object.with(step, &inner)).or_else(|| value.map(Value::bytes))
+}
+
+fn replace(steps: &[String], value: Value<'_>, new: &Bytes) -> Bytes {
+    let Some((step, rest)) = steps.split_first() else { return new.clone() };
+    if step == EVERY_ELEMENT && value.kind() == Kind::Array {
+        return value.map_elements(|element| Some(replace(rest, element, new)));
+    }
+    // A value in the wrong place or case is refused, but it is recorded, and is no less secret.
+    let members = value.members().filter(|(key, _)| key.is(step) || differs_in_case(*key, step));
+    members.fold(value.bytes(), |object, (key, inner)| {
+        Json::own(object).value().with(&key.as_str().unwrap_or_default(), &replace(rest, inner, new))
+    })
+}
+
+/// `null`, or `[]` as PHP writes an empty map: a parent that holds no argument.
+fn is_nothing(value: Value<'_>) -> bool {
+    value.kind() == Kind::Null || value.is_empty()
+}
+
+fn differs_in_case(key: Value<'_>, wanted: &str) -> bool {
+    let raw = key.raw();
+    if raw.is_ascii() && wanted.is_ascii() && !raw.contains(&b'\\') {
+        return raw.len() == wanted.len() + 2
+            && raw.get(1..=wanted.len()).is_some_and(|key| key.eq_ignore_ascii_case(wanted.as_bytes()));
+    }
+    key.as_str().is_some_and(|key| fold(&key).eq(fold(wanted)))
+}
+
+/// Through upper case first, which also folds such letters as `ſ` the way Go's JSON reader does.
+pub(super) fn fold(text: &str) -> impl Iterator<Item = char> {
+    text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+}
+
+/// An argument that a rule reads, with what the tool's schema says about it.
+#[derive(Clone, Debug)]
+pub(super) struct Argument {
+    /// As the policy names it.
+    pub name: Path,
+    /// From the root of the call's arguments, which for a dispatched ability lies further out.
+    pub path: Path,
+    pub default: Option<Json>,
+    pub is_declared: bool,
+    pub is_list: bool,
+    pub is_number: bool,
+    pub is_text: bool,
+}
+
+impl Argument {
+    pub fn new(name: &Path, within: &Path, tool_schema: Option<&Schema>) -> Self {
+        let schema = tool_schema.and_then(|root| name.schema(root));
+        let is = |kind| schema.is_some_and(|schema| has_type(schema, kind));
+        Self {
+            name: name.clone(),
+            path: within.then(name),
+            default: schema.and_then(|schema| schema.get("default")).filter(|default| !default.is_null()).map(Json::of),
+            // Without a schema, as when a policy is tested, the policy's word is taken.
+            is_declared: schema.is_some() || tool_schema.is_none(),
+            is_list: is("array"),
+            is_number: is("integer") || is("number"),
+            is_text: is("string"),
+        }
+    }
+
+    pub fn invalid(&self, problem: &str) -> Refusal {
+        Refusal::invalid_argument(&self.name, problem)
+    }
+
+    /// Calls `each` for every place that the path leads to, with `None` where the argument is absent.
+    pub fn each_given<'a>(
+        &self,
+        arguments: Value<'a>,
+        mut each: impl FnMut(Option<Value<'a>>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        self.walk(&self.path.0, Some(arguments), &mut each)
+    }
+
+    /// Calls `each` for every value that the site will use: the one given, or the schema's default.
+    pub fn each(
+        &self,
+        arguments: Value<'_>,
+        mut each: impl FnMut(Value<'_>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        self.each_given(arguments, |given| given.or(self.default.as_ref().map(Json::value)).map_or(Ok(()), &mut each))
+    }
+
+    fn walk<'a>(
+        &self,
+        steps: &[String],
+        value: Option<Value<'a>>,
+        each: &mut impl FnMut(Option<Value<'a>>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let Some((step, rest)) = steps.split_first() else { return each(value) };
+        match (value.filter(|value| !is_nothing(*value)), step == EVERY_ELEMENT) {
+            (None, true) => Ok(()),
+            (None, false) => self.walk(rest, None, each),
+            (Some(list), true) if list.kind() == Kind::Array => {
+                list.elements().try_for_each(|element| self.walk(rest, Some(element), each))
+            }
+            (Some(_), true) => Err(self.invalid("must lie in a JSON array where its path has `*`")),
+            (Some(object), false) if object.is_object() => {
+                let found = object.members().try_fold(None, |found, (key, value)| match key.is(step) {
+                    true => ControlFlow::Continue(Some(value)),
+                    false if differs_in_case(key, step) => ControlFlow::Break(()),
+                    false => ControlFlow::Continue(found),
+                });
+                match found {
+                    ControlFlow::Continue(found) => self.walk(rest, found, each),
+                    ControlFlow::Break(()) => {
+                        Err(self.invalid(&format!("must be spelled `{step}`, in that letter case")))
+                    }
+                }
+            }
+            (Some(_), false) => Err(self.invalid(&format!("needs a JSON object around `{step}`"))),
+        }
+    }
+}

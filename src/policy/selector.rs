@@ -1,0 +1,121 @@
+//! How a policy names tools, prompts and resources.
+
+use std::str::FromStr;
+
+use glob::Pattern;
+
+use super::Level;
+use crate::written::text_format;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Name(String),
+    Glob(Pattern),
+    Group(String),
+    /// This level and above.
+    Level(Level),
+    Prompt(Pattern),
+    Resource(Pattern),
+}
+
+text_format!(Selector, "selector");
+
+/// An ability's name is its tool's with `/` for `-`, and letter case tells nothing apart.
+fn normalize(name: &str) -> String {
+    name.to_lowercase().replace('/', "-")
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let glob = |text: String| {
+            // `*` already crosses `/`, so `**` can only mean the same.
+            Pattern::new(&text.replace("**", "*")).map_err(|error| format!("the glob has an {}", error.msg))
+        };
+        let text = text.trim();
+        match text.split_once(':').map(|(kind, rest)| (kind.to_lowercase(), rest.trim())) {
+            _ if text.is_empty() || text.ends_with(':') => Err("name a tool, a glob, a group or a level".into()),
+            Some((kind, name)) if kind == "group" => Ok(Self::Group(name.into())),
+            Some((kind, level)) if kind == "level" => level.parse().map(Self::Level).map_err(|error| error.to_string()),
+            Some((kind, name)) if kind == "prompt" => glob(normalize(name)).map(Self::Prompt),
+            Some((kind, uri)) if kind == "resource" => glob(uri.to_lowercase()).map(Self::Resource),
+            // A misspelt kind would otherwise be the name of no tool, and a `deny` that denies nothing.
+            Some((kind, _)) => Err(format!(
+                "`{kind}:` is no kind of selector: {} For a colon in a tool's name, write `[:]`",
+                crate::words::suggestion(&kind, ["group", "level", "prompt", "resource"])
+            ))
+            .or_else(|help| if text.contains("[:]") { glob(normalize(text)).map(Self::Glob) } else { Err(help) }),
+            None if text.contains(',') => Err("write each name in quotes of its own: [\"a\", \"b\"]".into()),
+            None if text.contains(['*', '?', '[']) => glob(normalize(text)).map(Self::Glob),
+            None => Ok(Self::Name(normalize(text))),
+        }
+    }
+}
+
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Name(name) => f.write_str(name),
+            Self::Glob(glob) => glob.fmt(f),
+            Self::Group(name) => write!(f, "group:{name}"),
+            Self::Level(level) => write!(f, "level:{level}"),
+            Self::Prompt(glob) => write!(f, "prompt:{glob}"),
+            Self::Resource(glob) => write!(f, "resource:{glob}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TargetKind {
+    Tool,
+    Prompt,
+    Resource,
+}
+
+/// A tool, prompt or resource that is to be judged.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub kind: TargetKind,
+    /// The name that the caller knows it by.
+    pub name: String,
+    /// Every name that a selector may know it by.
+    pub(super) names: Vec<String>,
+}
+
+impl Target {
+    /// `name` is the upstream's own, without the prefix.
+    pub fn named(kind: TargetKind, prefix: &str, name: &str) -> Self {
+        let listed = format!("{prefix}{name}");
+        Self { kind, names: vec![normalize(name), normalize(&listed)], name: listed }
+    }
+
+    pub fn tool(name: &str) -> Self {
+        Self::named(TargetKind::Tool, "", name)
+    }
+
+    pub fn resource(uri: &str) -> Self {
+        // The site decodes the URI, so a rule must hold for what it decodes to.
+        let decoded = percent_encoding::percent_decode_str(uri).decode_utf8_lossy();
+        Self { kind: TargetKind::Resource, name: uri.into(), names: vec![uri.to_lowercase(), decoded.to_lowercase()] }
+    }
+
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.names.contains(&normalize(name))
+    }
+
+    pub(super) fn add_name(&mut self, name: &str) {
+        self.names.push(normalize(name));
+    }
+
+    /// Whether a selector that needs no group and no level names this target.
+    pub fn is_named_by(&self, selector: &Selector) -> bool {
+        match (selector, self.kind) {
+            (Selector::Name(name), TargetKind::Tool) => self.names.contains(name),
+            (Selector::Glob(glob), TargetKind::Tool)
+            | (Selector::Prompt(glob), TargetKind::Prompt)
+            | (Selector::Resource(glob), TargetKind::Resource) => self.names.iter().any(|name| glob.matches(name)),
+            _ => false,
+        }
+    }
+}
