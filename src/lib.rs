@@ -3,11 +3,16 @@
 //! The library exists for the binary, its tests and its benchmarks. Its API is not stable.
 //! `docs/architecture.md` says how the modules fit together.
 
+pub mod buffers;
+pub mod config;
+pub mod disk;
+pub mod intern;
 pub mod json;
 pub mod mask;
 pub mod mcp;
 pub mod policy;
 pub mod refusal;
+pub mod store;
 #[cfg(test)]
 mod testing;
 pub mod words;

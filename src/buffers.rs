@@ -1,0 +1,114 @@
+//! The memory that all calls together may hold.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+
+#[derive(Debug)]
+pub struct Buffers {
+    held: AtomicUsize,
+    limit: AtomicUsize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overflow {
+    /// This one message is over its own limit.
+    TooLarge,
+    /// There is no room for it beside the others.
+    Full,
+}
+
+impl Buffers {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { held: AtomicUsize::new(0), limit: AtomicUsize::new(limit) })
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Ordering::Relaxed);
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
+    }
+
+    /// A share that can grow to `most` bytes.
+    pub fn lease(self: &Arc<Self>, most: usize) -> Lease {
+        Lease { buffers: self.clone(), size: 0, most }
+    }
+}
+
+/// A share of [`Buffers`], given back on drop.
+#[derive(Debug)]
+pub struct Lease {
+    buffers: Arc<Buffers>,
+    size: usize,
+    most: usize,
+}
+
+impl Lease {
+    pub fn cover(&mut self, size: usize) -> Result<(), Overflow> {
+        if size > self.most {
+            return Err(Overflow::TooLarge);
+        }
+        if let more @ 1.. = size.saturating_sub(self.size) {
+            let limit = self.buffers.limit.load(Ordering::Relaxed);
+            let grow = |held: usize| Some(held + more).filter(|held| *held <= limit);
+            self.buffers.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).map_err(|_| Overflow::Full)?;
+            self.size = size;
+        }
+        Ok(())
+    }
+
+    /// Ties what the lease covers so far to these bytes: it ends when the last slice of them is dropped.
+    pub fn attach(&mut self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
+        struct Leased<T>(T, #[expect(dead_code, reason = "held for its drop")] Lease);
+        impl<T: AsRef<[u8]>> AsRef<[u8]> for Leased<T> {
+            fn as_ref(&self) -> &[u8] {
+                self.0.as_ref()
+            }
+        }
+        let fresh = self.buffers.lease(self.most);
+        Bytes::from_owner(Leased(bytes, std::mem::replace(self, fresh)))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.size > 0 {
+            self.buffers.held.fetch_sub(self.size, Ordering::Relaxed);
+        }
+    }
+}
+
+/// Gathers a body's chunks into one piece, within a lease.
+pub struct Gather {
+    lease: Lease,
+    expected: usize,
+    bytes: Vec<u8>,
+}
+
+impl Gather {
+    /// `expected` is the length that was announced, or 0. One over the limit is refused at once.
+    pub fn new(lease: Lease, expected: u64) -> Result<Self, Overflow> {
+        let expected =
+            usize::try_from(expected).ok().filter(|expected| *expected <= lease.most).ok_or(Overflow::TooLarge)?;
+        Ok(Self { lease, expected, bytes: Vec::new() })
+    }
+
+    /// Takes room for the whole at once, so that many large bodies cannot starve each other halfway.
+    pub fn reserve(mut self) -> Result<Self, Overflow> {
+        self.lease.cover(self.expected).map(|()| self)
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Overflow> {
+        self.lease.cover(self.bytes.len() + chunk.len())?;
+        self.bytes.reserve(self.expected.saturating_sub(self.bytes.len()));
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Bytes {
+        self.lease.attach(self.bytes)
+    }
+}

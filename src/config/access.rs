@@ -1,0 +1,203 @@
+//! Who may come in: callers, operators, their tokens and the sites that they reach.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use sha2::{Digest as _, Sha256};
+
+use super::file::{CallerFile, Name, OperatorFile, OperatorRole, TokenFile, TokenTable};
+use super::reading::Reading;
+use super::secret::{Elsewhere, SecretSource};
+use super::site::SiteConfig;
+use crate::written::{At, Source, text_format};
+
+pub type TokenDigest = [u8; 32];
+
+pub fn token_digest(token: &str) -> TokenDigest {
+    Sha256::digest(token).into()
+}
+
+/// What callers and operators have in common.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub name: String,
+    pub tokens: Vec<At<Token>>,
+    pub people: Vec<People>,
+    pub reach: Reach,
+    pub expires: Option<Timestamp>,
+    /// The file that defines it.
+    pub source: Arc<Source>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub digest: TokenDigest,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub account: Account,
+    pub policies: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Operator {
+    pub account: Account,
+    pub role: OperatorRole,
+}
+
+/// An entry of `people`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum People {
+    Sub(String),
+    Address(String),
+    Group(String),
+    Pattern(glob::Pattern),
+}
+
+text_format!(People, "person");
+
+impl std::str::FromStr for People {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let entry = match text.trim().split_once(':') {
+            Some(("sub", sub)) => Some(Self::Sub(sub.into())),
+            Some(("group", group)) => Some(Self::Group(group.into())),
+            _ if !text.contains('@') => None,
+            _ if text.contains('*') => glob::Pattern::new(text.trim()).ok().map(Self::Pattern),
+            _ => Some(Self::Address(text.trim().into())),
+        };
+        entry.ok_or_else(|| "write an address, \"*@agency.example\", \"group:NAME\" or \"sub:ID\"".into())
+    }
+}
+
+/// Someone whom an identity provider vouches for.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Person {
+    pub sub: String,
+    /// Only ever a verified address.
+    pub email: Option<String>,
+    pub groups: Vec<String>,
+}
+
+impl Person {
+    /// What the audit log calls this person.
+    pub fn subject(&self) -> &str {
+        self.email.as_ref().unwrap_or(&self.sub)
+    }
+}
+
+pub fn has_passed(expires: Option<Timestamp>) -> bool {
+    expires.is_some_and(|expires| expires <= Timestamp::now())
+}
+
+impl Account {
+    /// Whether `people` has this person: `Some(true)` by an exact entry, `Some(false)` by a pattern or group.
+    fn names(&self, person: &Person) -> Option<bool> {
+        let any_case = glob::MatchOptions { case_sensitive: false, ..Default::default() };
+        let names = |entry: &People| match entry {
+            People::Sub(sub) => (*sub == person.sub).then_some(true),
+            People::Address(address) => person.email.as_ref()?.eq_ignore_ascii_case(address).then_some(true),
+            People::Group(group) => person.groups.contains(group).then_some(false),
+            People::Pattern(pattern) => pattern.matches_with(person.email.as_ref()?, any_case).then_some(false),
+        };
+        self.people.iter().filter_map(names).max().filter(|_| !has_passed(self.expires))
+    }
+
+    /// The one of `all` that a person belongs to. An exact entry beats a pattern, and a tie refuses.
+    pub fn of_person<'a, T>(
+        all: impl Iterator<Item = &'a T>,
+        account: fn(&T) -> &Self,
+        person: &Person,
+    ) -> Option<&'a T> {
+        let mut named: Vec<_> = all.filter_map(|one| Some((account(one).names(person)?, one))).collect();
+        let is_exact = named.iter().any(|(is_exact, _)| *is_exact);
+        named.retain(|(own, _)| *own == is_exact);
+        named.pop().filter(|_| named.is_empty()).map(|(_, one)| one)
+    }
+}
+
+/// A list such as `["acme", "tag:retail"]` or `["*", "!bank"]`. An exclusion wins, wherever it stands.
+#[derive(Clone, Debug)]
+pub struct Reach(pub Vec<At<String>>);
+
+impl Reach {
+    pub fn matches(entry: &str, site: &SiteConfig) -> bool {
+        entry == "*"
+            || entry == site.id
+            || entry.strip_prefix("tag:").is_some_and(|tag| site.tags.iter().any(|own| own == tag))
+    }
+
+    pub fn includes(&self, site: &SiteConfig) -> bool {
+        let excludes =
+            |entry: &At<String>| entry.strip_prefix('!').is_some_and(|entry| Self::matches(entry.trim(), site));
+        self.0.iter().any(|entry| Self::matches(entry, site)) && !self.0.iter().any(excludes)
+    }
+
+    /// Whether it covers every site, those that are added later or have been removed too.
+    pub fn is_everything(&self) -> bool {
+        self.0.iter().any(|entry| entry.value == "*") && !self.0.iter().any(|entry| entry.starts_with('!'))
+    }
+}
+
+impl Reading<'_> {
+    pub fn caller(&mut self, name: &At<Name>, file: &CallerFile) -> Caller {
+        let account = self.account(name, &file.tokens, &file.people, &file.sites);
+        Caller {
+            account: Account { expires: file.expires.as_ref().map(|at| at.0), ..account },
+            policies: self.policies(&file.policies),
+        }
+    }
+
+    pub fn operator(&mut self, name: &At<Name>, file: &OperatorFile) -> Operator {
+        let account = self.account(name, &file.tokens, &file.people, &file.sites);
+        Operator { account: Account { expires: file.expires.as_ref().map(|at| at.0), ..account }, role: file.role }
+    }
+
+    fn account(&mut self, name: &Name, tokens: &[At<TokenFile>], people: &[People], sites: &[At<String>]) -> Account {
+        // An exclusion that matches nothing only looks like one.
+        for entry in sites.iter().filter(|entry| entry.trim_start_matches('!') != "*" && entry.contains(['*', ','])) {
+            self.error(&entry.span, "this names no site").help("write one id, \"tag:NAME\" or \"*\" in each string");
+        }
+        Account {
+            name: name.0.clone(),
+            tokens: tokens
+                .iter()
+                .filter_map(|token| Some(At { value: self.token(token)?, span: token.span.clone() }))
+                .collect(),
+            people: people.to_vec(),
+            reach: Reach(sites.to_vec()),
+            expires: None,
+            source: self.source.clone(),
+        }
+    }
+
+    fn token(&mut self, written: &At<TokenFile>) -> Option<Token> {
+        let (source, expires) = match &written.value {
+            TokenFile::Plain(token) => (SecretSource::Plain(token.clone()), None),
+            TokenFile::Table(TokenTable { sha256, env, file, expires }) => {
+                let expires = expires.as_ref().map(|at| at.0);
+                match (sha256, env, file) {
+                    (Some(digest), None, None) => return Some(Token { digest: digest.0, expires }),
+                    (None, ..) => {
+                        (SecretSource::Elsewhere(Elsewhere { env: env.clone(), file: file.clone() }), expires)
+                    }
+                    _ => {
+                        self.error(&written.span, "a token is either a digest or a secret").help("keep `sha256` alone");
+                        return None;
+                    }
+                }
+            }
+        };
+        let token = self.resolve(&At { value: source, span: written.span.clone() })?;
+        if token.len() < 20 {
+            self.warning(&written.span, "this token is short enough to be guessed")
+                .help("make one with `sitewarden token new NAME`");
+        }
+        let digest = token_digest(token.trim());
+        self.secrets.push(token);
+        Some(Token { digest, expires })
+    }
+}

@@ -1,0 +1,441 @@
+//! `sitewarden.toml` as it is written. The comments here are what editors show.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::access::People;
+use super::secret::SecretSource;
+use crate::mask::Personal;
+use crate::mcp::Revision;
+use crate::words::words;
+use crate::written::{At, Format, Period, Table, Written, text_format};
+
+/// The configuration of Sitewarden.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    /// Where clients connect. Off loopback it needs [tls] or trusted_proxies.
+    pub listen: Option<At<Address>>,
+    /// Where /metrics, /healthz and /readyz are served.
+    pub admin_listen: Option<At<Address>>,
+    /// The address that clients use.
+    pub public_url: Option<Origin>,
+    /// Networks of the proxies that end TLS for us. Only their X-Forwarded-For counts.
+    pub trusted_proxies: Vec<Network>,
+    /// Web origins that may call, beside public_url's own.
+    pub allowed_origins: Vec<Origin>,
+    /// Where the audit log, the store and the key are kept.
+    pub data_dir: Option<PathBuf>,
+    /// Where the policy files are.
+    pub policy_dir: Option<At<PathBuf>>,
+    /// Policies that bind every call.
+    pub baseline: Vec<At<String>>,
+    /// Files with more [sites.*] and [callers.*], such as "sites/*.toml".
+    pub include: Vec<At<String>>,
+    /// Threads that serve calls.
+    #[schemars(range(min = 1, max = 1024))]
+    pub workers: Option<usize>,
+    pub tls: Option<At<TlsFile>>,
+    pub audit: AuditSettings,
+    pub store: Option<At<StoreFile>>,
+    pub limits: Limits,
+    /// Lets people sign in through OpenID Connect.
+    pub login: Option<LoginFile>,
+    /// Outside servers whose JWT access tokens are accepted.
+    pub issuers: Vec<IssuerFile>,
+    pub sites: Table<SiteId, SiteFile>,
+    pub callers: Table<Name, CallerFile>,
+    /// People who sign in to the console. They are never valid for MCP.
+    pub operators: Table<Name, OperatorFile>,
+    pub webhooks: Vec<WebhookFile>,
+}
+
+impl Written for ConfigFile {
+    const FORMATS: &[Format] = &[
+        Address::FORMAT,
+        Origin::FORMAT,
+        Network::FORMAT,
+        Period::FORMAT,
+        SiteId::FORMAT,
+        Name::FORMAT,
+        Expiry::FORMAT,
+        Digest::FORMAT,
+        People::FORMAT,
+    ];
+}
+
+/// A file that `include` names.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct IncludedFile {
+    pub sites: Table<SiteId, SiteFile>,
+    pub callers: Table<Name, CallerFile>,
+}
+
+impl Written for IncludedFile {
+    const FORMATS: &[Format] = ConfigFile::FORMATS;
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFile {
+    /// The certificate chain, in PEM. It is reloaded when it changes.
+    pub cert_file: Option<At<PathBuf>>,
+    pub key_file: Option<At<PathBuf>>,
+    /// Get and renew a certificate for public_url's host.
+    pub acme: Option<AcmeFile>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AcmeFile {
+    /// The address that the certificate authority may write to.
+    pub email: String,
+    /// The authority's directory. By default it is Let's Encrypt's.
+    pub directory: Option<String>,
+    /// Roots for a private authority's own certificate.
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditSettings {
+    /// How long records are kept.
+    pub retention: Period,
+    /// Personal data to mask beside secrets.
+    pub mask: Vec<Personal>,
+}
+
+impl Default for AuditSettings {
+    fn default() -> Self {
+        Self { retention: Period::seconds(90 * 86_400), mask: Vec::new() }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StoreFile {
+    /// A Valkey or Redis server that all nodes share.
+    pub url: Option<At<SecretSource>>,
+    /// At least 32 characters, the same on all nodes. Required with url.
+    pub key: Option<At<SecretSource>>,
+    /// Roots for a rediss:// server with a private certificate.
+    pub ca_file: Option<At<PathBuf>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The largest request, as a whole number of bytes.
+    #[schemars(range(min = 1, max = 1_073_741_824))]
+    pub request_bytes: usize,
+    /// The deepest nesting in a request.
+    #[schemars(range(min = 4, max = 256))]
+    pub depth: usize,
+    /// The largest reply, for a whole fan-out too, as a whole number of bytes.
+    #[schemars(range(min = 1, max = 1_073_741_824))]
+    pub reply_bytes: usize,
+    /// The most that all calls together may hold in memory, as a whole number of bytes.
+    #[schemars(range(min = 1))]
+    pub buffer_bytes: usize,
+    /// How long a read across several sites waits for the slowest.
+    pub fanout_timeout: Period,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_bytes: 4 << 20,
+            depth: 64,
+            reply_bytes: 32 << 20,
+            buffer_bytes: 512 << 20,
+            fanout_timeout: Period::seconds(25),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LoginFile {
+    /// The provider, such as "https://accounts.google.com".
+    pub issuer: At<String>,
+    /// The id under which Sitewarden is registered there.
+    pub client_id: String,
+    pub client_secret: Option<At<SecretSource>>,
+    /// After this long, people sign in again.
+    pub max_age: Option<Period>,
+    /// Scopes to ask for beside openid, email and profile.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    pub ca_file: Option<At<PathBuf>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct IssuerFile {
+    /// The `iss` of its tokens.
+    pub issuer: At<String>,
+    /// The `aud` of its tokens. By default it is the endpoint's URL.
+    pub audience: Option<String>,
+    /// Where its keys are. By default they are found by discovery.
+    pub jwks_url: Option<At<String>>,
+    /// Send clients to this issuer to sign in, in place of Sitewarden's own sign-in.
+    #[serde(default)]
+    pub preferred: bool,
+    pub ca_file: Option<At<PathBuf>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SiteFile {
+    /// The name that replies give it.
+    pub name: Option<String>,
+    /// The site's home page.
+    pub url: Option<At<String>>,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    #[serde(default)]
+    pub policies: Vec<At<String>>,
+    /// Calls in flight at this site. A bounded queue waits.
+    #[schemars(range(min = 1, max = 65_536))]
+    pub max_concurrency: Option<usize>,
+    /// The site's MCP servers: add a [[sites.ID.upstreams]] table with a url.
+    pub upstreams: At<Vec<At<UpstreamFile>>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpstreamFile {
+    /// The MCP server's URL, used whole.
+    pub url: At<SecretSource>,
+    pub auth: Option<At<AuthFile>>,
+    #[serde(default)]
+    pub headers: Table<String, At<SecretSource>>,
+    /// How long a call may take.
+    pub timeout: Option<Period>,
+    /// How old the catalog may get.
+    pub refresh: Option<Period>,
+    #[serde(default)]
+    pub protocol: Protocol,
+    #[serde(default)]
+    pub session: Sessions,
+    /// Put before this upstream's tool names.
+    pub prefix: Option<At<String>>,
+    /// Join the site's layer, first, for this upstream's tools only.
+    #[serde(default)]
+    pub policies: Vec<At<String>>,
+    /// Roots for a private certificate. Verification is never off.
+    pub ca_file: Option<At<PathBuf>>,
+    /// Needed for http:// off loopback.
+    #[serde(default)]
+    pub insecure_http: bool,
+    /// Serve the HTTP tools that this file declares, in place of an MCP server's.
+    pub tools_file: Option<At<PathBuf>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuthFile {
+    pub user: Option<At<SecretSource>>,
+    pub password: Option<At<SecretSource>>,
+    pub bearer: Option<At<SecretSource>>,
+}
+
+words! {
+    pub enum Transport {
+        /// Find out what the server speaks.
+        Auto = "auto",
+        /// The HTTP+SSE transport of 2024-11-05.
+        Sse = "sse",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Protocol {
+    Transport(Transport),
+    Revision(Revision),
+}
+
+impl Default for Protocol {
+    fn default() -> Self {
+        Self::Transport(Transport::Auto)
+    }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Sessions {
+        /// One upstream session for each caller.
+        #[default]
+        Caller = "caller",
+        /// One for all callers, as suits WordPress.
+        Shared = "shared",
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallerFile {
+    #[serde(default)]
+    pub tokens: Vec<At<TokenFile>>,
+    /// People from [login] or [[issuers]]: "pat@agency.example", "*@agency.example", "group:editors", "sub:1234".
+    #[serde(default)]
+    pub people: Vec<People>,
+    /// The sites that it may reach, such as ["acme", "tag:retail"] or ["*", "!bank"].
+    pub sites: Vec<At<String>>,
+    #[serde(default)]
+    pub policies: Vec<At<String>>,
+    /// The last day on which it may call, in UTC.
+    pub expires: Option<Expiry>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OperatorFile {
+    #[serde(default)]
+    pub tokens: Vec<At<TokenFile>>,
+    #[serde(default)]
+    pub people: Vec<People>,
+    /// viewer, approver or admin.
+    pub role: OperatorRole,
+    /// The sites that this operator sees, such as ["acme"] or ["*"].
+    pub sites: Vec<At<String>>,
+    pub expires: Option<Expiry>,
+}
+
+words! {
+    pub enum OperatorRole {
+        Viewer = "viewer",
+        Approver = "approver",
+        Admin = "admin",
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum TokenFile {
+    Plain(String),
+    Table(TokenTable),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenTable {
+    /// The token's SHA-256 digest, in hex.
+    pub sha256: Option<Digest>,
+    pub env: Option<String>,
+    pub file: Option<PathBuf>,
+    /// The last day on which this token works, in UTC.
+    pub expires: Option<Expiry>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookFile {
+    /// Where events are posted.
+    pub url: At<SecretSource>,
+    /// Signs each delivery as the Standard Webhooks specification says.
+    pub secret: Option<At<SecretSource>>,
+    /// What to send. By default it is everything but `call`.
+    pub events: Option<Vec<WebhookEvent>>,
+    #[serde(default)]
+    pub format: WebhookFormat,
+    pub ca_file: Option<At<PathBuf>>,
+    /// Needed for http:// off loopback.
+    #[serde(default)]
+    pub insecure_http: bool,
+}
+
+words! {
+    pub enum WebhookEvent {
+        Call = "call",
+        Refusal = "refusal",
+        Approval = "approval",
+        DefinitionChanged = "definition_changed",
+        SiteDown = "site_down",
+        SiteUp = "site_up",
+    }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum WebhookFormat {
+        #[default]
+        Json = "json",
+        Slack = "slack",
+    }
+}
+
+/// Declares a string with a syntax: its parser, and what to say when that fails.
+macro_rules! parsed {
+    ($name:ident($inner:ty), $format:literal, $help:literal, $parse:expr) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct $name(pub $inner);
+
+        text_format!($name, $format);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                parse(text).map(Self).ok_or_else(|| $help.into())
+            }
+        }
+    };
+}
+
+parsed!(Address(SocketAddr), "address", "write an IP address and a port, such as \"127.0.0.1:8700\"", |text| {
+    text.replacen("localhost:", "127.0.0.1:", 1).parse().ok()
+});
+
+parsed!(
+    Origin(url::Url),
+    "origin",
+    "write a scheme and a host with no path, such as \"https://mcp.agency.example\"",
+    |text| {
+        let url = url::Url::parse(text).ok()?;
+        let is_bare =
+            url.path().len() <= 1 && url.query().is_none() && url.fragment().is_none() && url.username().is_empty();
+        (is_bare && url.has_host()).then_some(url)
+    }
+);
+
+parsed!(Network(ipnet::IpNet), "network", "write an IP address or a CIDR, such as \"10.0.0.0/8\"", |text| {
+    text.parse().ok().or_else(|| Some(text.parse::<std::net::IpAddr>().ok()?.into()))
+});
+
+parsed!(SiteId(String), "site id", "use up to 64 of a-z, 0-9 and -; \"all\" is kept for the whole fleet", |text| {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    (is_plain && (1..=64).contains(&text.len()) && text != "all").then(|| text.into())
+});
+
+parsed!(Name(String), "name", "use up to 64 letters, digits and . _ - @", |text| {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
+    (is_plain && (1..=64).contains(&text.len())).then(|| text.into())
+});
+
+parsed!(
+    Expiry(jiff::Timestamp),
+    "expiry",
+    "write a date such as 2027-06-30, or a time such as 2027-06-30T12:00:00Z",
+    |text| {
+        let in_utc = |time: jiff::civil::DateTime| jiff::tz::Offset::UTC.to_timestamp(time).ok();
+        match text.len() {
+            10 => in_utc(text.parse::<jiff::civil::Date>().ok()?.tomorrow().ok()?.into()),
+            _ => text.parse().ok().or_else(|| in_utc(text.parse().ok()?)),
+        }
+    }
+);
+
+parsed!(
+    Digest([u8; 32]),
+    "digest",
+    "write 64 hex digits; `sitewarden token new NAME` makes a token and adds its digest",
+    |text| { hex::decode(text).ok()?.try_into().ok() }
+);

@@ -1,0 +1,203 @@
+//! A `tools_file`: tools that are plain HTTP requests. The comments here are what editors show.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::reading::Reading;
+use crate::words::{regex, words};
+use crate::written::{At, Format, Reader, Source, Table, Written};
+
+/// Tools that Sitewarden serves as HTTP requests to an upstream's URL.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpToolsFile {
+    /// Add a [tools.NAME] table for each tool.
+    tools: Table<String, At<HttpTool>>,
+}
+
+impl Written for HttpToolsFile {
+    const FORMATS: &[Format] = &[];
+}
+
+#[derive(Debug, PartialEq)]
+pub struct HttpTools(pub Vec<(String, HttpTool)>);
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpTool {
+    /// What the tool does, for agents.
+    pub description: String,
+    /// GET, POST, PUT, PATCH or DELETE.
+    pub method: HttpMethod,
+    /// Added to the upstream's URL. `{name}` stands for a parameter.
+    #[serde(default)]
+    pub path: String,
+    #[serde(default)]
+    pub parameters: BTreeMap<String, Parameter>,
+}
+
+words! {
+    pub enum HttpMethod {
+        Get = "GET",
+        Post = "POST",
+        Put = "PUT",
+        Patch = "PATCH",
+        Delete = "DELETE",
+    }
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Parameter {
+    /// string, integer, number, boolean, array or object.
+    #[serde(rename = "type")]
+    pub kind: ParameterType,
+    pub description: Option<String>,
+    /// Where it goes. By default: the path if that names it, else the query for GET and DELETE, else the JSON body.
+    #[serde(rename = "in")]
+    place: Option<Place>,
+    #[serde(default)]
+    pub required: bool,
+    pub default: Option<Value>,
+    /// The only values allowed.
+    pub one_of: Option<Vec<Value>>,
+    /// The type of an array's elements.
+    pub items: Option<ParameterType>,
+}
+
+words! {
+    pub enum ParameterType {
+        String = "string",
+        Integer = "integer",
+        Number = "number",
+        Boolean = "boolean",
+        Array = "array",
+        Object = "object",
+    }
+}
+
+impl ParameterType {
+    pub fn fits(self, value: &Value) -> bool {
+        match self {
+            Self::String => value.is_string(),
+            Self::Integer => value.is_i64() || value.is_u64(),
+            Self::Number => value.is_number(),
+            Self::Boolean => value.is_boolean(),
+            Self::Array => value.is_array(),
+            Self::Object => value.is_object(),
+        }
+    }
+}
+
+words! {
+    pub enum Place {
+        Path = "path",
+        Query = "query",
+        Header = "header",
+        Body = "body",
+    }
+}
+
+impl HttpTool {
+    pub fn place_of(&self, name: &str) -> Place {
+        let usual = match self.method {
+            _ if self.path.contains(&format!("{{{name}}}")) => Place::Path,
+            HttpMethod::Get | HttpMethod::Delete => Place::Query,
+            _ => Place::Body,
+        };
+        self.parameters.get(name).and_then(|parameter| parameter.place).unwrap_or(usual)
+    }
+
+    pub fn needs(&self, name: &str, parameter: &Parameter) -> bool {
+        parameter.default.is_none() && (parameter.required || self.place_of(name) == Place::Path)
+    }
+
+    pub fn definition(&self, name: &str) -> Value {
+        let property = |(name, parameter): (&String, &Parameter)| {
+            let items = (parameter.kind == ParameterType::Array)
+                .then(|| parameter.items.map_or(json!({}), |kind| json!({"type": kind})));
+            let mut schema = json!({"type": parameter.kind, "description": parameter.description, "default": parameter.default,
+                "enum": parameter.one_of, "items": items});
+            schema.as_object_mut().into_iter().for_each(|keywords| keywords.retain(|_, value| !value.is_null()));
+            (name.clone(), schema)
+        };
+        let properties: serde_json::Map<_, _> = self.parameters.iter().map(property).collect();
+        let required: Vec<_> = self
+            .parameters
+            .iter()
+            .filter(|(name, parameter)| self.needs(name, parameter))
+            .map(|(name, _)| name)
+            .collect();
+        let input =
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        json!({"name": name, "description": self.description, "inputSchema": input})
+    }
+
+    fn mistakes(&self) -> Vec<String> {
+        static PLACEHOLDER: LazyLock<regex::Regex> = LazyLock::new(|| regex(r"\{([^}]*)\}"));
+        let mut mistakes = Vec::new();
+        if !(self.path.is_empty() || self.path.starts_with('/'))
+            || self.path.contains(['?', '#'])
+            || self.path.contains("..")
+        {
+            mistakes.push(
+                "`path` must start with `/` and hold no query and no `..`; give a query as parameters with defaults"
+                    .into(),
+            );
+        }
+        for name in PLACEHOLDER.captures_iter(&self.path).filter_map(|found| found.get(1)).map(|name| name.as_str()) {
+            if !self.parameters.contains_key(name) || self.place_of(name) != Place::Path {
+                mistakes.push(format!("`path` names `{name}`, which is no path parameter"));
+            }
+        }
+        for (name, parameter) in &self.parameters {
+            let is_scalar = !matches!(parameter.kind, ParameterType::Array | ParameterType::Object);
+            let problem = match self.place_of(name) {
+                _ if parameter
+                    .default
+                    .iter()
+                    .chain(parameter.one_of.iter().flatten())
+                    .any(|value| !parameter.kind.fits(value)) =>
+                {
+                    "has a `default` or `one_of` of another type"
+                }
+                // WordPress would let these choose another route or method.
+                _ if ["rest_route", "_method", "x-http-method-override"].contains(&name.to_lowercase().as_str()) => {
+                    "would change the request itself"
+                }
+                Place::Path if !self.path.contains(&format!("{{{name}}}")) => "is missing from `path`",
+                Place::Path | Place::Header if !is_scalar => "must be a string, a number or a boolean",
+                Place::Header
+                    if !name.to_lowercase().starts_with("x-") || http::HeaderName::try_from(name).is_err() =>
+                {
+                    "must be a header name that starts with X-"
+                }
+                Place::Query if parameter.kind == ParameterType::Object => "is an object, which a query cannot hold",
+                Place::Body if self.method == HttpMethod::Get => "cannot go in the body of a GET",
+                _ => continue,
+            };
+            mistakes.push(format!("the parameter `{name}` {problem}"));
+        }
+        mistakes
+    }
+}
+
+impl Reading<'_> {
+    pub fn http_tools(&mut self, path: &At<PathBuf>) -> Option<Arc<HttpTools>> {
+        static READER: LazyLock<Reader<HttpToolsFile>> = LazyLock::new(Reader::default);
+        let text = self.files.read(path).map_err(|cause| _ = self.error(&path.span, cause)).ok()?;
+        let source = Source::new(path.to_string_lossy(), &text);
+        let tools = READER.read(&source, self.problems)?.tools.0;
+        for (name, tool) in &tools {
+            tool.mistakes()
+                .into_iter()
+                .for_each(|mistake| _ = self.problems.error(&source, name.span.clone(), mistake));
+        }
+        Some(Arc::new(HttpTools(tools.into_iter().map(|(name, tool)| (name.value, tool.value)).collect())))
+    }
+}

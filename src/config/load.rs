@@ -1,0 +1,295 @@
+//! Reading the main file, the files that it includes and the policies, all or as much as can be.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, anyhow};
+
+use super::file::{CallerFile, ConfigFile, IncludedFile, Name, SiteFile, SiteId};
+use super::reading::{Files, Paths, Reading, is_loopback};
+use super::{Config, Reach, Tls};
+use crate::disk::dir_of;
+use crate::mask::{Known, Masker};
+use crate::policy::Library;
+use crate::words::{nearest, suggestion};
+use crate::written::{Problems, Reader, Severity, Source, Table};
+
+/// A configuration with its problems. With an error among them it is fit only for reporting.
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    pub problems: Problems,
+    pub paths: Paths,
+    /// Whether the main file is sound enough to say where the data and the store are.
+    pub knows_its_data: bool,
+    /// The files whose callers and operators could not all be read, so that one that is missing may
+    /// not have been removed.
+    pub(super) unread: BTreeSet<String>,
+}
+
+/// Fails only where the main file cannot be read at all.
+pub fn load(path: &Path) -> anyhow::Result<Loaded> {
+    load_with_policies(path, None)
+}
+
+/// `policy_dir` stands in for the configured one.
+pub fn load_with_policies(path: &Path, policy_dir: Option<&Path>) -> anyhow::Result<Loaded> {
+    static MAIN: LazyLock<Reader<ConfigFile>> = LazyLock::new(Reader::default);
+    static INCLUDED: LazyLock<Reader<IncludedFile>> = LazyLock::new(Reader::default);
+
+    let mut loader =
+        Loader { dir: dir_of(path), problems: Problems::default(), paths: Paths::default(), unread: BTreeSet::new() };
+    let text =
+        Files { dir: Path::new(""), paths: &mut loader.paths }.read(path).map_err(|cause| match path.exists() {
+            true => anyhow!(cause),
+            false => anyhow!(
+                "there is no {}: write one with `sitewarden init`, or name another with --config",
+                path.display()
+            ),
+        })?;
+    let source = Source::new(loader.name_of(path), &text);
+    let main = MAIN.read(&source, &mut loader.problems);
+    let is_main_sound = !loader.problems.reach(Severity::Error);
+    // A mistake may have hidden one of these two, and a command would then work on the wrong data.
+    let is_whole = |main: &ConfigFile| {
+        [(main.data_dir.is_some(), "data"), (main.store.is_some(), "[store")]
+            .iter()
+            .all(|(is_read, start)| *is_read || !text.lines().any(|line| line.trim_start().starts_with(start)))
+    };
+    let knows_its_data = is_main_sound || main.as_ref().is_some_and(is_whole);
+    let main = main.unwrap_or_default();
+
+    let configured = main.policy_dir.as_ref().map_or(Path::new("policies"), |dir| dir);
+    let policy_dir = policy_dir.map_or_else(|| loader.dir.join(configured), Path::to_path_buf);
+    if let Some(dir) = main.policy_dir.as_ref().filter(|_| !policy_dir.is_dir()) {
+        loader.problems.error(&source, dir.span.clone(), format!("{} is not a folder", policy_dir.display()));
+    }
+    let library = Arc::new(loader.library(&policy_dir));
+
+    let mut secrets = Vec::new();
+    let mut reading = loader.reading(source.clone(), dir_of(path), &library, &mut secrets);
+    let mut config = reading.settings(&main, path, policy_dir, &library)?;
+    reading.add(&main.sites, &main.callers, &mut config);
+
+    for included in loader.included(&main, &source) {
+        let mut own = Problems::default();
+        let source = loader.source(&included);
+        let file = INCLUDED.read(&source, &mut own).unwrap_or_default();
+        if own.reach(Severity::Error) {
+            loader.unread.insert(source.name.clone());
+        }
+        loader.problems.append(own);
+        loader.reading(source, dir_of(&included), &library, &mut secrets).add(&file.sites, &file.callers, &mut config);
+    }
+    if !is_main_sound {
+        loader.unread.insert(source.name.clone());
+    }
+    check_across_files(&config, &mut loader.problems);
+
+    config.secrets = Arc::new(Known::new(secrets, 8));
+    config.masker = Masker::new(config.secrets.clone(), &config.audit.mask);
+    Ok(Loaded { config, problems: loader.problems, paths: loader.paths, knows_its_data, unread: loader.unread })
+}
+
+struct Loader<'a> {
+    dir: &'a Path,
+    problems: Problems,
+    paths: Paths,
+    unread: BTreeSet<String>,
+}
+
+impl Loader<'_> {
+    /// Relative to the main file, so that rules in replies and records do not show the machine's layout.
+    fn name_of(&self, path: &Path) -> String {
+        path.strip_prefix(self.dir).unwrap_or(path).to_string_lossy().into_owned()
+    }
+
+    /// A file that cannot be read is reported, and counts as empty.
+    fn source(&mut self, path: &Path) -> Arc<Source> {
+        let text = Files { dir: Path::new(""), paths: &mut self.paths }.read(path);
+        let source = Source::new(self.name_of(path), text.as_deref().unwrap_or_default());
+        if let Err(cause) = text {
+            self.problems.error(&source, 0..0, cause);
+            self.unread.insert(source.name.clone());
+        }
+        source
+    }
+
+    fn library(&mut self, dir: &Path) -> Library {
+        let named = |path: PathBuf| {
+            let name =
+                path.strip_prefix(dir.strip_prefix(".").unwrap_or(dir)).or(path.strip_prefix(dir)).unwrap_or(&path);
+            (name.with_extension("").to_string_lossy().replace('\\', "/"), path)
+        };
+        let paths = self.paths.matching(dir, "**/*.toml").unwrap_or_default();
+        let files: Vec<_> = paths.into_iter().map(named).map(|(name, path)| (name, self.source(&path))).collect();
+        Library::new(files, &mut self.problems)
+    }
+
+    fn included(&mut self, main: &ConfigFile, source: &Arc<Source>) -> BTreeSet<PathBuf> {
+        let mut all = BTreeSet::new();
+        for pattern in &main.include {
+            match self.paths.matching(self.dir, pattern) {
+                Ok(matches) if matches.is_empty() && !pattern.contains(['*', '?', '[']) => {
+                    self.problems.error(source, pattern.span.clone(), "there is no such file");
+                }
+                Ok(matches) => all.extend(matches),
+                Err(error) => {
+                    _ = self.problems.error(source, pattern.span.clone(), format!("the glob has an {}", error.msg))
+                }
+            }
+        }
+        all
+    }
+
+    fn reading<'a>(
+        &'a mut self,
+        source: Arc<Source>,
+        dir: &'a Path,
+        library: &'a Library,
+        secrets: &'a mut Vec<String>,
+    ) -> Reading<'a> {
+        Reading { source, files: Files { dir, paths: &mut self.paths }, library, problems: &mut self.problems, secrets }
+    }
+}
+
+impl Reading<'_> {
+    /// All but the sites and callers.
+    fn settings(
+        &mut self,
+        main: &ConfigFile,
+        path: &Path,
+        policy_dir: PathBuf,
+        library: &Arc<Library>,
+    ) -> anyhow::Result<Config> {
+        let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let listen = main.listen.as_ref().map_or(loopback(8700), |address| address.0);
+        let admin_listen = main.admin_listen.as_ref().map_or(loopback(8701), |address| address.0);
+        let tls = main.tls.as_ref().map(|tls| self.tls(tls));
+        let reachable = if listen.ip().is_unspecified() { loopback(listen.port()) } else { listen };
+        let public_url = match &main.public_url {
+            Some(url) => url.0.clone(),
+            None => format!("{}://{reachable}", if tls.is_some() { "https" } else { "http" })
+                .parse()
+                .context("invalid `listen`")?,
+        };
+        if let Some(written) = &main.listen {
+            if !listen.ip().is_loopback() && tls.is_none() && main.trusted_proxies.is_empty() {
+                self.error(&written.span, "tokens would cross the network in the clear")
+                    .help("add [tls], or list the proxies that end TLS in trusted_proxies");
+            } else if listen.ip().is_unspecified() && main.public_url.is_none() {
+                self.warning(&written.span, "only requests to this machine's loopback names will be served")
+                    .help("set public_url to the address that clients use");
+            }
+            if listen == admin_listen && listen.port() != 0 {
+                self.error(&written.span, "`listen` and `admin_listen` are the same")
+                    .help("metrics need a port of their own");
+            }
+        }
+        if let (Some(Tls::Acme(_)), Some(written)) = (&tls, &main.tls)
+            && (main.public_url.is_none() || (public_url.domain().is_none() && is_loopback(&public_url)))
+        {
+            self.error(&written.span, "ACME needs a name to certify")
+                .help("set public_url, such as \"https://mcp.agency.example\"");
+        }
+        let operators = main.operators.iter().map(|(name, file)| (name.0.clone(), Arc::new(self.operator(name, file))));
+        Ok(Config {
+            operators: operators.collect(),
+            path: path.into(),
+            listen,
+            admin_listen,
+            public_url,
+            trusted_proxies: main.trusted_proxies.iter().map(|network| network.0).collect(),
+            allowed_origins: main.allowed_origins.iter().map(|origin| origin.0.clone()).collect(),
+            data_dir: self.files.dir.join(main.data_dir.as_deref().unwrap_or(Path::new("data"))),
+            policy_dir,
+            workers: main.workers,
+            tls,
+            audit: main.audit.clone(),
+            store: main.store.as_ref().map(|store| self.store(store)).unwrap_or_default(),
+            limits: main.limits,
+            login: main.login.as_ref().map(|login| self.login(login)),
+            issuers: main.issuers.iter().map(|issuer| self.issuer(issuer)).collect(),
+            webhooks: main.webhooks.iter().filter_map(|webhook| self.webhook(webhook)).collect(),
+            baseline: self.policies(&main.baseline),
+            library: library.clone(),
+            sites: BTreeMap::new(),
+            callers: BTreeMap::new(),
+            secrets: Arc::default(),
+            masker: Masker::default(),
+        })
+    }
+
+    fn add(&mut self, sites: &Table<SiteId, SiteFile>, callers: &Table<Name, CallerFile>, config: &mut Config) {
+        for (id, file) in sites.iter() {
+            if let Some(other) = config.sites.insert(id.0.clone(), Arc::new(self.site(id, file))) {
+                self.error(&id.span, format!("the site `{}` is also in {}", id.0, other.source.name))
+                    .help("keep one of the two");
+            }
+        }
+        for (name, file) in callers.iter() {
+            if let Some(other) = config.callers.insert(name.0.clone(), Arc::new(self.caller(name, file))) {
+                self.error(&name.span, format!("the caller `{}` is also in {}", name.0, other.account.source.name))
+                    .help("keep one of the two");
+            }
+        }
+    }
+}
+
+fn check_across_files(config: &Config, problems: &mut Problems) {
+    let ids = || config.sites.keys().map(String::as_str);
+    let is_known = |entry: &str| {
+        entry == "*"
+            || config.sites.contains_key(entry)
+            || config.sites.values().any(|site| Reach::matches(entry, site))
+    };
+    let mut holders = HashMap::new();
+    for account in config.accounts() {
+        for token in &account.tokens {
+            if let Some(other) = holders.insert(token.digest, account).filter(|other| !std::ptr::eq(*other, account)) {
+                let message = format!("`{}` has the same token", other.name);
+                problems
+                    .error(&account.source, token.span.clone(), message)
+                    .help("each caller and operator needs its own");
+            }
+        }
+        // Only a warning, so that removing a site always works.
+        for entry in &account.reach.0 {
+            let name = entry.trim_start_matches('!').trim();
+            if !is_known(name) {
+                let problem =
+                    problems.warning(&account.source, entry.span.clone(), format!("`{name}` matches no site"));
+                nearest(name, ids()).first().map(|id| problem.help(format!("did you mean `{id}`?")));
+            }
+        }
+    }
+
+    let library = &config.library;
+    for policy in library.policies() {
+        let except = &policy.file.except;
+        for name in except.callers.iter().filter(|name| !config.callers.contains_key(&name.value)) {
+            let help = suggestion(name, config.callers.keys().map(String::as_str));
+            problems
+                .warning(&policy.source, name.span.clone(), format!("there is no caller `{}`", name.value))
+                .help(help);
+        }
+        for name in except.sites.iter().filter(|name| !is_known(name)) {
+            problems
+                .warning(&policy.source, name.span.clone(), format!("`{}` matches no site", name.value))
+                .help(suggestion(name, ids()));
+        }
+    }
+    let of_sites = config
+        .sites
+        .values()
+        .flat_map(|site| site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies));
+    let of_sites = library.expand(of_sites.map(String::as_str).collect::<BTreeSet<_>>());
+    let elsewhere = config.callers.values().flat_map(|caller| &caller.policies).chain(&config.baseline);
+    for policy in library.expand(elsewhere.map(String::as_str)) {
+        if !policy.is_preset() && !of_sites.iter().any(|other| other.name == policy.name) {
+            policy.warn_of_site_facts(problems);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Loading and checking the files, into one immutable snapshot.
+
+mod access;
+pub mod edit;
+mod file;
+mod http_tools;
+mod load;
+mod reading;
+mod secret;
+mod services;
+mod site;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use access::{Account, Caller, Operator, People, Person, Reach, TokenDigest, has_passed, token_digest};
+pub use file::{
+    AuditSettings, ConfigFile, Expiry, Limits, Name, OperatorRole, Protocol, Sessions, SiteId, Transport, WebhookEvent,
+    WebhookFormat,
+};
+pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, ParameterType, Place};
+pub use load::{Loaded, load, load_with_policies};
+pub use reading::{Paths, Roots, is_loopback, is_loopback_host};
+pub use services::{Acme, Issuer, Login, StoreConfig, Tls, Webhook};
+pub use site::{Mount, SiteConfig, UpstreamConfig, secret_parts};
+
+use crate::mask::{Known, Masker};
+use crate::policy::{Binding, Layers, Library};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The main file.
+    pub path: PathBuf,
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub public_url: url::Url,
+    pub trusted_proxies: Vec<ipnet::IpNet>,
+    pub allowed_origins: Vec<url::Url>,
+    pub data_dir: PathBuf,
+    pub policy_dir: PathBuf,
+    pub workers: Option<usize>,
+    pub tls: Option<Tls>,
+    pub audit: AuditSettings,
+    pub store: StoreConfig,
+    pub limits: Limits,
+    pub login: Option<Login>,
+    pub issuers: Vec<Issuer>,
+    pub webhooks: Vec<Webhook>,
+    pub baseline: Vec<String>,
+    pub library: Arc<Library>,
+    pub sites: BTreeMap<String, Arc<SiteConfig>>,
+    pub callers: BTreeMap<String, Arc<Caller>>,
+    pub operators: BTreeMap<String, Arc<Operator>>,
+    /// Every configured secret.
+    pub secrets: Arc<Known>,
+    /// For all that is written down: the audit log, logs, errors and webhooks.
+    pub masker: Masker,
+}
+
+impl Config {
+    /// The folder that relative paths start from.
+    pub fn dir(&self) -> &std::path::Path {
+        crate::disk::dir_of(&self.path)
+    }
+
+    /// `public_url` without a final slash.
+    pub fn base_url(&self) -> &str {
+        self.public_url.as_str().trim_end_matches('/')
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
+        self.callers
+            .values()
+            .map(|caller| &caller.account)
+            .chain(self.operators.values().map(|operator| &operator.account))
+    }
+
+    /// The layers between a caller, or nobody in particular, and one upstream of a site.
+    pub fn layers(&self, site: &SiteConfig, mount: &Mount, caller: Option<&Caller>) -> Layers {
+        Layers::new(&self.library, self.binding(site, mount, caller))
+    }
+
+    pub fn binding<'a>(&'a self, site: &'a SiteConfig, mount: &'a Mount, caller: Option<&'a Caller>) -> Binding<'a> {
+        Binding {
+            baseline: &self.baseline,
+            upstream_policies: &mount.policies,
+            site_policies: &site.policies,
+            caller_policies: caller.map_or(&[], |caller| &caller.policies),
+            site: &site.id,
+            tags: &site.tags,
+            caller: caller.map_or("", |caller| &caller.account.name),
+        }
+    }
+
+    /// This configuration, less the access that a broken one takes away, and with its certificate.
+    /// Offboarding and renewal must not wait for a mistake in some other file to be mended.
+    pub fn tightened_by(&self, broken: &Loaded) -> Self {
+        let tighten = |running: &Account, next: Option<&Account>| {
+            if broken.unread.contains(&running.source.name) {
+                return Some(running.clone());
+            }
+            let (mut account, next) = (running.clone(), next?);
+            account.tokens.retain(|token| next.tokens.iter().any(|kept| kept.digest == token.digest));
+            account.people.retain(|entry| next.people.contains(entry));
+            account.expires = account.expires.into_iter().chain(next.expires).min();
+            Some(account)
+        };
+        let callers = self.callers.iter().filter_map(|(name, caller)| {
+            let account = tighten(&caller.account, broken.config.callers.get(name).map(|next| &next.account))?;
+            Some((name.clone(), Arc::new(Caller { account, policies: caller.policies.clone() })))
+        });
+        let operators = self.operators.iter().filter_map(|(name, operator)| {
+            let account = tighten(&operator.account, broken.config.operators.get(name).map(|next| &next.account))?;
+            Some((name.clone(), Arc::new(Operator { account, role: operator.role })))
+        });
+        let renewed = broken.config.tls.clone().filter(|tls| matches!(tls, Tls::Files(Some(_))));
+        Self {
+            callers: callers.collect(),
+            operators: operators.collect(),
+            tls: renewed.or(self.tls.clone()),
+            ..self.clone()
+        }
+    }
+}

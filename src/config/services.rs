@@ -1,0 +1,165 @@
+//! The outside services that a configuration names: certificates, the store, identity providers, webhooks.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::CertifiedKey;
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use super::file::{IssuerFile, LoginFile, StoreFile, TlsFile, WebhookEvent, WebhookFile, WebhookFormat};
+use super::reading::{Reading, Roots};
+use super::site::secret_parts;
+use crate::written::At;
+
+#[derive(Clone, Debug)]
+pub enum Tls {
+    /// `None` while the files are unusable.
+    Files(Option<Arc<CertifiedKey>>),
+    Acme(Acme),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Acme {
+    pub email: String,
+    pub directory: String,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StoreConfig {
+    pub url: Option<SecretString>,
+    pub key: Option<SecretString>,
+    pub ca_pem: Option<String>,
+    /// Whether a secret that says which store and key to use is missing.
+    pub is_incomplete: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Login {
+    pub provider: Issuer,
+    pub client_id: String,
+    pub client_secret: Option<SecretString>,
+    pub max_age: Duration,
+    pub scopes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issuer {
+    pub issuer: String,
+    pub audience: Option<String>,
+    pub jwks_url: Option<Url>,
+    pub is_preferred: bool,
+    pub roots: Roots,
+}
+
+#[derive(Clone, Debug)]
+pub struct Webhook {
+    pub url: Url,
+    pub secret: Option<SecretString>,
+    pub events: Vec<WebhookEvent>,
+    pub format: WebhookFormat,
+    pub roots: Roots,
+}
+
+impl Reading<'_> {
+    pub fn tls(&mut self, file: &At<TlsFile>) -> Tls {
+        match &file.value {
+            TlsFile { cert_file: Some(chain), key_file: Some(key), acme: None } => {
+                Tls::Files(self.certified_key(chain, key))
+            }
+            TlsFile { cert_file: None, key_file: None, acme: Some(acme) } => Tls::Acme(Acme {
+                email: acme.email.clone(),
+                directory: acme.directory.clone().unwrap_or("https://acme-v02.api.letsencrypt.org/directory".into()),
+                ca_file: acme.ca_file.as_ref().map(|path| self.files.dir.join(path)),
+            }),
+            _ => {
+                self.error(&file.span, "[tls] is incomplete or mixed").help("give cert_file and key_file, or acme");
+                Tls::Files(None)
+            }
+        }
+    }
+
+    fn certified_key(&mut self, chain: &At<PathBuf>, key: &At<PathBuf>) -> Option<Arc<CertifiedKey>> {
+        let (chain, pem) = self.certificates(chain).zip(self.pem(key))?;
+        let private = PrivateKeyDer::from_pem_slice(pem.trim_start_matches('\u{feff}').as_bytes())
+            .map_err(|error| error.to_string());
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let certified = private
+            .and_then(|private| CertifiedKey::from_der(chain, private, &provider).map_err(|error| error.to_string()));
+        let report = |cause| {
+            self.error(&key.span, format!("this key cannot be used: {cause}"))
+                .help("it must be the certificate's own key, in PEM, with no passphrase");
+        };
+        certified.map(Arc::new).map_err(report).ok()
+    }
+
+    pub fn store(&mut self, file: &At<StoreFile>) -> StoreConfig {
+        let url = file.url.as_ref().and_then(|source| {
+            let url = self.resolve(source)?;
+            match Url::parse(&url).ok().filter(|url| ["redis", "rediss", "valkey", "valkeys"].contains(&url.scheme())) {
+                Some(parsed) => self.secrets.extend(parsed.password().map(String::from)),
+                None => _ = self.error(&source.span, "this is not a redis:// or rediss:// URL"),
+            }
+            Some(SecretString::from(url))
+        });
+        let key = file.key.as_ref().and_then(|source| {
+            let key = self.secret(source)?;
+            if key.expose_secret().chars().count() < 32 {
+                self.error(&source.span, "the key is shorter than 32 characters")
+                    .help("make one with `openssl rand -hex 32`");
+            }
+            Some(key)
+        });
+        if file.url.is_some() && file.key.is_none() {
+            self.error(&file.span, "a shared store needs a `key`")
+                .help("give every node the same one: key = { env = \"SITEWARDEN_KEY\" }");
+        }
+        let is_incomplete =
+            file.url.is_some() != url.is_some() || (file.url.is_some() || file.key.is_some()) != key.is_some();
+        StoreConfig { url, key, ca_pem: file.ca_file.as_ref().and_then(|path| self.pem(path)), is_incomplete }
+    }
+
+    pub fn login(&mut self, file: &LoginFile) -> Login {
+        Login {
+            provider: self.provider(&file.issuer, file.ca_file.as_ref()),
+            client_id: file.client_id.clone(),
+            client_secret: file.client_secret.as_ref().and_then(|source| self.secret(source)),
+            max_age: file.max_age.map_or(Duration::from_secs(7 * 86_400), |period| period.0),
+            scopes: file.scopes.clone(),
+        }
+    }
+
+    pub fn issuer(&mut self, file: &IssuerFile) -> Issuer {
+        let jwks_url = file.jwks_url.as_ref().and_then(|url| self.url(url, &url.span, false));
+        Issuer {
+            audience: file.audience.clone(),
+            jwks_url,
+            is_preferred: file.preferred,
+            ..self.provider(&file.issuer, file.ca_file.as_ref())
+        }
+    }
+
+    fn provider(&mut self, issuer: &At<String>, ca_file: Option<&At<PathBuf>>) -> Issuer {
+        self.url(issuer, &issuer.span, false);
+        Issuer {
+            issuer: issuer.value.clone(),
+            audience: None,
+            jwks_url: None,
+            is_preferred: false,
+            roots: self.roots(ca_file),
+        }
+    }
+
+    pub fn webhook(&mut self, file: &WebhookFile) -> Option<Webhook> {
+        let url = self.resolve(&file.url).and_then(|url| self.url(&url, &file.url.span, file.insecure_http));
+        let secret = file.secret.as_ref().and_then(|source| self.secret(source));
+        self.secrets.extend(url.iter().flat_map(secret_parts));
+        let usual = || WebhookEvent::ALL.iter().copied().filter(|event| *event != WebhookEvent::Call).collect();
+        let events = file.events.clone().unwrap_or_else(usual);
+        Some(Webhook { url: url?, secret, events, format: file.format, roots: self.roots(file.ca_file.as_ref()) })
+    }
+}

@@ -1,0 +1,226 @@
+//! Sites and their upstreams.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+use super::file::{AuthFile, Protocol, Sessions, SiteFile, SiteId, UpstreamFile};
+use super::http_tools::HttpTools;
+use super::reading::{Reading, Roots};
+use crate::mcp::definition::OWN_PREFIX;
+use crate::written::{At, Source};
+
+#[derive(Debug)]
+pub struct SiteConfig {
+    pub id: String,
+    pub name: String,
+    pub url: String,
+    pub tags: Vec<String>,
+    pub policies: Vec<String>,
+    pub max_concurrency: usize,
+    pub upstreams: Vec<Mount>,
+    /// The file that defines it.
+    pub source: Arc<Source>,
+}
+
+impl SiteConfig {
+    /// Whether every word of a search is in its id, name, URL or tags.
+    pub fn is_found_by(&self, search: &str) -> bool {
+        let text = || format!("{} {} {} tag:{}", self.id, self.name, self.url, self.tags.join(" tag:")).to_lowercase();
+        search.split_whitespace().all(|word| text().contains(&word.to_lowercase()))
+    }
+}
+
+/// An upstream, and how its tools appear on the site.
+#[derive(Debug)]
+pub struct Mount {
+    pub prefix: String,
+    pub policies: Vec<String>,
+    /// `None` while a secret that it needs is missing.
+    pub upstream: Option<Arc<UpstreamConfig>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct UpstreamConfig {
+    pub url: Url,
+    pub headers: HeaderMap,
+    /// The values that this upstream's replies must never show.
+    pub credentials: Vec<String>,
+    pub timeout: Duration,
+    pub refresh: Duration,
+    pub protocol: Protocol,
+    pub sessions: Sessions,
+    pub roots: Roots,
+    pub http_tools: Option<Arc<HttpTools>>,
+}
+
+impl std::fmt::Debug for UpstreamConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "upstream at {}", self.origin())
+    }
+}
+
+impl UpstreamConfig {
+    /// An upstream with no credentials and every default.
+    pub fn new(url: Url) -> Self {
+        Self {
+            credentials: secret_parts(&url),
+            url,
+            headers: HeaderMap::new(),
+            timeout: Duration::from_secs(60),
+            refresh: Duration::from_secs(300),
+            protocol: Protocol::default(),
+            sessions: Sessions::default(),
+            roots: None,
+            http_tools: None,
+        }
+    }
+
+    /// The part of the URL that is no secret.
+    pub fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    /// Returns false for a value that no header can hold.
+    pub fn add_header(&mut self, name: HeaderName, value: &str) -> bool {
+        const ORDINARY: [&str; 6] = ["accept", "host", "origin", "referer", "user-agent", "x-forwarded-"];
+        if !ORDINARY.iter().any(|ordinary| name.as_str().starts_with(ordinary)) {
+            let has_scheme = name.as_str().ends_with("authorization");
+            self.credentials
+                .push(value.split_once(' ').filter(|_| has_scheme).map_or(value, |(_, token)| token).into());
+        }
+        let Ok(mut value) = HeaderValue::from_str(value.trim()) else { return false };
+        value.set_sensitive(true);
+        self.headers.insert(name, value);
+        true
+    }
+
+    pub fn sign_in_as(&mut self, user: &str, password: &str) -> bool {
+        self.credentials.push(password.into());
+        self.add_header(AUTHORIZATION, &format!("Basic {}", BASE64.encode(format!("{user}:{password}"))))
+    }
+
+    pub fn sign_in_with(&mut self, bearer: &str) -> bool {
+        self.add_header(AUTHORIZATION, &format!("Bearer {bearer}"))
+    }
+}
+
+/// The pieces of a URL that can be a credential: query values, and path steps that are not plain words.
+pub fn secret_parts(url: &Url) -> Vec<String> {
+    let is_words = |step: &&str| step.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_.".contains(&byte));
+    let route = url.query_pairs().find(|(key, _)| key == "rest_route").map(|(_, route)| route).unwrap_or_default();
+    let path = format!("{}{route}", url.path());
+    let server_id = path.split_once("/mcp-server/").map(|(_, id)| id.trim_end_matches('/'));
+    let values = url.query_pairs().filter(|(key, _)| key != "rest_route").map(|(_, value)| value.into_owned());
+    path.split('/')
+        .filter(|step| !is_words(step))
+        .chain(server_id)
+        .map(String::from)
+        .chain(values)
+        .filter(|part| part.len() >= 8)
+        .collect()
+}
+
+impl Reading<'_> {
+    pub fn site(&mut self, id: &At<SiteId>, file: &SiteFile) -> SiteConfig {
+        // A list that is empty only because its tables had mistakes has been reported already.
+        if self.source.text().get(file.upstreams.span.clone()).is_some_and(|text| text.replace(' ', "") == "[]") {
+            self.error(&file.upstreams.span, "a site needs an upstream")
+                .help(format!("add [[sites.{}.upstreams]] with a url", id.0));
+        }
+        let upstreams: Vec<_> = file.upstreams.iter().map(|upstream| self.mount(upstream)).collect();
+        if let Some(url) = &file.url {
+            self.url(url, &url.span, true);
+        }
+        let origin = || upstreams.first()?.upstream.as_ref().map(|upstream| upstream.origin());
+        SiteConfig {
+            id: id.0.clone(),
+            name: file.name.clone().unwrap_or_else(|| id.0.clone()),
+            url: file.url.as_ref().map(|url| url.value.clone()).or_else(origin).unwrap_or_default(),
+            tags: file.tags.clone(),
+            policies: self.policies(&file.policies),
+            max_concurrency: file.max_concurrency.unwrap_or(8),
+            upstreams,
+            source: self.source.clone(),
+        }
+    }
+
+    fn mount(&mut self, file: &UpstreamFile) -> Mount {
+        let is_plain = |prefix: &str| prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        if let Some(prefix) = file.prefix.as_ref().filter(|prefix| !is_plain(prefix) || prefix.starts_with(OWN_PREFIX))
+        {
+            self.error(&prefix.span, "invalid prefix").help("use letters, digits and _ - . such as \"automator_\"");
+        }
+        Mount {
+            prefix: file.prefix.as_ref().map(|prefix| prefix.value.clone()).unwrap_or_default(),
+            policies: self.policies(&file.policies),
+            upstream: self.upstream(file).map(Arc::new),
+        }
+    }
+
+    fn upstream(&mut self, file: &UpstreamFile) -> Option<UpstreamConfig> {
+        let url = self.resolve(&file.url).and_then(|url| self.url(&url, &file.url.span, file.insecure_http));
+        // The rest is read whatever became of the URL, so that all mistakes are found at once.
+        let mut upstream = UpstreamConfig::new(url.clone().or_else(|| "http://invalid".parse().ok())?);
+        if let Some(auth) = &file.auth {
+            self.sign_in(auth, &mut upstream);
+        }
+        for (name, value) in file.headers.iter() {
+            let is_ours = |name: &HeaderName| {
+                ["mcp-", "content-", "transfer-", "connection"].iter().any(|own| name.as_str().starts_with(own))
+            };
+            match HeaderName::try_from(&name.value) {
+                Ok(header) if upstream.headers.contains_key(&header) => {
+                    _ = self.error(&name.span, "this header is set twice")
+                }
+                Ok(header) if !is_ours(&header) => {
+                    if self.resolve(value).is_some_and(|text| !upstream.add_header(header, &text)) {
+                        self.error(&value.span, "this value cannot be sent in a header")
+                            .help("it must be a single line");
+                    }
+                }
+                _ => {
+                    _ = self
+                        .error(&name.span, "this header cannot be set")
+                        .help("it is no header name, or one that the protocol needs")
+                }
+            }
+        }
+        self.secrets.extend(upstream.credentials.iter().cloned());
+        let upstream = UpstreamConfig {
+            timeout: file.timeout.map_or(upstream.timeout, |period| period.0),
+            refresh: file.refresh.map_or(upstream.refresh, |period| period.0),
+            protocol: file.protocol,
+            sessions: file.session,
+            roots: self.roots(file.ca_file.as_ref()),
+            http_tools: file.tools_file.as_ref().and_then(|path| self.http_tools(path)),
+            ..upstream
+        };
+        url.and(Some(upstream))
+    }
+
+    fn sign_in(&mut self, auth: &At<AuthFile>, upstream: &mut UpstreamConfig) {
+        let is_sendable = match &auth.value {
+            AuthFile { user: Some(user), password: Some(password), bearer: None } => self
+                .resolve(user)
+                .zip(self.resolve(password))
+                .is_none_or(|(user, password)| upstream.sign_in_as(&user, &password)),
+            AuthFile { user: None, password: None, bearer: Some(token) } => {
+                self.resolve(token).is_none_or(|token| upstream.sign_in_with(&token))
+            }
+            _ => {
+                self.error(&auth.span, "`auth` is incomplete or mixed")
+                    .help("write { user = ..., password = ... } or { bearer = ... }");
+                true
+            }
+        };
+        if !is_sendable {
+            self.error(&auth.span, "this token cannot be sent in a header").help("it must be a single line");
+        }
+    }
+}

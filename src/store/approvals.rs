@@ -1,0 +1,218 @@
+//! Calls that wait for a person.
+//!
+//! An approval's key is a keyed digest of everything that it binds, so identical requests find the
+//! same one. Its id also has a random part, so a link to an earlier request never approves a later one.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Purpose, Result, State, Table};
+use crate::policy::{Level, Path};
+use crate::words::words;
+
+pub const LIFETIME: Duration = Duration::from_secs(3600);
+pub const MAX_WAITING: usize = 100;
+
+words! {
+    pub enum Status {
+        Waiting = "waiting",
+        Approved = "approved",
+        Denied = "denied",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub id: String,
+    pub status: Status,
+    pub caller: String,
+    pub subject: Option<String>,
+    pub site: String,
+    /// As the caller named it; for an ability, the dispatcher.
+    pub tool: String,
+    pub ability: Option<String>,
+    pub level: Level,
+    /// The most items that the call may cover when it runs.
+    pub items: u64,
+    pub requested: Timestamp,
+    pub expires: Timestamp,
+    pub decided_by: Option<String>,
+    pub reason: Option<String>,
+}
+
+/// Kept apart from its approval, so that lists stay small.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WaitingCall {
+    pub owner: String,
+    pub site: String,
+    pub method: crate::mcp::Method,
+    pub tool: String,
+    pub arguments: String,
+    /// The arguments that the policy calls secret.
+    pub secrets: Vec<String>,
+}
+
+impl WaitingCall {
+    pub fn secret_paths(&self) -> Vec<Path> {
+        self.secrets.iter().filter_map(|path| path.parse().ok()).collect()
+    }
+}
+
+#[derive(Debug)]
+pub enum Standing {
+    /// Just filed.
+    New(Approval),
+    Known(Approval),
+    TooMany,
+}
+
+impl Approval {
+    /// What is really run.
+    pub fn action(&self) -> &str {
+        self.ability.as_ref().unwrap_or(&self.tool)
+    }
+
+    /// The person, or else the caller.
+    pub fn actor(&self) -> &str {
+        self.subject.as_ref().unwrap_or(&self.caller)
+    }
+
+    /// The command that gave it its status, for the audit log.
+    pub fn command(&self) -> &'static str {
+        if self.status == Status::Denied { "approval deny" } else { "approval approve" }
+    }
+
+    pub fn sentence(&self) -> String {
+        let reason = self.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
+        format!(
+            "The call of {} on {} by {} is {} ({}).{reason}",
+            self.action(),
+            self.site,
+            self.actor(),
+            self.status,
+            self.id
+        )
+    }
+
+    fn stored(self) -> Change<Self> {
+        let left = Timestamp::now().duration_until(self.expires).try_into().unwrap_or_default();
+        Change::Put(self, Some(left))
+    }
+}
+
+/// An id reads `OWNER-CALL-RANDOM`, and its first two parts are the key.
+fn key_of(id: &str) -> String {
+    format!("head/{}", id.rsplit_once('-').map_or(id, |(key, _)| key))
+}
+
+fn call_key(id: &str) -> String {
+    format!("call/{id}")
+}
+
+impl State {
+    fn owner_name(&self, caller: &str, subject: Option<&str>) -> String {
+        self.keys.name(&[caller, subject.unwrap_or_default()]).chars().take(8).collect()
+    }
+
+    /// Finds the approval for this very call, or files `request`, whose id is filled in here. One that
+    /// was approved for fewer items than the call now covers is asked for anew.
+    pub fn ask_approval(&self, mut request: Approval, digest: blake3::Hash, call: &WaitingCall) -> Result<Standing> {
+        let subject = request.subject.as_deref();
+        let owner = self.owner_name(&request.caller, subject);
+        let bound = self.keys.name(&[
+            &request.caller,
+            subject.unwrap_or_default(),
+            &request.site,
+            &request.tool,
+            &digest.to_hex(),
+        ]);
+        request.id = format!("{owner}-{bound}-{:08x}", rand::random::<u32>());
+        let key = key_of(&request.id);
+        let covers = |known: &Approval| {
+            known.status == Status::Denied || (request.items <= known.items && request.level <= known.level)
+        };
+        let known = self.read::<Approval>(Table::Approvals, &key)?;
+        if let Some(known) = known.clone().filter(covers) {
+            return Ok(Standing::Known(known));
+        }
+        let others = self.read_all::<Approval>(Table::Approvals, &format!("head/{owner}-"))?;
+        if known.is_none() && others.iter().filter(|(_, other)| other.status == Status::Waiting).count() >= MAX_WAITING
+        {
+            return Ok(Standing::TooMany);
+        }
+        self.write(
+            Table::Approvals,
+            &call_key(&request.id),
+            &self.keys.seal(Purpose::Approval, &[&request.id], call),
+            Some(LIFETIME),
+        )?;
+        let (standing, unused) = self.update(Table::Approvals, &key, |known: Option<Approval>| match known {
+            Some(known) if covers(&known) => (Change::Keep, (Standing::Known(known), Some(request.id.clone()))),
+            replaced => {
+                (request.clone().stored(), (Standing::New(request.clone()), replaced.map(|replaced| replaced.id)))
+            }
+        })?;
+        unused.iter().try_for_each(|id| self.forget_call(id))?;
+        Ok(standing)
+    }
+
+    pub fn approval(&self, id: &str) -> Result<Option<Approval>> {
+        Ok(self.read::<Approval>(Table::Approvals, &key_of(id))?.filter(|approval| approval.id == id))
+    }
+
+    pub fn waiting_call(&self, id: &str) -> Result<Option<WaitingCall>> {
+        let sealed = self.read::<String>(Table::Approvals, &call_key(id))?;
+        Ok(sealed.and_then(|sealed| self.keys.open(Purpose::Approval, &[id], &sealed)))
+    }
+
+    /// Oldest first.
+    pub fn approvals(&self) -> Result<Vec<Approval>> {
+        let mut all: Vec<Approval> =
+            self.read_all(Table::Approvals, "head/")?.into_iter().map(|(_, approval)| approval).collect();
+        all.sort_by_key(|approval| approval.requested);
+        Ok(all)
+    }
+
+    /// Approves a waiting call, or denies one that has not run. `None` if there is no such call.
+    pub fn decide_approval(
+        &self,
+        id: &str,
+        status: Status,
+        by: &str,
+        reason: Option<&str>,
+    ) -> Result<Option<Approval>> {
+        let decided = self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| {
+            let Some(found) = found.filter(|found| found.id == id && found.status < status) else {
+                return (Change::Keep, None);
+            };
+            let decided = Approval { status, decided_by: Some(by.into()), reason: reason.map(Into::into), ..found };
+            (decided.clone().stored(), Some(decided))
+        })?;
+        if decided.is_some() && status == Status::Denied {
+            self.forget_call(id)?;
+        }
+        Ok(decided)
+    }
+
+    /// Uses an approval up. Of all who try, one gets it.
+    pub fn take_approval(&self, id: &str) -> Result<bool> {
+        self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| match found {
+            Some(found) if found.id == id && found.status == Status::Approved => (Change::Remove, true),
+            _ => (Change::Keep, false),
+        })
+    }
+
+    /// Gives back an approval whose call provably did not run.
+    pub fn restore_approval(&self, approval: &Approval) -> Result<()> {
+        self.update(Table::Approvals, &key_of(&approval.id), |found: Option<Approval>| match found {
+            Some(_) => (Change::Keep, ()),
+            None => (approval.clone().stored(), ()),
+        })
+    }
+
+    pub fn forget_call(&self, id: &str) -> Result<()> {
+        self.store.put(Table::Approvals, &call_key(id), None)
+    }
+}
