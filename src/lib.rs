@@ -3,6 +3,7 @@
 //! The library exists for the binary, its tests and its benchmarks. Its API is not stable.
 //! `docs/architecture.md` says how the modules fit together.
 
+pub mod audit;
 pub mod buffers;
 pub mod config;
 pub mod disk;
@@ -13,6 +14,7 @@ pub mod mcp;
 pub mod policy;
 pub mod refusal;
 pub mod store;
+pub mod telemetry;
 #[cfg(test)]
 mod testing;
 pub mod words;

@@ -1,0 +1,169 @@
+//! A record in the making.
+
+use std::io::Write;
+
+use jiff::Timestamp;
+
+use crate::json::string;
+use crate::words::words;
+
+words! {
+    pub enum Event {
+        /// A finished or refused call.
+        Call = "call",
+        /// A write that is about to be sent.
+        Intent = "intent",
+        Approval = "approval",
+        DefinitionChanged = "definition_changed",
+        SiteDown = "site_down",
+        SiteUp = "site_up",
+        AuthFailure = "auth_failure",
+        SignIn = "sign_in",
+        /// What an operator did, by command or in the console.
+        Command = "command",
+        Start = "start",
+        Stop = "stop",
+        Reload = "reload",
+        /// Opens each file.
+        Segment = "segment",
+        Retention = "retention",
+        Erasure = "erasure",
+        /// What was mended after a crash or a full disk.
+        Recovery = "recovery",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RequestId([u8; 24]);
+
+impl RequestId {
+    pub fn random() -> Self {
+        Self(to_hex(&rand::random::<[u8; 12]>()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+impl std::fmt::Debug for RequestId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// The first `N` hex digits of these bytes.
+pub(super) fn to_hex<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+    let mut digits = [b'0'; N];
+    for (pair, byte) in digits.as_chunks_mut::<2>().0.iter_mut().zip(bytes) {
+        *pair = [digit(byte >> 4), digit(byte & 15)];
+    }
+    digits
+}
+
+/// Whatever goes in here has been masked by whoever knows what it is.
+#[derive(Debug)]
+pub struct Entry {
+    pub(super) time: Timestamp,
+    pub(super) event: Event,
+    /// The members of the head after `event`, then the payload, each with a comma before it.
+    text: Vec<u8>,
+    payload_from: Option<usize>,
+    value_from: usize,
+    /// Set on an intent and on the record that ends it.
+    pub(super) write: Option<RequestId>,
+}
+
+impl Entry {
+    pub fn new(event: Event) -> Self {
+        Self {
+            time: Timestamp::now(),
+            event,
+            text: Vec::with_capacity(1024),
+            payload_from: None,
+            value_from: usize::MAX,
+            write: None,
+        }
+    }
+
+    /// What an operator did. `detail` is a sentence, already masked.
+    pub fn command(operator: &str, site: Option<&str>, command: &str, detail: &str) -> Self {
+        let mut entry = Self::new(Event::Command);
+        entry.text("subject", operator).text("site", site).text("command", command).text("detail", detail);
+        entry
+    }
+
+    /// Pairs an intent with its ending, so that a crash between the two can be found.
+    pub fn of_write(&mut self, id: RequestId) -> &mut Self {
+        self.write = Some(id);
+        self
+    }
+
+    fn key(&mut self, key: &str) -> &mut Vec<u8> {
+        for part in [",\"", key, "\":"] {
+            self.text.extend_from_slice(part.as_bytes());
+        }
+        &mut self.text
+    }
+
+    pub fn text<'a>(&mut self, key: &str, value: impl Into<Option<&'a str>>) -> &mut Self {
+        match value.into() {
+            Some(value) => string::quote(value, self.key(key)),
+            None => self.key(key).extend_from_slice(b"null"),
+        }
+        self
+    }
+
+    pub fn value(&mut self, key: &str, value: impl serde::Serialize) -> &mut Self {
+        // Writing to a vector cannot fail.
+        let _ = serde_json::to_writer(self.key(key), &value);
+        self
+    }
+
+    /// Starts a member of the payload. Nothing can be added to the head after it.
+    pub fn payload(&mut self, key: &str) -> &mut Vec<u8> {
+        if self.payload_from.is_none() {
+            self.payload_from = Some(self.text.len());
+            let salt: [u8; 32] = to_hex(&rand::random::<[u8; 16]>());
+            self.text("salt", str::from_utf8(&salt).ok());
+        }
+        self.value_from = self.key(key).len();
+        &mut self.text
+    }
+
+    /// The value of the payload's member that was started last.
+    pub fn last_payload(&self) -> &[u8] {
+        self.text.get(self.value_from..).unwrap_or_default()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.text.capacity()
+    }
+
+    /// Appends the entry as a line of the chain, and returns its hash.
+    pub(super) fn write_line(
+        &self,
+        seq: u64,
+        node: &[u8],
+        chain: impl FnOnce(&[u8]) -> blake3::Hash,
+        out: &mut Vec<u8>,
+    ) -> blake3::Hash {
+        let start = out.len();
+        let (head, payload) = self.text.split_at(self.payload_from.unwrap_or(self.text.len()));
+        let _ = write!(out, "{{\"v\":{},\"seq\":{seq},\"time\":\"{:.3}\",\"node\":", super::FORMAT, self.time);
+        for part in [node, b",\"event\":\"", self.event.as_str().as_bytes(), b"\"", head] {
+            out.extend_from_slice(part);
+        }
+        if !payload.is_empty() {
+            for part in [super::line::DIGEST, &super::line::payload_digest(payload), b"\""] {
+                out.extend_from_slice(part);
+            }
+        }
+        let hash = chain(out.get(start..).unwrap_or_default());
+        for part in [super::line::HASH, &to_hex::<64>(hash.as_bytes()), b"\"", payload, b"}\n"] {
+            out.extend_from_slice(part);
+        }
+        hash
+    }
+}

@@ -1,0 +1,285 @@
+//! Appending to the chain.
+//!
+//! The server and commands append to the same files. Each takes a lock for one batch, and first
+//! looks whether another has moved the end since it was last there.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+
+use super::segment::{backwards, forwards, whole_length};
+use super::{Entry, Event, FORMAT, Line, Outcome, RequestId, Segment, line};
+use crate::config::Config;
+use crate::store::Keys;
+use crate::{disk, json};
+
+const SEGMENT_SIZE: u64 = 64 << 20;
+
+/// The newest record of a chain. Kept elsewhere, it shows whether the log's end has been cut off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub seq: u64,
+    pub hash: blake3::Hash,
+}
+
+impl Head {
+    pub const START: Self = Self { seq: 0, hash: blake3::Hash::from_bytes([0; 32]) };
+
+    pub(super) fn of(line: &Line<'_>) -> Option<Self> {
+        Some(Self { seq: line.seq, hash: blake3::Hash::from_hex(line.hash).ok()? })
+    }
+}
+
+impl std::fmt::Display for Head {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.seq, self.hash)
+    }
+}
+
+impl std::str::FromStr for Head {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = |(seq, hash): (&str, &str)| Some(Self { seq: seq.parse().ok()?, hash: hash.parse().ok()? });
+        text.split_once(':').and_then(parse).ok_or("write SEQ:HASH, as the log and `status` show it")
+    }
+}
+
+/// The open end of the log.
+struct Tail {
+    segment: Segment,
+    file: File,
+    inode: u64,
+    length: u64,
+}
+
+pub struct Journal {
+    pub(super) dir: PathBuf,
+    pub(super) key: [u8; 32],
+    node: bytes::Bytes,
+    lock: File,
+    tail: Option<Tail>,
+    pub(super) head: Head,
+    /// The writes that have not ended, with their intents' numbers. Only the server knows them, and
+    /// so only the server starts new segments.
+    open_writes: Option<HashMap<RequestId, u64>>,
+    lines: Vec<u8>,
+}
+
+impl Journal {
+    pub fn open(config: &Config, keys: &Keys) -> io::Result<Self> {
+        Self::open_in(&super::dir(config), keys.audit, &super::node_name(config))
+    }
+
+    pub fn open_in(dir: &Path, key: [u8; 32], node: &str) -> io::Result<Self> {
+        disk::private_dir(dir)?;
+        let (lock, node) = (disk::private_file(&dir.join(".lock"))?, json::to_bytes(&node));
+        Ok(Self {
+            dir: dir.into(),
+            key,
+            node,
+            lock,
+            tail: None,
+            head: Head::START,
+            open_writes: None,
+            lines: Vec::new(),
+        })
+    }
+
+    pub(super) fn locked<T>(&mut self, work: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {
+        self.lock.lock()?;
+        let outcome = work(self);
+        self.lock.unlock().and(outcome)
+    }
+
+    /// All of the entries are written, or none. With `sync` they are on disk when this returns.
+    pub fn append(&mut self, entries: &[Entry], sync: bool) -> io::Result<()> {
+        self.locked(|journal| {
+            let found =
+                journal.tail.as_ref().zip(journal.tail.as_ref().and_then(|tail| fs::metadata(&tail.segment.path).ok()));
+            if found.is_none_or(|(tail, file)| (file.ino(), file.len()) != (tail.inode, tail.length)) {
+                journal.find_end()?;
+            }
+            let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+            let is_full = |tail: &Tail| {
+                journal.open_writes.is_some() && (tail.length >= SEGMENT_SIZE || tail.segment.date < today)
+            };
+            if journal.tail.as_ref().is_none_or(is_full) {
+                journal.start_segment(today)?;
+            }
+            journal.write(entries, sync)
+        })
+    }
+
+    fn write(&mut self, entries: &[Entry], sync: bool) -> io::Result<()> {
+        let tail = self.tail.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        let mut head = self.head;
+        self.lines.clear();
+        self.lines.shrink_to(4 << 20);
+        for entry in entries {
+            head.seq += 1;
+            head.hash = entry.write_line(
+                head.seq,
+                &self.node,
+                |text| line::chain(&self.key, &head.hash, text),
+                &mut self.lines,
+            );
+        }
+        if let Err(error) =
+            tail.file.write_all(&self.lines).and_then(|()| if sync { tail.file.sync_data() } else { Ok(()) })
+        {
+            // If this fails too, the next batch finds the torn line and records it.
+            let _ = tail.file.set_len(tail.length);
+            return Err(error);
+        }
+        tail.length += self.lines.len() as u64;
+        for (seq, entry) in (self.head.seq + 1..).zip(entries) {
+            match (&mut self.open_writes, entry.write) {
+                (Some(open), Some(id)) if entry.event == Event::Intent => _ = open.insert(id, seq),
+                (Some(open), Some(id)) => _ = open.remove(&id),
+                _ => {}
+            }
+        }
+        self.head = head;
+        Ok(())
+    }
+
+    fn open_tail(&mut self, segment: Segment) -> io::Result<&mut Tail> {
+        let file = disk::private_file(&segment.path)?;
+        let found = file.metadata()?;
+        Ok(self.tail.insert(Tail { segment, file, inode: found.ino(), length: found.len() }))
+    }
+
+    /// Reads where the chain ends on disk, and cuts off a last line that was only half written.
+    fn find_end(&mut self) -> io::Result<()> {
+        self.tail = None;
+        let mut torn = 0;
+        for segment in Segment::all(&self.dir)?.into_iter().rev() {
+            let tail = self.open_tail(segment)?;
+            let whole = whole_length(&tail.file)?;
+            torn += tail.length - whole;
+            tail.file.set_len(whole)?;
+            tail.length = whole;
+            if whole == 0 {
+                fs::remove_file(&tail.segment.path)?;
+                self.tail = None;
+                continue;
+            }
+            let last = |text: &[u8]| {
+                Line::split(text)
+                    .map_or(ControlFlow::Continue(()), |line| ControlFlow::Break((line.format, Head::of(&line))))
+            };
+            match backwards(&tail.file, last)? {
+                ControlFlow::Break((format, _)) if format > FORMAT => {
+                    self.tail = None;
+                    return Err(io::Error::other(format!(
+                        "it has format {format}, and this release writes {FORMAT}: run the newer Sitewarden"
+                    )));
+                }
+                // Where records have gone from the disk, the chain goes on from memory and shows the gap.
+                ControlFlow::Break((_, Some(found))) if found.seq > self.head.seq => self.head = found,
+                _ => {}
+            }
+            break;
+        }
+        if torn > 0 && self.tail.is_some() {
+            let mut entry = Entry::new(Event::Recovery);
+            entry.text("detail", "A last line that was only half written has been removed.").value("torn_bytes", torn);
+            self.write(&[entry], true)?;
+        }
+        Ok(())
+    }
+
+    fn start_segment(&mut self, today: jiff::civil::Date) -> io::Result<()> {
+        self.tail.iter().try_for_each(|tail| tail.file.sync_data())?;
+        let mut opening = Entry::new(Event::Segment);
+        let open_since = self.open_writes.iter().flat_map(HashMap::values).min();
+        opening.text("previous", self.head.hash.to_hex().as_str()).value("open_since", open_since);
+        let segment = Segment::new(&self.dir, self.head.seq + 1, today);
+        self.open_tail(segment.clone())?;
+        self.write(&[opening], true).and_then(|()| disk::sync_dir_of(&segment.path)).inspect_err(|_| self.tail = None)
+    }
+
+    /// Makes this the server's journal: ends, as `unknown`, every write that a crash left open.
+    pub(super) fn recover(&mut self) -> io::Result<()> {
+        let mut open = HashMap::new();
+        for segment in Segment::since(&self.dir, self.open_since()?)? {
+            let Some(file) = segment.open()? else { continue };
+            let _: ControlFlow<()> = forwards(&file, &mut 0, |text| {
+                match Line::split(text).and_then(|line| Some((line.event()?, line.word("request_id")?, line))) {
+                    Some((Event::Intent, id, line)) => _ = open.insert(id.to_owned(), line.text.to_vec()),
+                    Some((Event::Call, id, _)) => _ = open.remove(id),
+                    _ => {}
+                }
+                ControlFlow::Continue(())
+            })?;
+        }
+        let mut intents: Vec<_> = open.values().filter_map(|text| Line::split(text)).collect();
+        intents.sort_by_key(|line| line.seq);
+        self.append(&intents.iter().map(unknown_ending).collect::<Vec<_>>(), true)?;
+        self.open_writes = Some(HashMap::new());
+        Ok(())
+    }
+
+    /// The oldest intent that was still open when the last segment began.
+    fn open_since(&self) -> io::Result<u64> {
+        let Some(last) = Segment::all(&self.dir)?
+            .into_iter()
+            .rfind(|segment| segment.path.metadata().is_ok_and(|file| file.len() > 0))
+        else {
+            return Ok(0);
+        };
+        let noted = |text: &[u8]| ControlFlow::Break(Line::split(text).map(|line| line.number("open_since")));
+        // A segment whose first line is torn tells nothing, so all are read.
+        Ok(match forwards(&File::open(&last.path)?, &mut 0, noted)?.break_value().flatten() {
+            Some(noted) => noted.unwrap_or(last.first_seq),
+            None => 0,
+        })
+    }
+
+    /// Removes the segments whose records are all older than `retention`, and says so first.
+    pub(super) fn expire(&mut self, retention: Duration) -> io::Result<()> {
+        let cutoff = format!("{:.3}", Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::UNIX_EPOCH));
+        // A quiet server's last segment has to be closed before it can go.
+        self.append(&[], false)?;
+        let (mut expired, mut through) = (Vec::new(), 0);
+        let mut segments = Segment::all(&self.dir)?;
+        segments.pop();
+        for segment in segments {
+            let last = |text: &[u8]| {
+                ControlFlow::Break(Line::split(text).filter(|line| line.time < cutoff.as_bytes()).map(|line| line.seq))
+            };
+            let Some(seq) = backwards(&File::open(&segment.path)?, last)?.break_value().flatten() else { break };
+            expired.push(segment);
+            through = seq;
+        }
+        if !expired.is_empty() {
+            let mut entry = Entry::new(Event::Retention);
+            entry
+                .text("detail", format!("Records from before {cutoff} were removed.").as_str())
+                .value("through", through);
+            self.append(&[entry], true)?;
+        }
+        self.locked(|_| expired.iter().try_for_each(|segment| fs::remove_file(&segment.path)))
+    }
+}
+
+fn unknown_ending(intent: &Line<'_>) -> Entry {
+    let mut ending = Entry::new(Event::Call);
+    let is_own = |key: &str| ["v", "seq", "time", "node", "event", "digest"].contains(&key);
+    for (key, value) in intent.metadata().unwrap_or_default().iter().filter(|(key, _)| !is_own(key)) {
+        ending.value(key, value);
+    }
+    ending.text("code", "outcome_unknown").value("outcome", Outcome::Unknown).value("intent", intent.seq);
+    if let Some(arguments) = intent.record().and_then(|record| record.arguments) {
+        ending.payload("arguments").extend_from_slice(arguments.get().as_bytes());
+    }
+    ending
+}

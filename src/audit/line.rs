@@ -1,0 +1,163 @@
+//! Reading a line of the log.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Event;
+use super::entry::to_hex;
+use crate::words::words;
+
+// Quotes within strings are escaped, so these can only be found where they are members.
+pub(super) const HASH: &[u8] = b",\"hash\":\"";
+pub(super) const DIGEST: &[u8] = b",\"digest\":\"";
+
+pub(super) fn payload_digest(payload: &[u8]) -> [u8; 32] {
+    to_hex(blake3::hash(payload).as_bytes())
+}
+
+pub(super) fn chain(key: &[u8; 32], previous: &blake3::Hash, head: &[u8]) -> blake3::Hash {
+    blake3::Hasher::new_keyed(key).update(previous.as_bytes()).update(head).finalize()
+}
+
+/// What stands in place of an erased payload. Only a holder of the key can write it.
+pub(super) fn erasure_mark(key: &[u8; 32], hash: &[u8]) -> String {
+    let proof = blake3::Hasher::new_keyed(key).update(b"erased").update(hash).finalize();
+    format!(",\"erased\":\"{}\"", proof.to_hex())
+}
+
+/// A line, split into its parts but not parsed.
+#[derive(Clone, Copy, Debug)]
+pub struct Line<'a> {
+    /// Without its line end.
+    pub text: &'a [u8],
+    pub format: u64,
+    pub seq: u64,
+    /// In RFC 3339 and UTC, so it sorts as text.
+    pub time: &'a [u8],
+    pub(super) head: &'a [u8],
+    pub(super) hash: &'a [u8; 64],
+    pub(super) payload: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    pub fn split(text: &'a [u8]) -> Option<Self> {
+        static FIND_HASH: LazyLock<Finder> = LazyLock::new(|| Finder::new(HASH));
+        let number = |text: &'a [u8], key: &[u8]| {
+            let rest = text.strip_prefix(key)?;
+            let (digits, rest) = rest.split_at(memchr::memchr(b',', rest)?);
+            Some((str::from_utf8(digits).ok()?.parse().ok()?, rest))
+        };
+        let (format, rest) = number(text, b"{\"v\":")?;
+        let (seq, rest) = number(rest, b",\"seq\":")?;
+        let time = rest.strip_prefix(b",\"time\":\"")?.get(..24)?;
+        let (head, rest) = text.split_at(FIND_HASH.find(text)?);
+        let (hash, rest) = rest.get(HASH.len()..)?.split_first_chunk()?;
+        Some(Self { text, format, seq, time, head, hash, payload: rest.strip_prefix(b"\"")?.strip_suffix(b"}")? })
+    }
+
+    /// The digest of the payload that the record was written with, if it had one.
+    pub(super) fn digest(&self) -> Option<&'a [u8; 32]> {
+        let (rest, digest) = self.head.strip_suffix(b"\"")?.split_last_chunk()?;
+        rest.ends_with(DIGEST).then_some(digest)
+    }
+
+    /// A string in the head that needs no escapes, such as an id or a code.
+    pub fn word(&self, key: &str) -> Option<&'a str> {
+        let rest = self.after(key)?.strip_prefix(b"\"")?;
+        str::from_utf8(rest.get(..memchr::memchr(b'"', rest)?)?).ok()
+    }
+
+    pub fn number(&self, key: &str) -> Option<u64> {
+        str::from_utf8(self.after(key)?.split(|byte| *byte == b',').next()?).ok()?.parse().ok()
+    }
+
+    /// The head from a member's value on.
+    fn after(&self, key: &str) -> Option<&'a [u8]> {
+        let value_at = |comma: usize| {
+            self.head.get(comma..)?.strip_prefix(b",\"")?.strip_prefix(key.as_bytes())?.strip_prefix(b"\":")
+        };
+        memchr::memchr_iter(b',', self.head).find_map(value_at)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.after("dry_run").is_some()
+    }
+
+    pub fn event(&self) -> Option<Event> {
+        self.word("event")?.parse().ok()
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        serde_json::from_slice(self.text).ok()
+    }
+
+    /// The head alone, as JSON.
+    pub fn metadata(&self) -> Option<serde_json::Map<String, serde_json::Value>> {
+        serde_json::from_slice(&[self.head, b"}"].concat()).ok()
+    }
+}
+
+words! {
+    pub enum Outcome {
+        Ok = "ok",
+        ToolError = "tool_error",
+        Refused = "refused",
+        Failed = "failed",
+        Cancelled = "cancelled",
+        Unknown = "unknown",
+    }
+}
+
+/// The members that commands and pages show. A line may have more.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Record {
+    pub seq: u64,
+    pub time: jiff::Timestamp,
+    pub node: String,
+    pub event: String,
+    pub request_id: Option<String>,
+    pub caller: Option<String>,
+    pub subject: Option<String>,
+    pub client: Option<String>,
+    pub ip: Option<String>,
+    pub site: Option<String>,
+    pub method: Option<String>,
+    pub tool: Option<String>,
+    pub level: Option<crate::policy::Level>,
+    pub decision: Option<String>,
+    pub code: Option<String>,
+    pub rule: Option<String>,
+    pub outcome: Option<Outcome>,
+    pub duration_ms: Option<f64>,
+    pub items: Option<u64>,
+    /// The dispatcher through which an ability was called.
+    pub via: Option<String>,
+    pub dry_run: Option<bool>,
+    /// The call that this one is a part of: a fan-out, or a call that it counted for.
+    pub parent: Option<String>,
+    pub approved_by: Option<String>,
+    /// What an event other than a call was, in a sentence.
+    pub detail: Option<String>,
+    pub arguments: Option<Box<RawValue>>,
+    pub output: Option<Box<RawValue>>,
+}
+
+impl Record {
+    /// The person, or else the caller.
+    pub fn actor(&self) -> &str {
+        self.subject.as_deref().or(self.caller.as_deref()).unwrap_or_default()
+    }
+
+    /// The refusal's code, or else the outcome.
+    pub fn result(&self) -> &str {
+        self.code.as_deref().or(self.outcome.map(Outcome::as_str)).unwrap_or_default()
+    }
+
+    /// Whether this is the dry run that Sitewarden made to count another call's items.
+    pub fn is_count(&self) -> bool {
+        self.dry_run == Some(true) && self.parent.is_some()
+    }
+}

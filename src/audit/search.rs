@@ -1,0 +1,99 @@
+//! Finding records.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use jiff::Timestamp;
+use memchr::memmem::Finder;
+
+use super::segment::{backwards, forwards};
+use super::{FORMAT, Line, Segment};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// Records are always written the same way, so a filter looks for their text and parses nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    members: Vec<Finder<'static>>,
+    since: Option<String>,
+    until: Option<String>,
+    before_seq: Option<u64>,
+}
+
+impl Filter {
+    pub fn with(mut self, key: &str, value: Option<&str>) -> Self {
+        let member = |value| Finder::new(&format!(",\"{key}\":{}", serde_json::Value::from(value))).into_owned();
+        self.members.extend(value.map(member));
+        self
+    }
+
+    /// From `since` on, and before `until`.
+    pub fn between(self, since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
+        let as_written = |time: Timestamp| format!("{time:.3}");
+        Self { since: since.map(as_written), until: until.map(as_written), ..self }
+    }
+
+    pub fn before(self, before_seq: Option<u64>) -> Self {
+        Self { before_seq, ..self }
+    }
+
+    pub fn matches(&self, line: &Line<'_>) -> bool {
+        self.since.as_ref().is_none_or(|since| line.time >= since.as_bytes())
+            && self.until.as_ref().is_none_or(|until| line.time < until.as_bytes())
+            && self.before_seq.is_none_or(|before| line.seq < before)
+            && self.members.iter().all(|member| member.find(line.head).is_some())
+    }
+
+    /// A segment holds records from its own date to the next segment's. One made just before
+    /// midnight can land in the next day's, hence the day of slack.
+    fn may_match(&self, segment: &Segment, next: Option<&Segment>) -> bool {
+        let day = |date: jiff::civil::Date| date.to_string();
+        let ends = next.map(|next| day(next.date.tomorrow().unwrap_or(next.date)));
+        self.since.as_ref().zip(ends).is_none_or(|(since, ends)| *since < ends)
+            && self.until.as_ref().is_none_or(|until| day(segment.date.yesterday().unwrap_or(segment.date)) < *until)
+            && self.before_seq.is_none_or(|before| segment.first_seq < before)
+    }
+}
+
+/// Calls `each` with every record that may matter and whether it matches, so that the caller can
+/// show progress or give up. Returns how many lines were no records.
+pub fn search(
+    dir: &Path,
+    filter: &Filter,
+    order: Order,
+    mut each: impl FnMut(Line<'_>, bool) -> ControlFlow<()>,
+) -> io::Result<u64> {
+    let all = Segment::all(dir)?;
+    let mut segments: Vec<_> =
+        (1..).zip(&all).filter(|(next, one)| filter.may_match(one, all.get(*next))).map(|(_, one)| one).collect();
+    if order == Order::NewestFirst {
+        segments.reverse();
+    }
+    let mut damaged = 0;
+    let mut take = |text: &[u8]| match Line::split(text) {
+        Some(line) if line.format > FORMAT => ControlFlow::Break(Err(io::Error::other(format!(
+            "record {} has format {}: run a newer Sitewarden",
+            line.seq, line.format
+        )))),
+        Some(line) => each(line, filter.matches(&line)).map_break(Ok),
+        None => {
+            damaged += 1;
+            ControlFlow::Continue(())
+        }
+    };
+    for segment in segments {
+        let Some(file) = segment.open()? else { continue };
+        let flow =
+            if order == Order::NewestFirst { backwards(&file, &mut take) } else { forwards(&file, &mut 0, &mut take) };
+        if let ControlFlow::Break(stopped) = flow? {
+            stopped?;
+            break;
+        }
+    }
+    Ok(damaged)
+}
