@@ -5,17 +5,21 @@
 
 pub mod audit;
 pub mod buffers;
+pub mod catalog;
 pub mod config;
 pub mod disk;
+pub mod gateway;
 pub mod intern;
 pub mod json;
 pub mod mask;
 pub mod mcp;
+pub mod net;
 pub mod policy;
 pub mod refusal;
 pub mod store;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
+pub mod upstream;
 pub mod words;
 pub mod written;

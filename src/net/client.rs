@@ -1,0 +1,166 @@
+//! Pooled HTTPS connections. Redirects are never followed, and verification is never off.
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::Name;
+use hyper_util::client::legacy::{self, ResponseFuture};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::ConfigVerifierExt;
+use tower::timeout::Timeout;
+use tower::util::BoxCloneSyncService;
+
+use super::Body;
+use crate::config::Roots;
+
+pub const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("sitewarden/", env!("CARGO_PKG_VERSION")));
+
+/// Below the five seconds after which Apache, Node and uvicorn close a connection. A write that
+/// crossed such a close could not be told from one that ran.
+const IDLE: Duration = Duration::from_secs(4);
+
+type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, std::io::Error>;
+type Connector = BoxCloneSyncService<http::Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, tower::BoxError>;
+type Pool = legacy::Client<Connector, Body>;
+
+/// How connections are made. Clients that agree on it share their connections.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reach {
+    pub is_tls: bool,
+    pub roots: Roots,
+    /// For the name, the connection and the TLS handshake together.
+    pub connect_timeout: Duration,
+}
+
+impl Reach {
+    pub fn of(url: &url::Url, roots: &Roots) -> Self {
+        Self { is_tls: url.scheme() == "https", roots: roots.clone(), connect_timeout: Duration::from_secs(10) }
+    }
+
+    fn tls(&self) -> ClientConfig {
+        // Reading the platform's roots takes time and memory, so it waits until they are needed.
+        static PLATFORM: LazyLock<Option<ClientConfig>> = LazyLock::new(|| {
+            ClientConfig::with_platform_verifier()
+                .inspect_err(|error| tracing::error!(%error, "the platform has no root certificates"))
+                .ok()
+        });
+        let platform = (self.is_tls && self.roots.is_none()).then(|| PLATFORM.clone()).flatten();
+        platform.unwrap_or_else(|| {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(self.roots.iter().flat_map(|roots| roots.iter().cloned()));
+            crate::net::tls_builder(ClientConfig::builder_with_provider)
+                .with_root_certificates(store)
+                .with_no_client_auth()
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Client(Arc<Pool>);
+
+pub type Fetched = Response<Bytes>;
+
+impl Client {
+    pub fn shared(reach: Reach) -> Self {
+        const MOST_UNUSED: usize = 64;
+        static CLIENTS: Mutex<Vec<(Reach, Client)>> = Mutex::new(Vec::new());
+        let mut clients = CLIENTS.lock();
+        if let Some((_, client)) = clients.iter().find(|(own, _)| *own == reach) {
+            return client.clone();
+        }
+        if clients.len() >= MOST_UNUSED {
+            clients.retain(|(_, client)| Arc::strong_count(&client.0) > 1);
+        }
+        let client = Self::resolving(&reach, Self::system_resolver);
+        clients.push_mut((reach, client)).1.clone()
+    }
+
+    pub async fn system_resolver(host: String) -> std::io::Result<Vec<SocketAddr>> {
+        Ok(tokio::net::lookup_host((host, 0)).await?.collect())
+    }
+
+    /// A client that connects only to the addresses that `resolve` gives for a name.
+    pub fn resolving<F>(reach: &Reach, resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = std::io::Result<Vec<SocketAddr>>> + Send + 'static,
+    {
+        let resolver = tower::service_fn(move |name: Name| {
+            let addresses = resolve(name.as_str().into());
+            async { addresses.await.map(Vec::into_iter) }
+        });
+        let mut tcp = HttpConnector::new_with_resolver(Resolver::new(resolver));
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(30)));
+        let tls = HttpsConnectorBuilder::new()
+            .with_tls_config(reach.tls())
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
+        builder.pool_idle_timeout(IDLE).pool_timer(TokioTimer::new());
+        Self(Arc::new(builder.build(Connector::new(Timeout::new(tls, reach.connect_timeout)))))
+    }
+
+    pub fn send(&self, mut request: Request<Body>) -> ResponseFuture {
+        request.headers_mut().entry(http::header::USER_AGENT).or_insert(USER_AGENT);
+        self.0.request(request)
+    }
+
+    /// Sends a request and reads its whole reply, within caps on size and time.
+    pub async fn fetch(&self, request: Request<Body>, most: usize, within: Duration) -> anyhow::Result<Fetched> {
+        let fetch = async {
+            let (head, body): (_, Incoming) =
+                self.send(request).await.map_err(|error| anyhow!(explain(&error)))?.into_parts();
+            let body = Limited::new(body, most)
+                .collect()
+                .await
+                .map_err(|error| anyhow!("its reply cannot be read: {error}"))?;
+            Ok(Response::from_parts(head, body.to_bytes()))
+        };
+        tokio::time::timeout(within, fetch).await.context("it did not answer in time")?
+    }
+
+    pub async fn get_json<T: serde::de::DeserializeOwned>(
+        &self,
+        url: &str,
+        most: usize,
+        within: Duration,
+    ) -> anyhow::Result<T> {
+        let request = Request::get(url).header(http::header::ACCEPT, "application/json").body(Body::default())?;
+        let reply = self.fetch(request, most, within).await?;
+        ensure!(reply.status() == http::StatusCode::OK, "it answered HTTP {}", reply.status());
+        serde_json::from_slice(reply.body()).context("its reply is not the JSON that was expected")
+    }
+}
+
+/// What went wrong with a connection, in words that point at the cause.
+pub fn explain(error: &(dyn Error + 'static)) -> String {
+    let causes: Vec<_> =
+        std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string).collect();
+    let (all, last) = (causes.join(": ").to_lowercase(), causes.last().map_or("", String::as_str));
+    if all.contains("dns error") {
+        format!("its name does not resolve ({last})")
+    } else if all.contains("refused") {
+        "the connection was refused".into()
+    } else if all.contains("certificate") {
+        format!("its TLS certificate was not accepted ({last}); a private one needs `ca_file`")
+    } else if all.contains("corrupt message") {
+        "it does not speak TLS on this port".into()
+    } else if all.contains("timed out") {
+        "the connection timed out".into()
+    } else {
+        format!("the connection failed ({last})")
+    }
+}

@@ -1,0 +1,20 @@
+//! HTTP plumbing that the server and its clients share.
+
+mod body;
+mod client;
+
+pub use body::{Body, ReadError, gather};
+pub use client::{Client, Fetched, Reach, USER_AGENT, explain};
+
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
+
+/// Starts a TLS configuration, of a client or a server, with TLS 1.2 and 1.3.
+#[expect(clippy::expect_used, reason = "the provider has cipher suites for both versions")]
+pub fn tls_builder<S: ConfigSide>(
+    start: fn(Arc<CryptoProvider>) -> ConfigBuilder<S, WantsVersions>,
+) -> ConfigBuilder<S, WantsVerifier> {
+    start(Arc::new(aws_lc_rs::default_provider())).with_safe_default_protocol_versions().expect("supported versions")
+}

@@ -1,0 +1,108 @@
+//! What can go wrong at a site, sorted by what is known about whether the call ran.
+
+use crate::buffers::Overflow;
+use crate::refusal::{Code, Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// No connection could be made.
+    Unreachable,
+    /// The site turned the request away unread.
+    NotRun,
+    SignIn,
+    /// The site no longer knows our session. It checks that before it runs a call.
+    SessionGone,
+    /// The site does not speak the revision that it spoke before.
+    WrongRevision,
+    /// The request was sent and may have run.
+    BadReply,
+    /// The request was sent, and there is no room for its reply.
+    NoRoom,
+    /// The client has gone, and the call was a read.
+    Cancelled,
+}
+
+impl FailureKind {
+    pub fn may_have_run(self) -> bool {
+        matches!(self, Self::BadReply | Self::NoRoom | Self::Cancelled)
+    }
+
+    pub(super) fn voids_session(self) -> bool {
+        matches!(self, Self::SessionGone | Self::WrongRevision)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// Completes "The site failed: ...". It never holds the upstream's URL.
+    pub cause: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into() }
+    }
+
+    pub(super) fn bad_reply(cause: impl Into<String>) -> Self {
+        Self::new(FailureKind::BadReply, cause)
+    }
+
+    pub(super) fn of_overflow(overflow: Overflow, limit: usize) -> Self {
+        match overflow {
+            Overflow::TooLarge => {
+                Self::bad_reply(format!("its reply is larger than the limit of {limit} bytes; ask for less at a time"))
+            }
+            Overflow::Full => Self::new(FailureKind::NoRoom, "there was no memory free for its reply"),
+        }
+    }
+
+    pub(super) fn of_connection(error: &hyper_util::client::legacy::Error) -> Self {
+        match error.is_connect() {
+            true => Self::new(FailureKind::Unreachable, crate::net::explain(error)),
+            false => Self::bad_reply("it closed the connection without answering"),
+        }
+    }
+
+    pub fn late_list() -> Self {
+        Self::new(FailureKind::NotRun, "it did not list what it offers in time")
+    }
+
+    /// The failure of a step before the call itself, which therefore did not run.
+    pub fn before_call(self) -> Self {
+        let is_plain = matches!(self.kind, FailureKind::Unreachable | FailureKind::SignIn);
+        Self { kind: if is_plain { self.kind } else { FailureKind::NotRun }, ..self }
+    }
+
+    pub fn refusal(&self, site: &str, is_write: bool) -> Refusal {
+        let cause = &self.cause;
+        match self.kind {
+            kind if kind.may_have_run() && is_write => Refusal::new(
+                Code::OutcomeUnknown,
+                format!(
+                    "The call was sent to {site}, but {cause}. It may or may not have run. Do not simply repeat it: \
+                     first check with a read whether it took effect."
+                ),
+            ),
+            FailureKind::NoRoom => Refusal::overloaded(&format!("The call was sent to {site}, but {cause}.")),
+            kind if kind.may_have_run() => Refusal::new(
+                Code::SiteBadReply,
+                format!("The call was sent to {site}, but {cause}. It changes nothing, so it is safe to try again."),
+            ),
+            FailureKind::SignIn => Refusal::new(
+                Code::SiteAuthFailed,
+                format!(
+                    "The site {site} refused Sitewarden's sign-in: {cause}. The call did not run. Your own token is fine; \
+                     tell the user that an administrator must renew the site's credentials."
+                ),
+            ),
+            _ => Refusal::new(
+                Code::SiteUnavailable,
+                format!(
+                    "The site {site} is not available: {cause}. The call did not run. Try again later, or tell the user."
+                ),
+            ),
+        }
+    }
+}
