@@ -5,9 +5,11 @@
 
 pub mod audit;
 pub mod buffers;
+pub mod call;
 pub mod catalog;
 pub mod config;
 pub mod disk;
+pub mod edge;
 pub mod gateway;
 pub mod intern;
 pub mod json;
@@ -16,6 +18,7 @@ pub mod mcp;
 pub mod net;
 pub mod policy;
 pub mod refusal;
+pub mod stack;
 pub mod store;
 pub mod telemetry;
 #[cfg(test)]

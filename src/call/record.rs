@@ -1,0 +1,250 @@
+//! Every exit is audited and counted.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Ask, Attempt, Facts, Outcome, Part, Reply, Stop};
+use crate::audit::{self, ARGUMENTS_KEPT, Entry, Event, OUTPUT_KEPT, Unavailable};
+use crate::json::{self, Json, Value};
+use crate::mask::{Known, MASKED, Masker};
+use crate::mcp::{Method, RpcError};
+use crate::policy::{Path, Record, Role, Rules, TargetKind};
+use crate::refusal::Code;
+use crate::stack::Next;
+use crate::words::shorten;
+
+pub(super) async fn audit_and_count(attempt: Arc<Attempt>, next: impl Next<Arc<Attempt>, Reply, Stop>) -> Outcome {
+    let outcome = next.run(attempt.clone()).await;
+    finish(&attempt, &outcome);
+    outcome
+}
+
+pub(super) fn finish(attempt: &Attempt, outcome: &Outcome) {
+    let (mut facts, duration) = (attempt.facts.lock(), attempt.started.elapsed());
+    let (ending, gateway, site) = (Ending::of(outcome, &facts), attempt.gateway(), attempt.site());
+
+    let mut entry = head(Event::Call, attempt, Some(attempt), &facts);
+    ending.write(attempt, &facts, &mut entry);
+    entry.value("duration_ms", duration.as_micros() as f64 / 1000.0);
+    if facts.recorded_arguments.is_some() {
+        entry.of_write(attempt.id);
+    }
+    let keeping = Keeping::of(attempt, &facts);
+    match facts.recorded_arguments.take() {
+        Some(arguments) if keeping.record < Record::Metadata => {
+            entry.payload("arguments").extend_from_slice(&arguments)
+        }
+        _ => keeping.arguments(attempt, &facts, &mut entry),
+    }
+    keeping.output(attempt, outcome, &mut entry);
+    if ending.is_allowed {
+        gateway.audit.record(entry)
+    } else {
+        gateway.audit.record_if_room(entry)
+    }
+
+    let tool = match (&facts.offer, attempt.method) {
+        (Some(offer), _) => offer.rules.name(),
+        (None, Method::CallTool) if facts.is_own => &attempt.name,
+        (None, Method::CallTool) => "unknown",
+        (None, method) => method.as_str(),
+    };
+    site.metrics.count_call(tool, ending.outcome);
+    if let Err(Stop::Refused(refusal)) = outcome {
+        site.metrics.count_refusal(refusal.code);
+        gateway.metrics.count_refusal_of(attempt.origin.who.name(), refusal.code);
+    }
+    if facts.is_sent {
+        site.metrics.observe(duration);
+        gateway.metrics.overhead.observe(duration.saturating_sub(facts.waited).as_secs_f64());
+    }
+}
+
+/// Puts a write on disk before it is sent.
+pub(super) async fn intent(attempt: &Attempt) -> Result<(), Unavailable> {
+    let entry = {
+        let mut facts = attempt.facts.lock();
+        let mut entry = head(Event::Intent, attempt, Some(attempt), &facts);
+        entry.of_write(attempt.id).text("decision", "allowed").text("rule", facts.rule.as_deref());
+        Keeping::of(attempt, &facts).arguments(attempt, &facts, &mut entry);
+        facts.recorded_arguments = Some(entry.last_payload().to_vec());
+        entry
+    };
+    attempt.gateway().audit.record_durably(entry).await
+}
+
+/// Records a call of the fleet endpoint that reached no site. No policy says what is secret in its
+/// arguments, so they are not kept.
+pub fn record_unrouted(ask: &Ask, outcome: &Outcome) {
+    let facts = Facts { is_own: outcome.is_ok(), ..Facts::default() };
+    let mut entry = head(Event::Call, ask, None, &facts);
+    Ending::of(outcome, &facts).write(ask, &facts, &mut entry);
+    entry.value("duration_ms", 0);
+    ask.origin.gateway.audit.record_if_room(entry);
+    if let Err(Stop::Refused(refusal)) = outcome {
+        ask.origin.gateway.metrics.count_unrouted_refusal(refusal.code);
+        ask.origin.gateway.metrics.count_refusal_of(ask.origin.who.name(), refusal.code);
+    }
+}
+
+fn head(event: Event, ask: &Ask, attempt: Option<&Attempt>, facts: &Facts) -> Entry {
+    let origin = &ask.origin;
+    let mut entry = Entry::new(event);
+    entry.text("request_id", ask.id.as_str()).text("caller", origin.who.name()).text("subject", origin.who.subject());
+    entry
+        .text("client", origin.client.as_deref())
+        .value("ip", origin.ip)
+        .text("site", attempt.map(|attempt| attempt.site().id()));
+    entry.text("method", ask.method.as_str());
+    match facts.rules.as_ref().and_then(|rules| Some((rules.name(), rules.via.as_deref()?))) {
+        // Under its tool's name, so that one search finds both ways of calling it.
+        Some((ability, via)) => {
+            entry.text("tool", &*origin.fleet.config.masker.text(&ability.replace('/', "-"))).text("via", via)
+        }
+        None if facts.offer.is_some() => entry.text("tool", &*ask.name),
+        None => entry.text("tool", &*shorten(&origin.fleet.config.masker.text(&ask.name), 512)),
+    };
+    entry.value("level", facts.level).value("items", facts.items);
+    if facts.is_dry_run {
+        entry.value("dry_run", true);
+    }
+    if let Some(Part::Leg { of, .. } | Part::Count { of, .. }) = attempt.and_then(|attempt| attempt.call.part.as_ref())
+    {
+        entry.text("parent", of.as_str());
+    }
+    if let Some(approver) = &facts.approved_by {
+        entry.text("approved_by", &**approver);
+    }
+    if let Some((trace, span)) = origin.trace.as_ref().map(|trace| (trace, attempt.and_then(|attempt| attempt.span))) {
+        entry.text("trace_id", &*format!("{:032x}", trace.id));
+        for (key, id) in [("span_id", span), ("parent_span_id", span.and(trace.parent))] {
+            id.map(|id| entry.text(key, &*format!("{id:016x}")));
+        }
+    }
+    entry
+}
+
+struct Ending<'a> {
+    is_allowed: bool,
+    outcome: audit::Outcome,
+    stop: Option<&'a Stop>,
+}
+
+impl<'a> Ending<'a> {
+    fn of(outcome: &'a Outcome, facts: &Facts) -> Self {
+        use audit::Outcome::{Cancelled, Failed, Ok as Fine, Refused, ToolError, Unknown};
+        let (is_allowed, result) = match outcome {
+            Ok(reply) if reply.result.base().get("isError").and_then(Value::as_bool) == Some(true) => (true, ToolError),
+            Ok(_) => (true, Fine),
+            Err(Stop::Cancelled) => (facts.rule.is_some(), Cancelled),
+            Err(Stop::Error(_)) if facts.is_sent => (true, ToolError),
+            Err(Stop::Error(_)) => (false, Refused),
+            Err(Stop::Refused(refusal)) => match refusal.code {
+                Code::OutcomeUnknown => (true, Unknown),
+                Code::SiteUnavailable | Code::SiteAuthFailed | Code::SiteBadReply => (facts.rule.is_some(), Failed),
+                _ if facts.is_sent => (true, Failed),
+                _ => (false, Refused),
+            },
+        };
+        Self { is_allowed, outcome: result, stop: outcome.as_ref().err() }
+    }
+
+    fn write(&self, ask: &Ask, facts: &Facts, entry: &mut Entry) {
+        let (code, rule) = match self.stop {
+            Some(Stop::Refused(refusal)) => (Some(refusal.code.as_str()), refusal.rule.as_deref()),
+            Some(Stop::Error(error)) if !facts.is_sent => (Some(protocol_code(error)), None),
+            _ => (None, None),
+        };
+        entry.text("decision", if self.is_allowed { "allowed" } else { "refused" }).text("code", code);
+        entry
+            .text("rule", rule.or(facts.rule.as_deref().filter(|_| self.is_allowed)))
+            .text("outcome", self.outcome.as_str());
+        if let Some(Stop::Refused(refusal)) = self.stop {
+            refusal.approval_id.as_deref().map(|id| entry.text("approval_id", id));
+            // The cause of a site's failure is in no other member.
+            if matches!(self.outcome, audit::Outcome::Failed | audit::Outcome::Unknown)
+                || refusal.code == Code::UnknownSite
+            {
+                entry.text("detail", &*ask.origin.fleet.config.masker.text(&refusal.text));
+            }
+        }
+    }
+}
+
+fn protocol_code(error: &RpcError) -> &'static str {
+    match error.code {
+        RpcError::INVALID_PARAMS | RpcError::RESOURCE_NOT_FOUND => "not_found",
+        RpcError::UNAUTHORIZED => "access_withdrawn",
+        _ => "protocol_error",
+    }
+}
+
+/// What the policy lets the log keep of a call.
+struct Keeping {
+    record: Record,
+    secrets: Vec<Path>,
+}
+
+impl Keeping {
+    fn of(attempt: &Attempt, facts: &Facts) -> Self {
+        let of_rules = |rules: &Rules| match rules.role {
+            // The ability is not known, and so neither is what its rules would hide.
+            Some(Role::Dispatcher(_)) if rules.via.is_none() => Self { record: Record::Metadata, secrets: Vec::new() },
+            _ => Self { record: rules.record, secrets: rules.secrets.clone() },
+        };
+        facts.rules.as_deref().map(of_rules).unwrap_or_else(|| {
+            // A call that was never judged, as when its site is down, has the same secrets.
+            let view = attempt.origin.view(attempt.site());
+            let kind = if attempt.method == Method::GetPrompt { TargetKind::Prompt } else { TargetKind::Tool };
+            let of_mount = |mount: &crate::gateway::Mounted| {
+                of_rules(&mount.layers.rules(
+                    &mount.target(kind, attempt.name.strip_prefix(&mount.prefix).unwrap_or(&attempt.name)),
+                    None,
+                ))
+            };
+            let strictest =
+                |a: Self, b: Self| Self { record: a.record.max(b.record), secrets: [a.secrets, b.secrets].concat() };
+            view.mounts.iter().map(of_mount).fold(Self { record: Record::Full, secrets: Vec::new() }, strictest)
+        })
+    }
+
+    fn arguments(&self, ask: &Ask, facts: &Facts, entry: &mut Entry) {
+        if self.record < Record::Metadata {
+            let arguments = without_secrets(facts.arguments.as_ref().unwrap_or(&ask.arguments), &self.secrets);
+            ask.origin.fleet.config.masker.excerpt(arguments.raw(), ARGUMENTS_KEPT, entry.payload("arguments"));
+        }
+    }
+
+    fn output(&self, ask: &Ask, outcome: &Outcome, entry: &mut Entry) {
+        let output = match outcome {
+            _ if self.record != Record::Full => return,
+            Ok(reply) if reply.pause.is_some() => reply.result.base().value().retain(|key| key != "requestState"),
+            Ok(reply) => reply.result.base().value().bytes(),
+            Err(Stop::Error(error)) => error.to_bytes(),
+            Err(_) => return,
+        };
+        ask.origin.fleet.config.masker.excerpt(
+            &self.without_echoes(&ask.arguments, output),
+            OUTPUT_KEPT,
+            entry.payload("output"),
+        );
+    }
+
+    /// A site often repeats what it was sent.
+    fn without_echoes(&self, arguments: &Json, output: Bytes) -> Bytes {
+        if self.secrets.is_empty() {
+            return output;
+        }
+        let texts = |json: &Json| json.value().scalars().map(String::from).collect::<std::collections::HashSet<_>>();
+        let (all, kept) = (texts(arguments), texts(&without_secrets(arguments, &self.secrets)));
+        Masker::only(Arc::new(Known::new(all.difference(&kept), 4))).json(&output).map_or(output, Bytes::from)
+    }
+}
+
+/// The arguments with those that a policy calls secret masked.
+pub fn without_secrets(arguments: &Json, secrets: &[Path]) -> Json {
+    secrets
+        .iter()
+        .fold(arguments.clone(), |arguments, path| Json::own(path.replace(arguments.value(), &json::to_bytes(&MASKED))))
+}
