@@ -4,10 +4,13 @@
 //! `docs/architecture.md` says how the modules fit together.
 
 pub mod audit;
+pub mod auth;
 pub mod buffers;
 pub mod call;
 pub mod catalog;
 pub mod config;
+pub mod connect;
+pub mod console;
 pub mod disk;
 pub mod edge;
 pub mod gateway;
@@ -16,8 +19,11 @@ pub mod json;
 pub mod mask;
 pub mod mcp;
 pub mod net;
+pub mod pages;
 pub mod policy;
 pub mod refusal;
+pub mod server;
+pub mod sinks;
 pub mod stack;
 pub mod store;
 pub mod telemetry;

@@ -1,0 +1,190 @@
+//! Client ID metadata documents: a stranger names a URL, and we fetch it.
+//!
+//! 1. Only HTTPS, to a host name, with a path and nothing else odd in the URL.
+//! 2. Every address that the name resolves to must be public. The check is part of resolving, so the
+//!    addresses that were checked are the ones connected to.
+//! 3. No redirects, at most 16 KiB and 5 seconds, and only a few fetches at a time.
+//!
+//! Blind spot: a service on a public address that trusts this server's address.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{LazyLock, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, ensure};
+use dashmap::DashMap;
+use ipnet::IpNet;
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::client::{Client, Described};
+use crate::net::{self, Reach};
+
+const MOST_BYTES: usize = 16 << 10;
+const TIMEOUT: Duration = Duration::from_secs(5);
+const KEEP: Duration = Duration::from_secs(600);
+const MOST_KEPT: usize = 1000;
+const AT_ONCE: usize = 16;
+
+pub(super) struct Documents {
+    http: OnceLock<net::Client>,
+    known: DashMap<String, (Client, Instant)>,
+    fetching: Semaphore,
+}
+
+impl Default for Documents {
+    fn default() -> Self {
+        Self { http: OnceLock::new(), known: DashMap::new(), fetching: Semaphore::new(AT_ONCE) }
+    }
+}
+
+fn is_public(ip: IpAddr) -> bool {
+    const RESERVED: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 \
+        192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 168.63.129.16/32 \
+        ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
+    static NETWORKS: LazyLock<Vec<IpNet>> =
+        LazyLock::new(|| RESERVED.split_whitespace().flat_map(str::parse).collect());
+    !NETWORKS.iter().any(|network| network.contains(&ip.to_canonical()))
+}
+
+/// A client that connects only where `is_allowed` accepts every address of the name.
+fn guarded<F>(
+    reach: &Reach,
+    resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static,
+    is_allowed: fn(IpAddr) -> bool,
+) -> net::Client
+where
+    F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
+{
+    net::Client::resolving(reach, move |host| {
+        let addresses = resolve(host);
+        async move {
+            Some(addresses.await?)
+                .filter(|all| all.iter().all(|one| is_allowed(one.ip())))
+                .ok_or_else(|| io::Error::other("not a public address"))
+        }
+    })
+}
+
+impl Documents {
+    pub async fn client(&self, id: &str, may_fetch: impl FnOnce() -> bool) -> anyhow::Result<Client> {
+        if let Some(known) = self.known.get(id).filter(|known| known.1.elapsed() < KEEP) {
+            return Ok(known.0.clone());
+        }
+        let url = Url::parse(id)?;
+        let is_plain = url.as_str() == id
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.fragment().is_none()
+            && id.len() <= 512;
+        ensure!(
+            url.scheme() == "https" && url.domain().is_some() && url.path() != "/" && is_plain,
+            "its URL must be plain HTTPS, with a host name and a path"
+        );
+        let _turn = self
+            .fetching
+            .try_acquire()
+            .ok()
+            .filter(|_| may_fetch())
+            .ok_or_else(|| anyhow!("too many are being fetched; try again in a minute"))?;
+        let http = self.http.get_or_init(|| guarded(&Reach::of(&url, &None), net::Client::system_resolver, is_public));
+        let described: Described = http.get_json(id, MOST_BYTES, TIMEOUT).await?;
+        ensure!(described.client_id.as_deref() == Some(id), "its client_id is not its own URL");
+        let client = Client::new(&described).map_err(|error| anyhow!(error.description))?;
+        if self.known.len() >= MOST_KEPT {
+            self.known.clear();
+        }
+        self.known.insert(id.into(), (client.clone(), Instant::now()));
+        Ok(client)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// A TLS server on loopback, and a fetcher whose injected resolver sends every name to it.
+    async fn fixture(is_allowed: fn(IpAddr) -> bool) -> (Documents, String, Arc<AtomicUsize>) {
+        let identity = rcgen::generate_simple_self_signed(["client.test".to_owned()]).unwrap();
+        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+        let tls = net::tls_builder(rustls::ServerConfig::builder_with_provider).with_no_client_auth();
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(
+            tls.with_single_cert(vec![identity.cert.der().clone()], key).unwrap(),
+        ));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, connections) = (listener.local_addr().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let base = format!("https://client.test:{}", address.port());
+        let (own, counted) = (base.clone(), connections.clone());
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                counted.fetch_add(1, Ordering::Relaxed);
+                let (mut stream, mut head) = (acceptor.accept(stream).await.unwrap(), vec![0; 1024]);
+                let read = stream.read(&mut head).await.unwrap();
+                let path = String::from_utf8_lossy(&head[..read]).split(' ').nth(1).unwrap().to_owned();
+                let id = if path == "/other" { format!("{own}/good") } else { format!("{own}{path}") };
+                let name = if path == "/huge" { "x".repeat(MOST_BYTES) } else { "Editor".into() };
+                let body = serde_json::json!({"client_id": id, "client_name": name, "redirect_uris": ["https://client.test/back"]}).to_string();
+                let status = if path == "/moved" { "302 Found\r\nLocation: /good" } else { "200 OK" };
+                let reply =
+                    format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+                let _ = stream.write_all(reply.as_bytes()).await;
+                let _ = stream.shutdown().await;
+            }
+        });
+        let reach = Reach { is_tls: true, roots: Some([identity.cert.der().clone()].into()), connect_timeout: TIMEOUT };
+        let http = guarded(&reach, move |_| std::future::ready(Ok(vec![address])), is_allowed);
+        (Documents { http: http.into(), ..Documents::default() }, base, connections)
+    }
+
+    #[tokio::test]
+    async fn a_name_that_resolves_to_a_private_address_is_never_connected_to() {
+        let (documents, base, connections) = fixture(is_public).await;
+        let error = documents.client(&format!("{base}/good"), || true).await.unwrap_err();
+        assert!(error.to_string().contains("not a public address"), "{error}");
+        assert_eq!(connections.load(Ordering::Relaxed), 0);
+    }
+
+    #[tokio::test]
+    async fn only_a_small_document_at_its_own_url_is_taken() {
+        let (documents, base, connections) = fixture(|ip| ip.is_loopback()).await;
+        for _ in 0..2 {
+            assert_eq!(documents.client(&format!("{base}/good"), || true).await.unwrap().name, "Editor");
+        }
+        assert_eq!(connections.load(Ordering::Relaxed), 1);
+        for path in ["/moved", "/huge", "/other", "/", "/a/../good", "/good#x"] {
+            assert!(documents.client(&format!("{base}{path}"), || true).await.is_err(), "{path}");
+        }
+        assert!(
+            documents.client(&format!("{}/good", base.replace("client.test", "127.0.0.1")), || true).await.is_err()
+        );
+        assert!(documents.client(&format!("{base}/throttled"), || false).await.is_err());
+        assert_eq!(connections.load(Ordering::Relaxed), 4);
+    }
+
+    #[test]
+    fn reserved_ranges_are_not_public() {
+        for ip in [
+            "0.0.0.0",
+            "10.1.2.3",
+            "127.0.0.1",
+            "169.254.0.1",
+            "172.31.0.1",
+            "192.168.0.1",
+            "100.64.0.1",
+            "::1",
+            "::ffff:10.0.0.1",
+            "fd00::1",
+            "fe80::1",
+            "64:ff9b::a00:1",
+        ] {
+            assert!(!is_public(ip.parse().unwrap()), "{ip}");
+        }
+        assert!(["11.0.0.1", "172.32.0.1", "2a00::1"].iter().all(|ip| is_public(ip.parse().unwrap())));
+    }
+}

@@ -1,0 +1,100 @@
+//! Deciding calls that wait for a person.
+
+use askama::Template;
+use axum::Form;
+use axum::extract::Path;
+use serde::Deserialize;
+
+use super::session::Visitor;
+use super::{Page, filled, indented, not_found, when};
+use crate::call::without_secrets;
+use crate::config::{Config, OperatorRole};
+use crate::json::Json;
+use crate::mask::Masker;
+use crate::pages::{self, thousands};
+use crate::store::approvals::{Approval, Status, WaitingCall};
+use crate::store::{self, State};
+use crate::words::shorten;
+
+#[derive(Template)]
+#[template(path = "console/approvals.html")]
+struct List<'a> {
+    visitor: &'a Visitor,
+    approvals: Vec<Approval>,
+}
+
+#[derive(Template)]
+#[template(path = "console/approval.html")]
+struct One<'a> {
+    visitor: &'a Visitor,
+    approval: Approval,
+    site: &'a str,
+    arguments: Option<String>,
+}
+
+async fn visible(visitor: &Visitor) -> store::Result<Vec<Approval>> {
+    let all = visitor.gateway.state.run(State::approvals).await?;
+    Ok(all.into_iter().filter(|approval| visitor.sees(Some(&approval.site))).collect())
+}
+
+pub(super) async fn waiting(visitor: &Visitor) -> store::Result<Vec<Approval>> {
+    Ok(visible(visitor).await?.into_iter().filter(|approval| approval.status == Status::Waiting).collect())
+}
+
+fn class_of(approval: &Approval) -> &'static str {
+    match approval.status {
+        Status::Waiting => "warn",
+        Status::Approved => "good",
+        Status::Denied => "bad",
+    }
+}
+
+/// The whole of a call's arguments, with secrets masked but not personal data: an approver must see who gets the mail.
+pub fn shown_arguments(call: &WaitingCall, config: &Config) -> Json {
+    Masker::new(config.secrets.clone(), &[])
+        .value(without_secrets(&Json::own(call.arguments.clone()), &call.secret_paths()))
+}
+
+pub(super) async fn list(visitor: Visitor) -> Page {
+    let mut approvals = visible(&visitor).await?;
+    approvals.sort_by_key(|approval| approval.status);
+    visitor.page(&List { visitor: &visitor, approvals })
+}
+
+async fn find(visitor: &Visitor, id: String) -> Result<(Approval, Option<WaitingCall>), pages::Notice> {
+    let (approval, call) =
+        visitor.gateway.state.run(move |state| Ok((state.approval(&id)?, state.waiting_call(&id)?))).await?;
+    Ok((approval.filter(|approval| visitor.sees(Some(&approval.site))).ok_or_else(not_found)?, call))
+}
+
+pub(super) async fn show(visitor: Visitor, Path(id): Path<String>) -> Page {
+    let (approval, call) = find(&visitor, id).await?;
+    let site = visitor.fleet.site(&approval.site).map_or(approval.site.clone(), |site| site.label.title.clone());
+    let arguments = call.map(|call| indented(shown_arguments(&call, &visitor.fleet.config).raw()));
+    visitor.page(&One { visitor: &visitor, approval, site: &site, arguments })
+}
+
+#[derive(Deserialize)]
+pub(super) struct Decision {
+    form_key: Option<String>,
+    decision: Status,
+    reason: Option<String>,
+}
+
+pub(super) async fn decide(visitor: Visitor, Path(id): Path<String>, Form(form): Form<Decision>) -> Page {
+    visitor.permit(&form.form_key, OperatorRole::Approver)?;
+    let (approval, _) = find(&visitor, id).await?;
+    let (id, by) = (approval.id.clone(), visitor.name.clone());
+    let reason =
+        filled(&form.reason).map(|reason| shorten(&visitor.fleet.config.masker.text(reason), 500).into_owned());
+    let decided = visitor
+        .gateway
+        .state
+        .run(move |state| state.decide_approval(&id, form.decision, &by, reason.as_deref()))
+        .await?;
+    if let Some(decided) = decided {
+        visitor.did(Some(&decided.site), decided.command(), &decided.sentence()).await;
+    }
+    // An approved call can run and be gone before its own page has loaded.
+    Ok(pages::redirect("/console/approvals"))
+}

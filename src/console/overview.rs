@@ -1,0 +1,122 @@
+//! The fleet at a glance, with what needs attention first.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::{Query, State};
+use serde::Deserialize;
+
+use super::session::Visitor;
+use super::{Console, Page, approvals, filled};
+use crate::gateway::{Site, changes_across};
+use crate::pages::{Bar, Chart, thousands};
+use crate::upstream::Status;
+use crate::words::count;
+
+const MOST_DOWN_SHOWN: usize = 5;
+
+struct Concern {
+    class: &'static str,
+    kind: &'static str,
+    text: String,
+    link: Option<String>,
+}
+
+struct Row {
+    site: Arc<Site>,
+    status: Status,
+    chart: Chart,
+    calls: Bar,
+}
+
+#[derive(Template)]
+#[template(path = "console/overview.html")]
+struct Overview<'a> {
+    visitor: &'a Visitor,
+    concerns: Vec<Concern>,
+    sites: u64,
+    down: u64,
+    waiting: u64,
+    chart: Chart,
+    search: &'a str,
+    rows: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Search {
+    search: Option<String>,
+}
+
+pub(super) fn class_of(status: impl std::borrow::Borrow<Status>) -> &'static str {
+    match status.borrow() {
+        Status::Up => "good",
+        Status::Unknown => "",
+        Status::Down => "bad",
+    }
+}
+
+pub(super) async fn show(visitor: Visitor, State(console): State<Console>, Query(query): Query<Search>) -> Page {
+    let waiting = approvals::waiting(&visitor).await.map_or(0, |waiting| waiting.len() as u64);
+    let (charts, chart) = console.activity.charts(visitor.sites().map(|site| site.id()));
+    let row = |(site, chart): (&Arc<Site>, Chart)| Row {
+        site: site.clone(),
+        status: site.status(),
+        calls: chart.sum(),
+        chart,
+    };
+    let mut rows: Vec<_> = visitor.sites().zip(charts).map(row).collect();
+    rows.sort_by_key(|row| (row.status != Status::Down, std::cmp::Reverse(row.calls.total())));
+    let (sites, down) = (rows.len() as u64, rows.iter().filter(|row| row.status == Status::Down).count() as u64);
+    let concerns = concerns(&visitor, &rows, waiting);
+    let search = filled(&query.search).unwrap_or_default();
+    rows.retain(|row| row.site.config.is_found_by(search));
+    visitor.page(&Overview { visitor: &visitor, concerns, sites, down, waiting, chart, search, rows })
+}
+
+fn concerns(visitor: &Visitor, rows: &[Row], waiting: u64) -> Vec<Concern> {
+    let (gateway, controls) = (&visitor.gateway, visitor.gateway.controls());
+    let mut concerns = Vec::new();
+    let mut add = |class, kind, text: String, link: Option<String>| concerns.push(Concern { class, kind, text, link });
+    if visitor.sees(None) {
+        gateway.vitals().troubles().into_iter().for_each(|trouble| add("bad", "Server", trouble, None));
+    }
+    if waiting > 0 {
+        add(
+            "warn",
+            "Approval",
+            format!(
+                "{} for a decision.",
+                if waiting == 1 { "1 call waits".into() } else { format!("{waiting} calls wait") }
+            ),
+            Some("/console/approvals".into()),
+        );
+    }
+    let mut down = rows.iter().filter_map(|row| Some((&row.site, row.site.trouble()?)));
+    for (site, failure) in down.by_ref().take(MOST_DOWN_SHOWN) {
+        add(
+            "bad",
+            "Down",
+            format!("{}: {}", site.config.name, visitor.fleet.config.masker.text(&failure.cause)),
+            Some(format!("/console/sites/{}", site.id())),
+        );
+    }
+    if let more @ 1.. = down.count() {
+        add("bad", "Down", format!("And {}, listed first below.", count(more, "more site")), None);
+    }
+    for freeze in controls
+        .freezes
+        .iter()
+        .filter(|freeze| freeze.scope.site.is_none() || visitor.sees(freeze.scope.site.as_deref()))
+    {
+        add("warn", "Frozen", freeze.sentence(), Some("/console/freezes".into()));
+    }
+    if let changes @ 1.. = changes_across(visitor.sites(), &controls).len() {
+        add(
+            "warn",
+            "Changed",
+            format!("{} to review.", count(changes, "changed tool definition")),
+            Some("/console/definitions".into()),
+        );
+    }
+    concerns
+}

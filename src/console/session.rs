@@ -1,0 +1,256 @@
+//! Operators signing in, and what each may see and do.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use askama::Template;
+use axum::extract::{FromRequestParts, State};
+use axum::response::Response;
+use axum::{Extension, Form};
+use http::request::Parts;
+use http::{HeaderMap, Method, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::{Console, Page, filled};
+use crate::audit::{Entry, Event};
+use crate::auth::ClientIp;
+use crate::auth::login::Errand;
+use crate::auth::oauth::sign_in_failed;
+use crate::config::{Account, Operator, OperatorRole, token_digest};
+use crate::gateway::{Fleet, Gateway, Proof, Site};
+use crate::pages::{self, Cookie, Forms, Notice};
+use crate::store::{Purpose, millis, now_ms, random_token};
+
+const LIFETIME: Duration = Duration::from_secs(12 * 3600);
+
+#[derive(Serialize, Deserialize)]
+struct Session {
+    id: String,
+    proof: Proof,
+    expires: u64,
+}
+
+fn cookie() -> Cookie {
+    Cookie::new("sitewarden-console".into())
+}
+
+/// Looked up on every request, so that removing an operator takes effect at once. A caller's token is no operator's.
+fn operator_of(gateway: &Gateway, fleet: &Fleet, proof: &Proof) -> Option<Arc<Operator>> {
+    let mut operators = fleet.config.operators.values();
+    match proof {
+        Proof::Token(_) => operators.find(|operator| proof.opens(&operator.account, &gateway.controls())).cloned(),
+        Proof::Person(person) => Account::of_person(operators, |operator| &operator.account, person).cloned(),
+    }
+}
+
+/// A signed-in operator, for one request.
+pub(super) struct Visitor {
+    pub gateway: Arc<Gateway>,
+    pub fleet: Arc<Fleet>,
+    pub operator: Arc<Operator>,
+    /// The person, or else the operator's name.
+    pub name: String,
+    /// Every form carries this, which a page on another site cannot know.
+    pub form_key: String,
+    session: String,
+    path: String,
+    is_from_our_page: bool,
+}
+
+#[derive(Template)]
+#[template(path = "console/sign_in.html")]
+struct SignInPage<'a> {
+    next: &'a str,
+    has_login: bool,
+    has_operators: bool,
+    error: Option<&'a str>,
+}
+
+fn sign_in_page(fleet: &Fleet, status: StatusCode, next: &str, error: Option<&str>) -> Response {
+    let page = SignInPage {
+        next,
+        has_login: fleet.config.login.is_some(),
+        has_operators: !fleet.config.operators.is_empty(),
+        error,
+    };
+    pages::render(status, &page, Forms::LeadElsewhere)
+}
+
+impl FromRequestParts<Console> for Visitor {
+    type Rejection = Response;
+
+    async fn from_request_parts(request: &mut Parts, console: &Console) -> Result<Self, Response> {
+        let (gateway, fleet) = (console.auth.gateway.clone(), console.auth.gateway.fleet());
+        let session = cookie()
+            .get(&fleet.config, &request.headers)
+            .and_then(|sealed| gateway.state.keys.open::<Session>(Purpose::Console, &[], sealed));
+        let session =
+            session.filter(|session| session.expires > now_ms() && !gateway.controls().is_revoked(&session.id));
+        let Some((operator, session)) =
+            session.and_then(|session| Some((operator_of(&gateway, &fleet, &session.proof)?, session)))
+        else {
+            return Err(match request.uri.path_and_query().filter(|_| request.method == Method::GET) {
+                Some(wanted) => sign_in_page(&fleet, StatusCode::OK, wanted.as_str(), None),
+                None => sign_in_page(
+                    &fleet,
+                    StatusCode::FORBIDDEN,
+                    "/console",
+                    Some("You are not signed in, so nothing was changed."),
+                ),
+            });
+        };
+        Ok(Self {
+            name: session.proof.subject().unwrap_or(&operator.account.name).into(),
+            form_key: gateway.state.keys.name(&["console form", &session.id]),
+            session: session.id,
+            path: request.uri.path().into(),
+            is_from_our_page: pages::is_from_our_page(&request.headers),
+            gateway,
+            fleet,
+            operator,
+        })
+    }
+}
+
+impl Visitor {
+    pub fn sites(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.fleet.sites().filter(|site| self.operator.account.reach.includes(&site.config))
+    }
+
+    /// What belongs to no one site, or to one that is gone, is only for those who see everything.
+    pub fn sees(&self, site: Option<&str>) -> bool {
+        let reach = &self.operator.account.reach;
+        reach.is_everything()
+            || site.and_then(|id| self.fleet.site(id)).is_some_and(|site| reach.includes(&site.config))
+    }
+
+    pub fn can_approve(&self) -> bool {
+        self.operator.role >= OperatorRole::Approver
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.operator.role >= OperatorRole::Admin
+    }
+
+    /// Lets an action through if the form was ours and the operator's role suffices.
+    pub fn permit(&self, form_key: &Option<String>, role: OperatorRole) -> Result<(), Notice> {
+        let is_ours = form_key
+            .as_ref()
+            .is_some_and(|given| blake3::hash(given.as_bytes()) == blake3::hash(self.form_key.as_bytes()));
+        if !is_ours || !self.is_from_our_page {
+            Err(Notice::new(
+                StatusCode::FORBIDDEN,
+                "This form has expired",
+                "Nothing was changed. Go back, reload the page and try again.",
+            ))
+        } else if self.operator.role < role {
+            Err(Notice::new(
+                StatusCode::FORBIDDEN,
+                "Your role cannot do this",
+                format!("It takes the role {role}, and yours is {}.", self.operator.role),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Records an action, and lets this node act on it at once.
+    pub async fn did(&self, site: Option<&str>, command: &str, detail: &str) {
+        self.gateway.audit.record(Entry::command(&self.name, site, command, &self.fleet.config.masker.text(detail)));
+        self.gateway.poll_controls().await;
+    }
+
+    pub fn page(&self, page: &impl Template) -> Page {
+        Ok(pages::render(StatusCode::OK, page, Forms::StayHere))
+    }
+
+    /// Each tab's path and name, and whether this page lies under it.
+    pub fn tabs(&self) -> impl Iterator<Item = (String, &'static str, bool)> {
+        let here = self.path.split('/').nth(2).filter(|tab| *tab != "sites").unwrap_or_default();
+        let tabs = [
+            ("", "Fleet"),
+            ("approvals", "Approvals"),
+            ("history", "History"),
+            ("definitions", "Definitions"),
+            ("freezes", "Freezes"),
+            ("grants", "Grants"),
+            ("connect", "Connect"),
+        ];
+        tabs.into_iter()
+            .map(move |(tab, name)| (format!("/console/{tab}").trim_end_matches('/').into(), name, tab == here))
+    }
+}
+
+/// Signs an operator in and sends the browser on, if the proof is an operator's.
+pub fn open_session(gateway: &Gateway, proof: Proof, next: &str, ip: IpAddr) -> Option<Response> {
+    let fleet = gateway.fleet();
+    let operator = operator_of(gateway, &fleet, &proof)?;
+    let mut entry = Entry::new(Event::SignIn);
+    let detail = format!("Signed in to the console as {} ({}).", operator.account.name, operator.role);
+    entry.text("subject", proof.subject().unwrap_or(&operator.account.name)).value("ip", ip).text("detail", &*detail);
+    gateway.audit.record(entry);
+
+    let lifetime = fleet
+        .config
+        .login
+        .as_ref()
+        .filter(|_| proof.subject().is_some())
+        .map_or(LIFETIME, |login| login.max_age.min(LIFETIME));
+    let session = Session { id: random_token(""), proof, expires: now_ms() + millis(lifetime) };
+    let is_ours = next.starts_with("/console")
+        && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
+        && !next.contains("//");
+    let onward = pages::redirect(if is_ours { next } else { "/console" });
+    Some(cookie().set(&fleet.config, &gateway.state.keys.seal(Purpose::Console, &[], &session), lifetime, onward))
+}
+
+#[derive(Deserialize)]
+pub(super) struct SignIn {
+    token: Option<String>,
+    next: Option<String>,
+}
+
+pub(super) async fn sign_in(
+    State(console): State<Console>,
+    Extension(ClientIp(ip)): Extension<ClientIp>,
+    headers: HeaderMap,
+    Form(form): Form<SignIn>,
+) -> Page {
+    let (gateway, fleet, next) =
+        (&console.auth.gateway, console.auth.gateway.fleet(), filled(&form.next).unwrap_or("/console"));
+    if !pages::is_from_our_page(&headers) {
+        return Ok(sign_in_page(&fleet, StatusCode::FORBIDDEN, next, Some("Sign in from this page.")));
+    }
+    if filled(&form.token).is_none() && fleet.config.login.is_some() {
+        return console
+            .auth
+            .begin_login(&headers, Errand::Console(crate::words::shorten(next, 512).into()))
+            .await
+            .map_err(sign_in_failed);
+    }
+    let proof = Proof::Token(token_digest(filled(&form.token).unwrap_or_default()));
+    Ok(open_session(gateway, proof, next, ip).unwrap_or_else(|| {
+        let is_within_rate = console.auth.note_failure(ip, "A token at the console's sign-in was no operator's.");
+        let status = if is_within_rate { StatusCode::FORBIDDEN } else { StatusCode::TOO_MANY_REQUESTS };
+        sign_in_page(
+            &fleet,
+            status,
+            next,
+            Some("That is not an operator's token. The tokens that AI clients use do not work here."),
+        )
+    }))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Keyed {
+    pub form_key: Option<String>,
+}
+
+pub(super) async fn sign_out(visitor: Visitor, Form(form): Form<Keyed>) -> Page {
+    visitor.permit(&form.form_key, OperatorRole::Viewer)?;
+    let id = visitor.session.clone();
+    visitor.gateway.state.run(move |state| state.revoke(&id, Some(LIFETIME))).await?;
+    visitor.did(None, "sign out", "Signed out of the console.").await;
+    Ok(cookie().clear(&visitor.fleet.config, pages::redirect("/console")))
+}

@@ -1,0 +1,177 @@
+//! Listeners, TLS, the HTTP stack, reloads and shutdown.
+
+mod acme;
+mod admin;
+mod connections;
+mod guard;
+mod reload;
+mod routes;
+mod tls;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures_util::future::join_all;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::audit::{Entry, Event};
+use crate::auth::Auth;
+use crate::config::{Config, Loaded};
+use crate::console::Activity;
+use crate::edge::Edge;
+use crate::gateway::Gateway;
+use crate::{disk, sinks, telemetry};
+use connections::Connections;
+
+/// Everything that a request can need.
+#[derive(Clone)]
+pub struct App {
+    pub gateway: Arc<Gateway>,
+    pub auth: Arc<Auth>,
+    edge: Arc<Edge>,
+    activity: Arc<Activity>,
+}
+
+/// A server that is listening, and serves once it is run.
+pub struct Server {
+    app: App,
+    listener: TcpListener,
+    admin: TcpListener,
+    reloader: reload::Reloader,
+    certificates: Arc<tls::Certificates>,
+    /// Two servers on one data folder would take each other's open writes for crashed ones.
+    _only_one: File,
+}
+
+/// One thread serves with less overhead than a pool of one.
+pub fn runtime(workers: Option<usize>) -> std::io::Result<tokio::runtime::Runtime> {
+    match workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)) {
+        1 => tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build(),
+        workers => tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(workers)
+            .enable_all()
+            .max_blocking_threads(32)
+            .build(),
+    }
+}
+
+impl Server {
+    pub fn bind(Loaded { config, paths, .. }: Loaded) -> anyhow::Result<Self> {
+        telemetry::log::mask_with(&config.masker);
+        // A fan-out over many sites needs more files than the usual soft limit allows.
+        let _ = rlimit::increase_nofile_limit(1 << 20);
+        let (listener, admin) = (listen(config.listen, "listen")?, listen(config.admin_listen, "admin_listen")?);
+        let only_one = claim(&config)?;
+        let gateway = Gateway::open(config, sinks::Collector::from_env().is_some())?;
+        let certificates = tls::Certificates::new(&gateway);
+        let reloader = reload::Reloader::new(paths, certificates.clone())?;
+        let app = App {
+            auth: Auth::new(gateway.clone()),
+            edge: Edge::new(gateway.clone()),
+            activity: Arc::default(),
+            gateway,
+        };
+        Ok(Self { app, listener, admin, reloader, certificates, _only_one: only_one })
+    }
+
+    pub fn gateway(&self) -> Arc<Gateway> {
+        self.app.gateway.clone()
+    }
+
+    /// Serves until SIGTERM or SIGINT, and then finishes the calls in flight.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { app, listener, admin, reloader, certificates, _only_one } = self;
+        let (gateway, edge) = (app.gateway.clone(), app.edge.clone());
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        // Past a file size limit a write must fail, as on a full disk, and not kill the process.
+        let _too_large = signal(SignalKind::from_raw(25))?;
+        let (clients, operators) = (Arc::<Connections>::default(), Arc::<Connections>::default());
+        let acceptor = gateway.fleet().config.tls.is_some().then(|| certificates.acceptor());
+        gateway.metrics.config_ok.set(1);
+        note(&gateway, Event::Start, concat!("Sitewarden ", env!("CARGO_PKG_VERSION"), " started."));
+
+        let mut background = JoinSet::new();
+        background.spawn(gateway.clone().keep_up());
+        background.spawn(reloader.run(gateway.clone()));
+        background.spawn(acme::keep_certified(gateway.clone(), certificates));
+        background.spawn(app.auth.clone().end_orphaned_grants());
+        background.spawn(app.activity.clone().follow(gateway.clone()));
+        background.spawn(sinks::deliver(gateway.clone()));
+        background.spawn(async move { edge.keep_tidy().await });
+        background.spawn(clients.clone().close_idle());
+        background.spawn(operators.clone().close_idle());
+        background.spawn(operators.accept(admin, None, admin::service(gateway.clone())));
+        let accepting = background.spawn(clients.clone().accept(listener, acceptor, routes::service(app.clone())));
+        {
+            let config = &gateway.fleet().config;
+            tracing::info!(url = config.base_url(), admin = %config.admin_listen, sites = config.sites.len(), "listening");
+        }
+
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping: finishing the calls in flight");
+        accepting.abort();
+        tokio::select! {
+            () = drain(&app, &clients) => {}
+            _ = interrupt.recv() => tracing::warn!("stopping at once: writes in flight will be recorded as unknown"),
+        }
+        background.shutdown().await;
+        let node = gateway.node.clone();
+        let _ = gateway.state.run(move |state| state.store.put(crate::store::Table::Nodes, &node, None)).await;
+        note(&gateway, Event::Stop, "Sitewarden stopped.");
+        gateway.audit.close();
+        tracing::info!(head = %gateway.audit.head(), "stopped");
+        Ok(())
+    }
+}
+
+async fn drain(app: &App, clients: &Connections) {
+    let (gateway, fleet) = (&app.gateway, app.gateway.fleet());
+    gateway.stopping.cancel();
+    gateway.calls.close();
+    // A call can wait in the queue, and then for the site.
+    let longest = fleet.sites().map(|site| site.timeout()).max().unwrap_or_default() * 2 + Duration::from_secs(1);
+    let calls = async {
+        while timeout(Duration::from_millis(100), gateway.calls.wait()).await.is_err() {
+            app.edge.stop_asking();
+        }
+    };
+    clients.close_all();
+    let _ = timeout(longest, calls).await;
+    // What is left is replies on their way, and clients that are in no hurry to take them.
+    let _ = timeout(Duration::from_secs(5), clients.closed()).await;
+    let _ = timeout(longest, gateway.calls.wait()).await;
+    let goodbyes = fleet.sites().flat_map(|site| site.feeds()).map(|feed| feed.upstream.close_sessions(Duration::ZERO));
+    let _ = timeout(Duration::from_secs(1), join_all(goodbyes)).await;
+}
+
+fn note(gateway: &Gateway, event: Event, detail: &str) {
+    let mut entry = Entry::new(event);
+    entry.text("detail", &*gateway.fleet().config.masker.text(detail));
+    gateway.audit.record(entry);
+}
+
+fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    bind().with_context(|| format!("cannot listen on {address}, which `{key}` names"))
+}
+
+fn claim(config: &Config) -> anyhow::Result<File> {
+    let dir = &config.data_dir;
+    let file = disk::private_dir(dir).and_then(|()| disk::private_file(&dir.join(".serving")));
+    let file = file.with_context(|| format!("cannot write in the data folder {}", dir.display()))?;
+    file.try_lock().map_err(|_| {
+        anyhow!("another Sitewarden is serving from {}: each node needs its own data_dir", dir.display())
+    })?;
+    Ok(file)
+}

@@ -1,0 +1,124 @@
+//! A span for each call, sent as OTLP over HTTP in its JSON encoding.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+use super::Reader;
+use crate::audit::{Event, Line};
+use crate::gateway::Gateway;
+use crate::json;
+use crate::net::{Client, Reach};
+
+const BATCH: usize = 512;
+
+/// The collector that the standard `OTEL_` variables name.
+pub struct Collector {
+    url: url::Url,
+    headers: Vec<(String, String)>,
+    resource: Vec<(String, String)>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A list such as `a=1,b=2`.
+fn pairs(name: &str) -> Vec<(String, String)> {
+    let pair = |text: &str| {
+        text.split_once('=')
+            .map(|(key, value)| (key.trim().into(), percent_decode_str(value.trim()).decode_utf8_lossy().into()))
+    };
+    variable(name).unwrap_or_default().split(',').filter_map(pair).collect()
+}
+
+fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
+    pairs.into_iter().map(|(key, value)| json!({"key": key, "value": {"stringValue": value}})).collect()
+}
+
+impl Collector {
+    pub fn from_env() -> Option<Self> {
+        let is = |name, value| variable(name).is_some_and(|own| own.eq_ignore_ascii_case(value));
+        let base = || Some(format!("{}/v1/traces", variable("OTEL_EXPORTER_OTLP_ENDPOINT")?.trim_end_matches('/')));
+        let url = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(base);
+        let url =
+            url.filter(|_| !is("OTEL_SDK_DISABLED", "true") && !is("OTEL_TRACES_EXPORTER", "none"))?.parse().ok()?;
+        let mut resource = pairs("OTEL_RESOURCE_ATTRIBUTES");
+        let named = resource.extract_if(.., |(key, _)| key == "service.name").last().map(|(_, name)| name);
+        resource.push(("service.name".into(), variable("OTEL_SERVICE_NAME").or(named).unwrap_or("sitewarden".into())));
+        Some(Self {
+            url,
+            headers: [pairs("OTEL_EXPORTER_OTLP_HEADERS"), pairs("OTEL_EXPORTER_OTLP_TRACES_HEADERS")].concat(),
+            resource,
+        })
+    }
+
+    /// Spans are for looking into the present, so those that cannot be sent are not kept.
+    pub async fn run(self, gateway: Arc<Gateway>) {
+        if variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+            .or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"))
+            .is_some_and(|protocol| protocol == "grpc")
+        {
+            tracing::warn!("spans are sent over HTTP, not gRPC: name the collector's HTTP port, usually 4318");
+        }
+        let (mut reader, client) =
+            (Reader::after(&gateway, gateway.audit.head().seq), Client::shared(Reach::of(&self.url, &None)));
+        loop {
+            reader.wait().await;
+            let spans = reader.read(BATCH, span).await;
+            if spans.is_empty() {
+                continue;
+            }
+            let sent = self.send(&client, spans).await;
+            gateway
+                .metrics
+                .deliveries
+                .with_label_values(&["traces", if sent.is_ok() { "ok" } else { "dropped" }])
+                .inc();
+            if let Err(error) = sent {
+                tracing::warn!(error = format!("{error:#}"), "spans could not be sent");
+                tokio::time::sleep(Duration::from_secs(5)).await;
+                reader = Reader::after(&gateway, gateway.audit.head().seq);
+            }
+        }
+    }
+
+    async fn send(&self, client: &Client, spans: Vec<Value>) -> anyhow::Result<()> {
+        let resource = attributes(self.resource.iter().map(|(key, value)| (&**key, &**value)));
+        let scope = json!({"name": "sitewarden", "version": env!("CARGO_PKG_VERSION")});
+        let body = json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"scope": scope, "spans": spans}]}]});
+        let request = http::Request::post(self.url.as_str()).header(http::header::CONTENT_TYPE, "application/json");
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let reply = client.fetch(request.body(json::to_bytes(&body).into())?, 1 << 20, Duration::from_secs(10)).await?;
+        anyhow::ensure!(reply.status().is_success(), "the collector answered HTTP {}", reply.status());
+        Ok(())
+    }
+}
+
+/// Only a record's head is used: no argument or output reaches a trace.
+fn span(line: Line<'_>) -> Option<Value> {
+    let span_id = line.word("span_id").filter(|_| line.event() == Some(Event::Call))?;
+    let record = line.metadata()?;
+    let text = |key: &str| record.get(key).and_then(Value::as_str);
+    let end = text("time")?.parse::<jiff::Timestamp>().ok()?.as_nanosecond();
+    let start = end - (record.get("duration_ms").and_then(Value::as_f64).unwrap_or(0.0) * 1e6) as i128;
+    let method = text("method")?;
+    let tool = text("tool").filter(|_| method == "tools/call" && text("level").is_some());
+    let named = [("mcp.method.name", Some(method)), ("gen_ai.tool.name", tool), ("error.type", text("code"))];
+    let own = ["site", "caller", "level", "decision", "outcome", "rule", "request_id"]
+        .map(|key| (format!("sitewarden.{key}"), text(key)));
+    let all = named.into_iter().chain(own.iter().map(|(key, value)| (&**key, *value)));
+    Some(json!({
+        "traceId": text("trace_id")?,
+        "spanId": span_id,
+        "parentSpanId": text("parent_span_id").unwrap_or_default(),
+        "name": tool.map_or(method.into(), |tool| format!("{method} {tool}")),
+        "kind": 2,
+        "startTimeUnixNano": start.to_string(),
+        "endTimeUnixNano": end.to_string(),
+        "attributes": attributes(all.filter_map(|(key, value)| Some((key, value?)))),
+        "status": {"code": if text("outcome") == Some("ok") { 0 } else { 2 }},
+    }))
+}

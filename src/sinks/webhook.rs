@@ -1,0 +1,186 @@
+//! Webhooks: signed as the Standard Webhooks specification says, and delivered at least once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD as BASE64, STANDARD_PAD_INDIFFERENT};
+use bytes::Bytes;
+use futures_util::future::join_all;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use secrecy::ExposeSecret;
+use serde_json::json;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
+
+use super::Reader;
+use crate::audit::{Event, Line};
+use crate::config::{Webhook, WebhookEvent, WebhookFormat};
+use crate::disk::{self, Access};
+use crate::gateway::Gateway;
+use crate::json::{self, Json, Rope};
+use crate::net::{Client, Reach};
+
+const AT_ONCE: usize = 8;
+const SAVE_EVERY: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A receiver that rejects one event for what it is must not hold up all the later ones for good.
+const MOST_REJECTIONS: u32 = 8;
+
+struct Delivery {
+    id: String,
+    body: Bytes,
+}
+
+/// The webhooks' names, in order. A name is keyed, because the URL may be a secret, and it outlives
+/// changes to everything but the URL.
+pub fn names(gateway: &Gateway, hooks: &[Webhook]) -> Vec<String> {
+    let name = |(index, hook): (usize, &Webhook)| {
+        let twins = hooks.iter().take(index).filter(|earlier| earlier.url == hook.url).count();
+        gateway.state.keys.name(&[hook.url.as_str(), &twins.to_string()])
+    };
+    hooks.iter().enumerate().map(name).collect()
+}
+
+/// The webhook as it is configured now, with its label in metrics and logs.
+fn current(gateway: &Gateway, wanted: &str) -> Option<(String, Webhook)> {
+    let fleet = gateway.fleet();
+    let index = names(gateway, &fleet.config.webhooks).iter().position(|name| name == wanted)?;
+    Some((format!("webhook-{}", index + 1), fleet.config.webhooks.get(index)?.clone()))
+}
+
+/// A webhook that is new starts after the record `newest`.
+pub async fn run(gateway: Arc<Gateway>, name: String, newest: u64) {
+    // A place in this node's log is kept beside that log, not in a store that other nodes share.
+    let path = gateway.fleet().config.data_dir.join("webhooks").join(&name);
+    let save = async |seq: u64| {
+        let path = path.clone();
+        spawn_blocking(move || disk::replace(&path, seq.to_string().as_bytes(), Access::Private)).await?
+    };
+    let saved = std::fs::read_to_string(&path).ok().and_then(|saved| saved.parse().ok());
+    let start = saved.filter(|saved| *saved <= newest).unwrap_or(newest);
+    let (mut reader, mut saved_at) = (Reader::after(&gateway, start), Instant::now());
+    let _ = save(start).await;
+    loop {
+        reader.wait().await;
+        let Some((_, hook)) = current(&gateway, &name) else { return };
+        let batch = reader.read(AT_ONCE, move |line| delivery(&hook, line)).await;
+        join_all(batch.iter().map(|delivery| send_until_taken(&gateway, &name, delivery, reader.follower.seq))).await;
+        let has_caught_up = !batch.is_empty() && batch.len() < AT_ONCE;
+        if has_caught_up || saved_at.elapsed() > SAVE_EVERY {
+            saved_at = save(reader.follower.seq).await.map_or(saved_at, |()| Instant::now());
+        }
+        note_backlog(&gateway, &name, reader.follower.seq);
+    }
+}
+
+fn note_backlog(gateway: &Gateway, name: &str, done: u64) {
+    if let Some((label, _)) = current(gateway, name) {
+        gateway
+            .metrics
+            .webhook_backlog
+            .with_label_values(&[&label])
+            .set(gateway.audit.head().seq.saturating_sub(done).cast_signed());
+    }
+}
+
+fn delivery(hook: &Webhook, line: Line<'_>) -> Option<Delivery> {
+    let event = match line.event()? {
+        Event::Call if line.word("decision") == Some("refused") || line.word("code").is_some() => WebhookEvent::Refusal,
+        Event::Call => WebhookEvent::Call,
+        other => other.as_str().parse().ok()?,
+    };
+    // A call that was allowed and then failed is both a call and a refusal.
+    let also =
+        (line.word("decision") == Some("allowed") && event == WebhookEvent::Refusal).then_some(WebhookEvent::Call);
+    let event = [Some(event), also].into_iter().flatten().find(|event| hook.events.contains(event))?;
+    let record = Json::shallow(line.text.to_vec());
+    let body = match hook.format {
+        WebhookFormat::Slack => {
+            json::to_bytes(&json!({"text": sentence(&record), "mrkdwn": false, "unfurl_links": false}))
+        }
+        WebhookFormat::Json => {
+            let mut body = Rope::new();
+            body.push("{").key("type").quote(event.as_str()).key("timestamp").push("\"").push(line.time).push("\"");
+            body.key("data").push(record.value().retain(|key| !["salt", "digest", "erased"].contains(&key))).push("}");
+            body.into_bytes()
+        }
+    };
+    Some(Delivery { id: format!("msg_{}", record.value().str_at("hash")?.get(..32)?), body })
+}
+
+/// For Slack, where `<` and `&` would let an agent's text mention people or hide a link.
+fn sentence(record: &Json) -> String {
+    let at = |key| record.value().str_at(key);
+    let text = match (at("event").as_deref(), at("detail")) {
+        (Some("call"), _) | (_, None) => {
+            let actor = at("subject").or(at("caller")).unwrap_or_default();
+            let result = at("code").or(at("outcome")).unwrap_or_default();
+            format!(
+                "{actor} called {} on {}: {result}",
+                at("tool").unwrap_or_default(),
+                at("site").unwrap_or("the fleet".into())
+            )
+        }
+        (_, Some(detail)) => {
+            at("approval_url").map_or_else(|| detail.to_string(), |url| format!("{detail} Decide at {url}"))
+        }
+    };
+    crate::words::visible(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, seq: u64) {
+    let (mut pause, mut rejections) = (Duration::from_secs(1), 0);
+    while let Some((label, hook)) = current(gateway, name) {
+        let outcome = send(&hook, delivery).await;
+        let is_taken = outcome.as_ref().is_ok_and(|reply| reply.status().is_success());
+        rejections +=
+            u32::from(outcome.as_ref().is_ok_and(|reply| matches!(reply.status().as_u16(), 400 | 413 | 415 | 422)));
+        let result = if is_taken {
+            "ok"
+        } else if rejections >= MOST_REJECTIONS {
+            "dropped"
+        } else {
+            "error"
+        };
+        gateway.metrics.deliveries.with_label_values(&[&label, result]).inc();
+        if !is_taken {
+            let cause = outcome
+                .as_ref()
+                .map_or_else(|error| format!("{error:#}"), |reply| format!("it answered HTTP {}", reply.status()));
+            tracing::warn!(sink = label, cause, result, "a webhook was not delivered");
+        }
+        if result != "error" {
+            return;
+        }
+        note_backlog(gateway, name, seq.saturating_sub(1));
+        let asked = outcome
+            .ok()
+            .and_then(|reply| reply.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok())
+            .map(Duration::from_secs);
+        sleep(asked.unwrap_or_default().max(pause).min(5 * LONGEST_PAUSE)).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn send(hook: &Webhook, Delivery { id, body }: &Delivery) -> anyhow::Result<crate::net::Fetched> {
+    let timestamp = jiff::Timestamp::now().as_second();
+    let mut request = http::Request::post(hook.url.as_str()).header(CONTENT_TYPE, "application/json");
+    request = request.header("webhook-id", id).header("webhook-timestamp", timestamp);
+    if let Some(secret) = &hook.secret {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &signing_key(secret.expose_secret()));
+        let signature = hmac::sign(&key, &[format!("{id}.{timestamp}.").as_bytes(), body].concat());
+        request = request.header("webhook-signature", format!("v1,{}", BASE64.encode(signature)));
+    }
+    Client::shared(Reach::of(&hook.url, &hook.roots)).fetch(request.body(body.clone().into())?, 1 << 20, TIMEOUT).await
+}
+
+/// The specification's secrets are `whsec_` and Base64. Any other text is used as it is.
+fn signing_key(secret: &str) -> Vec<u8> {
+    secret
+        .strip_prefix("whsec_")
+        .and_then(|encoded| STANDARD_PAD_INDIFFERENT.decode(encoded).ok())
+        .unwrap_or_else(|| secret.into())
+}
