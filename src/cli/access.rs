@@ -1,0 +1,279 @@
+//! `token` and `grant`.
+
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
+use toml_edit::{Array, InlineTable, value};
+
+use super::output::{self, say};
+use super::workshop::{self, Desk};
+use super::{Done, Exit, Global, one_of};
+use crate::config::edit::Editor;
+use crate::config::{Account, Config, Expiry, Name, OperatorRole, token_digest};
+use crate::store::{grants, random_token};
+use crate::words::{count, nearest, suggestion};
+
+#[derive(clap::Subcommand)]
+pub enum Token {
+    /// Make a token, and add its digest to a caller or an operator. The token is shown once
+    #[command(
+        after_help = "Examples:\n  sitewarden token new support-bot --sites acme,tag:retail --policies support\n  sitewarden token new oncall --operator approver"
+    )]
+    New(New),
+    /// Revoke a caller's or an operator's tokens, and end the grants and streams that came from them
+    Revoke {
+        name: String,
+        /// Only the token whose digest starts so, as after a rotation
+        #[arg(long, value_name = "HEX")]
+        digest: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct New {
+    /// A caller or operator. One that does not exist is added
+    name: Name,
+    /// For a new name: the sites that it may reach [default: *]
+    #[arg(long, value_delimiter = ',')]
+    sites: Vec<String>,
+    /// For a new caller: its policies
+    #[arg(long, value_delimiter = ',', conflicts_with = "operator")]
+    policies: Vec<String>,
+    /// For a new name: make it an operator of the console, with this role
+    #[arg(long, value_name = "ROLE", value_parser = one_of(OperatorRole::ALL, OperatorRole::as_str))]
+    operator: Option<OperatorRole>,
+    /// The last day on which the token works, such as 2027-06-30
+    #[arg(long, value_name = "DATE", value_parser = |text: &str| text.parse::<Expiry>().map(|_| text.to_owned()))]
+    expires: Option<String>,
+}
+
+/// The accounts of this name, each with its section of the file.
+fn accounts<'a>(config: &'a Config, name: &str) -> impl Iterator<Item = (&'static str, &'a Account)> {
+    let caller = config.callers.get(name).map(|caller| ("callers", &caller.account));
+    caller.into_iter().chain(config.operators.get(name).map(|operator| ("operators", &operator.account)))
+}
+
+impl Token {
+    pub fn run(self, global: &Global) -> Done {
+        match self {
+            Self::New(new) => new.run(global),
+            Self::Revoke { name, digest } => revoke(global, &name, &digest.unwrap_or_default().to_lowercase()),
+        }
+    }
+}
+
+impl New {
+    fn run(self, global: &Global) -> Done {
+        let desk = Desk::of(workshop::load(global, None, crate::written::Severity::Error)?.config)?;
+        let (config, name) = (&desk.config, self.name.0.as_str());
+        let existing = accounts(config, name).find(|(section, _)| self.operator.is_none() || *section == "operators");
+        let section =
+            existing.map_or(if self.operator.is_some() { "operators" } else { "callers" }, |(section, _)| section);
+        let path = existing.map_or(config.path.clone(), |(_, account)| config.dir().join(&account.source.name));
+        let mut editor = Editor::open(&path)?;
+        let entry = editor.entry(section, name)?;
+
+        let token = random_token("sw_");
+        let mut digest = InlineTable::from_iter([("sha256", hex::encode(token_digest(&token)))]);
+        self.expires
+            .as_ref()
+            .map(|expires| digest.insert("expires", expires.parse().unwrap_or_else(|_| expires.into())));
+        match entry.entry("tokens").or_insert(value(Array::new())) {
+            toml_edit::Item::ArrayOfTables(tokens) => tokens.push(digest.into_table()),
+            tokens => tokens.as_array_mut().context("`tokens` is not a list")?.push(digest),
+        }
+        let sites = if self.sites.is_empty() { vec!["*".into()] } else { self.sites.clone() };
+        if existing.is_some() {
+            let is_same_role = self
+                .operator
+                .is_none_or(|role| config.operators.get(name).is_some_and(|operator| operator.role == role));
+            ensure!(
+                self.sites.is_empty() && self.policies.is_empty() && is_same_role,
+                "`{name}` exists: change its sites, policies or role in {}",
+                path.display()
+            );
+        } else {
+            self.check_new(config)?;
+            self.operator.map(|role| entry.insert("role", value(role.as_str())));
+            entry.insert("sites", value(Array::from_iter(&sites)));
+            (!self.policies.is_empty()).then(|| entry.insert("policies", value(Array::from_iter(&self.policies))));
+        }
+        editor.save()?;
+
+        let kind = section.trim_end_matches('s');
+        let done = match existing {
+            Some(_) => format!("Added a token to the {kind} {name}."),
+            None if sites == ["*"] => format!("Added the {kind} {name}, who may reach every site."),
+            None => format!("Added the {kind} {name}, who may reach {}.", sites.join(", ")),
+        };
+        if global.json {
+            output::json(&json!({"name": name, "kind": kind, "token": token}))?;
+        } else {
+            say!("{token}");
+            anstream::eprintln!(
+                "{done} Only the token's digest is kept, in {}, so copy it now.",
+                path.strip_prefix(".").unwrap_or(&path).display()
+            );
+        }
+        desk.record(None, "token new", &done).map(|()| Exit::Fine)
+    }
+
+    fn check_new(&self, config: &Config) -> anyhow::Result<()> {
+        let name = &self.name.0;
+        // A slip in a restricted caller's name must not make one who reaches everything.
+        let is_slip = |known: &&str| {
+            strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()) == 1
+                && name.len() > 4
+                && !name.ends_with(|c: char| c.is_ascii_digit())
+        };
+        if let Some(close) = nearest(name, config.callers.keys().map(String::as_str))
+            .into_iter()
+            .find(is_slip)
+            .filter(|_| self.sites.is_empty())
+        {
+            bail!(
+                "there is no caller `{name}`: did you mean `{close}`? To add a new one, say which sites it may reach with --sites"
+            );
+        }
+        for site in self
+            .sites
+            .iter()
+            .map(|entry| entry.trim_start_matches('!'))
+            .filter(|site| *site != "*" && !site.starts_with("tag:"))
+        {
+            config.sites.get(site).ok_or_else(|| workshop::no_such_site(config, site))?;
+        }
+        self.policies.iter().try_for_each(|policy| config.library.find(policy).map(drop).map_err(anyhow::Error::msg))
+    }
+}
+
+/// The store is told first, which takes effect even while some file keeps the server from reloading.
+fn revoke(global: &Global, name: &str, prefix: &str) -> Done {
+    let desk = Desk::open(global)?;
+    let (config, mut revoked) = (&desk.config, 0);
+    ensure!(
+        accounts(config, name).next().is_some(),
+        "there is no caller or operator `{name}`: {}",
+        suggestion(name, config.accounts().map(|account| &*account.name))
+    );
+    for (section, account) in accounts(config, name) {
+        let digests: Vec<_> = account
+            .tokens
+            .iter()
+            .map(|token| (hex::encode(token.digest), &token.span))
+            .filter(|(digest, _)| digest.starts_with(prefix))
+            .collect();
+        digests.iter().try_for_each(|(digest, _)| desk.state.revoke(digest, None))?;
+        let mut editor = Editor::open(&config.dir().join(&account.source.name))?;
+        let is_kept = |written: String| {
+            !prefix.is_empty()
+                && !digests.iter().any(|(digest, span)| {
+                    written.to_lowercase().contains(digest)
+                        || account.source.text().get((*span).clone()) == Some(written.trim())
+                })
+        };
+        match editor.entry(section, name)?.get_mut("tokens") {
+            Some(toml_edit::Item::ArrayOfTables(tokens)) => tokens.retain(|token| is_kept(token.to_string())),
+            tokens => tokens
+                .and_then(toml_edit::Item::as_array_mut)
+                .into_iter()
+                .for_each(|tokens| tokens.retain(|token| is_kept(token.to_string()))),
+        }
+        editor.save()?;
+        revoked += digests.len();
+    }
+    ensure!(prefix.is_empty() || revoked > 0, "`{name}` has no token whose digest starts with {prefix}");
+    let ended = end_grants(&desk, |grant| prefix.is_empty() && grant.caller == name)?;
+    let done = format!("Revoked {} of {name}, and ended {}.", count(revoked, "token"), count(ended, "grant"));
+    desk.record(None, "token revoke", &done)?;
+    if global.json {
+        output::json(&json!({"tokens": revoked, "grants": ended}))?
+    } else {
+        say!("{done}")
+    }
+    if accounts(config, name).any(|(_, account)| !account.people.is_empty()) {
+        anstream::eprintln!(
+            "The people that `{name}` lists can sign in again. To stop that, take them out of `people`."
+        );
+    }
+    Ok(Exit::Fine)
+}
+
+fn end_grants(desk: &Desk, is_meant: impl Fn(&grants::Grant) -> bool) -> anyhow::Result<usize> {
+    let meant: Vec<_> = desk.state.grants()?.into_iter().filter(is_meant).collect();
+    meant.iter().try_for_each(|grant| desk.state.end_grant(&grant.id))?;
+    Ok(meant.len())
+}
+
+#[derive(clap::Subcommand)]
+pub enum Grant {
+    /// List the clients that have signed in through OAuth
+    List,
+    /// End grants, within a second
+    #[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
+    Revoke {
+        /// A grant's id
+        #[arg(group = "which")]
+        id: Option<String>,
+        /// All grants of this caller
+        #[arg(long, group = "which")]
+        caller: Option<String>,
+        /// All grants of this person
+        #[arg(long, group = "which")]
+        subject: Option<String>,
+    },
+}
+
+impl Grant {
+    pub fn run(self, global: &Global) -> Done {
+        let desk = Desk::open(global)?;
+        let Self::Revoke { id, caller, subject } = self else { return list_grants(&desk, global) };
+        let fits = |wanted: &Option<String>, own: Option<&String>| {
+            wanted.as_ref().is_none_or(|wanted| own.is_some_and(|own| own.eq_ignore_ascii_case(wanted)))
+        };
+        let ended = end_grants(&desk, |grant| {
+            fits(&id, Some(&grant.id)) && fits(&caller, Some(&grant.caller)) && fits(&subject, grant.subject.as_ref())
+        })?;
+        ensure!(ended > 0, "there is no such grant: `sitewarden grant list` shows them");
+        let done = format!(
+            "Ended {} of {}.",
+            count(ended, "grant"),
+            [id, caller, subject].into_iter().flatten().collect::<Vec<_>>().join(", ")
+        );
+        desk.record(None, "grant revoke", &done)?;
+        if global.json {
+            output::json(&json!({"grants": ended}))?
+        } else {
+            say!("{done}")
+        }
+        Ok(Exit::Fine)
+    }
+}
+
+fn list_grants(desk: &Desk, global: &Global) -> Done {
+    let grants = desk.state.grants()?;
+    if global.json {
+        let describe = |grant: &grants::Grant| {
+            json!({"id": grant.id, "caller": grant.caller, "subject": grant.subject, "client": grant.client_name, "endpoint": grant.endpoint,
+                "created": grant.created, "refreshed": grant.refreshed})
+        };
+        output::json(&grants.iter().map(describe).collect::<Vec<_>>())?;
+    } else {
+        let row = |grant: &grants::Grant| {
+            [
+                &grant.id,
+                &grant.caller,
+                grant.subject.as_deref().unwrap_or_default(),
+                &grant.client_name,
+                grant.reach(),
+                &format!("{:.0}", grant.refreshed),
+            ]
+            .map(String::from)
+        };
+        output::table(
+            ["ID", "CALLER", "PERSON", "CLIENT", "REACHES", "LAST REFRESHED"],
+            grants.iter().map(row),
+            "No client has signed in.",
+        )?;
+    }
+    Ok(Exit::Fine)
+}

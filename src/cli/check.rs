@@ -1,0 +1,128 @@
+//! `check`: every mistake in the files, and the rules that cannot do what they say.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde_json::json;
+
+use super::output::{self, say};
+use super::workshop::{Workshop, show_problems};
+use super::{Done, Exit, GOOD, Global};
+use crate::config::{self, Config};
+use crate::policy::{Policy, Selector, Target, TargetKind};
+use crate::words::{count, nearest};
+use crate::written::{Problems, Severity};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Do not mind secrets and certificates that are missing here, as in a repository's own checks
+    #[arg(long)]
+    without_secrets: bool,
+    /// Count warnings as findings too
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Check {
+    pub fn run(self, global: &Global) -> Done {
+        let mut loaded = config::load(&global.config)?;
+        if self.without_secrets {
+            loaded.problems.forget(Severity::MissingSecret);
+        }
+        warn_of_uncountable_caps(&loaded.config, &mut loaded.problems);
+        if !loaded.problems.reach(Severity::Error) {
+            warn_of_unmatched_rules(&Workshop::offline(loaded.config.clone())?, &mut loaded.problems);
+        }
+        let (config, problems) = (&loaded.config, loaded.problems.sorted());
+        let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning).count();
+        let mistakes = problems.len() - warnings;
+        if global.json {
+            output::json(
+                &json!({"ok": mistakes == 0, "problems": problems.iter().map(|problem| problem.to_json(&config.masker)).collect::<Vec<_>>()}),
+            )?;
+        } else {
+            show_problems(&loaded, Severity::Warning);
+            let files = config.library.policies().filter(|policy| !policy.is_preset()).count();
+            let read = format!(
+                "{}, {}, {}",
+                count(config.sites.len(), "site"),
+                count(config.callers.len(), "caller"),
+                count(files, "policy file")
+            );
+            match (mistakes, warnings) {
+                (0, 0) => say!("{GOOD}No mistakes{GOOD:#}: {read}."),
+                _ => say!("{} and {}: {read}.", count(mistakes, "mistake"), count(warnings, "warning")),
+            }
+        }
+        Ok(Exit::finding_if(mistakes > 0 || (self.strict && warnings > 0)))
+    }
+}
+
+fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
+    let mut seen = HashSet::new();
+    for site in config.sites.values() {
+        let callers =
+            config.callers.values().filter(|caller| caller.account.reach.includes(site)).map(|caller| Some(&**caller));
+        for (mount, caller) in
+            callers.chain([None]).flat_map(|caller| site.upstreams.iter().map(move |mount| (mount, caller)))
+        {
+            if seen.insert((&mount.policies, &site.policies, caller.map(|caller| &caller.policies))) {
+                config.layers(site, mount, caller).warn_of_uncountable_caps(problems);
+            }
+        }
+    }
+}
+
+fn names_in(policy: &Policy) -> impl Iterator<Item = &str> {
+    policy
+        .selectors()
+        .filter_map(|selector| if let Selector::Name(name) = &selector.value { Some(name.as_str()) } else { None })
+}
+
+/// With every site's catalog at hand, a rule that matches nothing is reported. With fewer, only one
+/// that is a slip away from a known name is.
+fn warn_of_unmatched_rules(workshop: &Workshop, problems: &mut Problems) {
+    workshop.recall(workshop.fleet.sites());
+    let library = &workshop.config().library;
+    let (mut listed, mut is_complete) = (BTreeSet::new(), !workshop.config().sites.is_empty());
+    for (mount, catalog) in workshop.fleet.sites().flat_map(|site| site.catalogs()) {
+        is_complete &= catalog.is_some();
+        for catalog in catalog.iter() {
+            let names = catalog
+                .tools
+                .iter()
+                .map(|tool| &tool.definition.name)
+                .chain(catalog.prompts.iter().map(|prompt| &prompt.key));
+            listed.extend(names.map(|name| (mount.prefix.as_str(), name.clone())));
+        }
+    }
+    let prefixes: BTreeSet<_> =
+        workshop.config().sites.values().flat_map(|site| &site.upstreams).map(|mount| mount.prefix.as_str()).collect();
+    let classifies = |policy: &Policy, name: &str| {
+        policy.file.tools.iter().any(|(key, entry)| entry.level.is_some() && key.to_string() == name)
+    };
+    for policy in library.policies() {
+        let names = names_in(policy).filter(|name| policy.is_preset() || (!is_complete && classifies(policy, name)));
+        listed.extend(names.flat_map(|name| prefixes.iter().chain([&""]).map(|prefix| (*prefix, name.to_owned()))));
+    }
+    let known: Vec<_> = listed.iter().map(|(prefix, name)| Target::named(TargetKind::Tool, prefix, name)).collect();
+
+    for policy in library.policies().filter(|policy| !policy.is_preset()) {
+        for selector in
+            policy.selectors().filter(|selector| matches!(selector.value, Selector::Name(_) | Selector::Glob(_)))
+        {
+            let text = selector.to_string();
+            if text == "*" || known.iter().any(|target| target.is_named_by(selector)) {
+                continue;
+            }
+            let close = nearest(&text, known.iter().map(|target| target.name.as_str())).first().copied();
+            // No list holds a dispatcher's abilities.
+            let is_ability =
+                policy.source.text().get(selector.span.clone()).is_some_and(|written| written.contains('/'));
+            if (is_complete && !is_ability) || close.is_some() {
+                let problem =
+                    problems.warning(&policy.source, selector.span.clone(), format!("`{text}` matches no known tool"));
+                close.map(|close| problem.help(format!("did you mean `{close}`?")));
+            }
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! `status` and `doctor`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::output::{self, BAD, plain, say, some_of};
+use super::workshop::{self, Desk, Workshop};
+use super::{BOLD, Done, Exit, GOOD, Global, QUIET, WARN};
+use crate::catalog::Feed;
+use crate::config::UpstreamConfig;
+use crate::gateway::{NodeStatus, Site, changes_across};
+use crate::policy::Role;
+use crate::store::approvals;
+use crate::upstream::{Failure, FailureKind, Status};
+use crate::words::count;
+use crate::written::Severity;
+
+pub fn status(global: &Global) -> Done {
+    let Desk { config, state } = Desk::open(global)?;
+    let (nodes, workshop) = (NodeStatus::all(&state)?, Workshop::with(&state, config)?);
+    workshop.recall(workshop.fleet.sites());
+    let mut troubles: Vec<_> = nodes
+        .iter()
+        .flat_map(|(node, status)| status.troubles().into_iter().map(move |trouble| format!("{node}: {trouble}")))
+        .collect();
+    if nodes.is_empty() {
+        troubles.push("No server is running.".into());
+    }
+    let known = || nodes.iter().flat_map(|(_, node)| &node.sites).filter(|(id, _)| workshop.fleet.site(id).is_some());
+    let down: BTreeMap<_, _> =
+        known().filter(|(_, site)| site.status == Status::Down).map(|(id, site)| (id, &site.trouble)).collect();
+    troubles.extend(down.iter().map(|(id, cause)| {
+        format!("{id} is down: {} See `sitewarden doctor {id}`.", sentence(cause.as_deref().unwrap_or_default()))
+    }));
+
+    let mut notes: Vec<_> = workshop.controls.freezes.iter().map(|freeze| freeze.sentence()).collect();
+    let waiting = state.approvals()?.iter().filter(|approval| approval.status == approvals::Status::Waiting).count();
+    notes.extend(
+        (waiting > 0)
+            .then(|| format!("Waiting for approval: {}. See `sitewarden approval list`.", count(waiting, "call"))),
+    );
+    let changed = changes_across(workshop.fleet.sites(), &workshop.controls).len();
+    notes.extend(
+        (changed > 0)
+            .then(|| format!("To review: {}. See `sitewarden site review`.", count(changed, "changed definition"))),
+    );
+
+    if global.json {
+        let nodes: BTreeMap<_, _> = nodes.iter().map(|(node, status)| (node, status)).collect();
+        let freezes = &workshop.controls.freezes;
+        output::json(
+            &json!({"ok": troubles.is_empty(), "troubles": troubles, "nodes": nodes, "freezes": freezes, "approvals_waiting": waiting, "definitions_changed": changed}),
+        )?;
+        return Ok(Exit::finding_if(!troubles.is_empty()));
+    }
+    for (node, status) in &nodes {
+        say!(
+            "{BOLD}{node}{BOLD:#} runs {} {QUIET}with the audit log at {}{QUIET:#}",
+            status.version,
+            status.audit_head
+        );
+    }
+    let tried = known().map(|(id, _)| id).collect::<std::collections::BTreeSet<_>>().len();
+    let sites = workshop.config().sites.len();
+    say!("{}: {} up, {} down, {} not tried yet.", count(sites, "site"), tried - down.len(), down.len(), sites - tried);
+    for (style, text) in troubles.iter().map(|text| (BAD, text)).chain(notes.iter().map(|text| (WARN, text))) {
+        say!("{style}!{style:#} {}", plain(text));
+    }
+    if troubles.is_empty() && notes.is_empty() {
+        say!("{GOOD}Nothing is wrong.{GOOD:#}");
+    }
+    Ok(Exit::finding_if(!troubles.is_empty()))
+}
+
+fn sentence(text: &str) -> String {
+    format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
+}
+
+#[derive(Serialize)]
+struct Step {
+    step: &'static str,
+    ok: bool,
+    detail: String,
+    mend: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Examination {
+    site: String,
+    upstream: String,
+    steps: Vec<Step>,
+}
+
+impl Examination {
+    fn passed(&mut self, step: &'static str, detail: impl Into<String>) {
+        self.steps.push(Step { step, ok: true, detail: detail.into(), mend: None });
+    }
+
+    fn failed(&mut self, step: &'static str, detail: impl Into<String>, mend: impl Into<String>) {
+        self.steps.push(Step { step, ok: false, detail: detail.into(), mend: Some(mend.into()) });
+    }
+
+    fn is_well(&self) -> bool {
+        self.steps.iter().all(|step| step.ok)
+    }
+}
+
+pub fn doctor(global: &Global, id: Option<&str>) -> Done {
+    let desk = Desk::of(workshop::load(global, None, Severity::MissingSecret)?.config)?;
+    let workshop = Workshop::with(&desk.state, desk.config)?;
+    let examine = async |site: &Arc<Site>| {
+        let mut all = Vec::new();
+        for (index, feed) in site.feeds().enumerate() {
+            let mut found =
+                Examination { site: site.id().into(), upstream: feed.upstream.config.origin(), steps: Vec::new() };
+            if reach(&feed.upstream.config, &mut found).await.is_some() {
+                talk(&workshop, site, index, feed, &mut found).await;
+            }
+            found.steps.iter_mut().for_each(|step| step.detail = workshop.config().masker.text(&step.detail).into());
+            all.push(found);
+        }
+        all
+    };
+    let all: Vec<_> = workshop.visit(&workshop.sites(id)?, examine).into_iter().flatten().collect();
+    let ill = all.iter().filter(|one| !one.is_well()).count();
+    if global.json {
+        return output::json(&all).map(|()| Exit::finding_if(ill > 0));
+    }
+    for one in all.iter().filter(|one| all.len() <= 5 || !one.is_well()) {
+        say!("{BOLD}{}{BOLD:#} at {}", one.site, one.upstream);
+        for Step { step, ok, detail, mend } in &one.steps {
+            let (style, mark) = if *ok { (GOOD, "ok  ") } else { (BAD, "FAIL") };
+            say!("  {style}{mark}{style:#}  {step:10}  {}", plain(detail));
+            if let Some(mend) = mend {
+                say!("        {BOLD}{:10}{BOLD:#}  {mend}", "To mend");
+            }
+        }
+        say!("");
+    }
+    say!("{} of {} well.", all.len() - ill, count(all.len(), "upstream"));
+    Ok(Exit::finding_if(ill > 0))
+}
+
+async fn reach(config: &UpstreamConfig, found: &mut Examination) -> Option<()> {
+    let (host, port) = (config.url.host_str()?.trim_matches(['[', ']']), config.url.port_or_known_default()?);
+    let resolved = tokio::net::lookup_host((host, port)).await.map(Vec::from_iter);
+    let addresses = resolved
+        .map_err(|error| {
+            found.failed(
+                "DNS",
+                format!("{host} does not resolve: {error}"),
+                "Check the spelling of the host, and the domain's DNS records.",
+            )
+        })
+        .ok()?;
+    found.passed("DNS", some_of(&addresses.iter().map(|address| address.ip().to_string()).collect::<Vec<_>>(), 3));
+    let connected = timeout(Duration::from_secs(10), tokio::net::TcpStream::connect(&*addresses))
+        .await
+        .map_err(std::io::Error::from)
+        .flatten();
+    let mend = "See whether the web server runs, and whether a firewall lets this machine through.";
+    connected.map_err(|error| found.failed("Connection", format!("port {port}: {error}"), mend)).ok()?;
+    found.passed("Connection", format!("port {port}"));
+    Some(())
+}
+
+async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &Feed, found: &mut Examination) {
+    let config = &feed.upstream.config;
+    if config.http_tools.is_some() {
+        return found.passed("List", "its tools are declared in a file, and none was called");
+    }
+    let hello = feed.upstream.hello().await;
+    if let Err(failure @ Failure { kind: FailureKind::Unreachable, .. }) = &hello {
+        return found.failed(
+            "TLS",
+            &failure.cause,
+            "Renew the certificate, or have it cover this host name. For a private certificate, set `ca_file`.",
+        );
+    }
+    found.passed("TLS", if config.url.scheme() == "https" { "the certificate is trusted" } else { "not used" });
+    let hello = match hello {
+        Ok(hello) => hello,
+        Err(failure) if failure.kind == FailureKind::SignIn => {
+            return found.failed("Sign-in", &failure.cause, mend_sign_in(config, &failure));
+        }
+        Err(failure) => return found.failed("Handshake", &failure.cause, mend_handshake(&failure)),
+    };
+    found.passed(
+        "Sign-in",
+        if config.headers.is_empty() { "none is configured, and none was asked for" } else { "accepted" },
+    );
+    found.passed("Handshake", hello.revision.map(|revision| format!("MCP {revision}")).unwrap_or_default());
+    let catalog = match feed.refresh(&workshop.controls).await {
+        Ok(catalog) => catalog,
+        Err(failure) => return found.failed("List", &failure.cause, mend_handshake(&failure)),
+    };
+    let view = site.view(workshop.config(), None, &workshop.controls);
+    let on = view.offers_of(index).filter(|offer| offer.is_listed()).count();
+    found.passed("List", format!("{}, {on} on under the site's policies", count(catalog.tools.len(), "tool")));
+    catalog.problems.iter().for_each(|problem| found.passed("Note", problem));
+
+    // Any WordPress user can list tools. Only a call shows whether this one may use them.
+    let tells_context =
+        |offer: &&Arc<crate::gateway::Offer>| matches!(offer.rules.role, Some(Role::StatesLimits)) && offer.is_listed();
+    if let Some(offer) = view.offers_of(index).find(tells_context) {
+        match feed.ask_tool(&offer.definition.name, &crate::json::Json::empty_object()).await {
+            Some(_) => found.passed("Permission", format!("{} answers", offer.definition.name)),
+            None => found.failed(
+                "Permission",
+                format!("{} fails", offer.definition.name),
+                "A subscriber can list tools but call none. Give this WordPress user a role that the plugin accepts.",
+            ),
+        }
+    }
+}
+
+fn mend_sign_in(config: &UpstreamConfig, failure: &Failure) -> &'static str {
+    if failure.cause.contains("firewall") {
+        "Allow this machine's address in the site's firewall or security plugin."
+    } else if config.headers.is_empty() {
+        "Give the upstream an `auth`, or the header that the plugin asks for."
+    } else if config.url.scheme() == "http" {
+        "WordPress accepts Application Passwords only over HTTPS, so use the https:// URL. Otherwise make a new password or token."
+    } else {
+        "Make a new Application Password under Users, Profile (the login password does not work), or a new token: Uncanny Automator's last a day. \
+         If it is right, the host strips the Authorization header: on Apache, add `CGIPassAuth On` to .htaccess."
+    }
+}
+
+fn mend_handshake(failure: &Failure) -> &'static str {
+    let mends = [
+        ("redirects", "Put the address that it redirects to in the upstream's url."),
+        (
+            "permalinks",
+            "With plain permalinks, /wp-json/ROUTE is the home page. Use https://SITE/?rest_route=/ROUTE, which `sitewarden site add` finds by itself.",
+        ),
+        (
+            "no such route",
+            "Activate the MCP plugin and switch its server on. If the site has renamed the route, use the new one.",
+        ),
+        ("maintenance", "Wait for the update to end, or remove the site's .maintenance file."),
+        ("error log", "A plugin has a fatal error: look in the site's PHP error log."),
+        ("empty body", "Another plugin ends the request early. Exempt the REST API from caching and security plugins."),
+        ("in time", "The site is slow. See to its load, or raise the upstream's `timeout`."),
+        ("within", "The site is slow. See to its load, or raise the upstream's `timeout`."),
+        (
+            "session",
+            "Give Sitewarden a WordPress user of its own, and set session = \"shared\": a user has only 32 sessions.",
+        ),
+    ];
+    mends
+        .iter()
+        .find(|(sign, _)| failure.cause.contains(sign))
+        .map_or("Check that the URL is the site's MCP endpoint, and that `protocol` is \"auto\".", |(_, mend)| mend)
+}

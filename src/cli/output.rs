@@ -1,0 +1,84 @@
+//! Writing for people and for programs. Colours go where there is no terminal or NO_COLOR is set.
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::words::visible;
+
+pub const BOLD: Style = Style::new().bold();
+pub const QUIET: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const WARN: Style = AnsiColor::Yellow.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Prints a line, and returns from the function if it cannot, as when a pipe has closed.
+macro_rules! say {
+    ($($text:tt)*) => {
+        std::io::Write::write_fmt(&mut anstream::stdout(), format_args!("{}\n", format_args!($($text)*)))?
+    };
+}
+pub(super) use say;
+
+pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    say!("{}", serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+/// Text from an agent or a site, on one line and unable to steer the terminal.
+pub fn plain(text: &str) -> String {
+    visible(text).replace(['\n', '\t'], " ")
+}
+
+/// Prints aligned columns, or `empty` if there are no rows.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    empty: &str,
+) -> anyhow::Result<()> {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| plain(&cell))).collect();
+    if rows.is_empty() {
+        say!("{empty}");
+        return Ok(());
+    }
+    let header = header.map(String::from);
+    let mut widths = [0; N];
+    for row in rows.iter().chain([&header]) {
+        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
+    };
+    say!("{QUIET}{}{QUIET:#}", line(&header));
+    for row in &rows {
+        say!("{}", line(row));
+    }
+    Ok(())
+}
+
+/// A bar on standard error, drawn only on a terminal.
+pub fn progress(what: &'static str, total: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {percent}%").unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
+}
+
+/// Advances a bar over bytes. Telling it of every line would cost more than reading the line.
+pub fn byte_progress(bar: ProgressBar) -> impl FnMut(u64) {
+    let mut untold = 0;
+    move |bytes| {
+        untold += bytes;
+        if untold >= 1 << 20 {
+            bar.inc(std::mem::take(&mut untold));
+        }
+    }
+}
+
+/// "a, b, c and 7 more".
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let shown: Vec<_> = names.iter().take(most).map(AsRef::as_ref).collect();
+    format!(
+        "{}{}",
+        shown.join(", "),
+        if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() }
+    )
+}

@@ -1,0 +1,107 @@
+//! `policy diff`: what each caller gains and loses on each site.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use serde_json::json;
+
+use super::bench::Bench;
+use crate::cli::output::{self, plain, say, some_of};
+use crate::cli::workshop::Workshop;
+use crate::cli::{Done, Exit, Global};
+use crate::config::Config;
+use crate::policy::{Difference, TargetKind};
+use crate::words::count;
+
+/// A tool, prompt or resource, and one thing that changes about it.
+type Change = (Difference, String);
+
+pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> Done {
+    let config = workshop.config();
+    let mut compared: HashMap<(String, String), Rc<Vec<Change>>> = HashMap::new();
+    // For each change and caller, the sites where it holds.
+    let mut found: BTreeMap<Change, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
+    for site in workshop.fleet.sites() {
+        let callers: Vec<_> = config
+            .callers
+            .values()
+            .filter(|caller| caller.account.reach.includes(&site.config))
+            .map(|caller| Some(&**caller))
+            .collect();
+        for caller in if callers.is_empty() { vec![None] } else { callers } {
+            let [old, new] =
+                [config, other].map(|config| Bench::of_site(site, |mount| config.layers(&site.config, mount, caller)));
+            for change in
+                compared.entry((old.identity(), new.identity())).or_insert_with(|| Rc::new(compare(&old, &new))).iter()
+            {
+                let callers = if let Some(callers) = found.get_mut(change) {
+                    callers
+                } else {
+                    found.entry(change.clone()).or_default()
+                };
+                callers
+                    .entry(caller.map_or("(any future caller)", |caller| &caller.account.name))
+                    .or_default()
+                    .push(site.id());
+            }
+        }
+    }
+
+    // Changes that hold for the same callers on the same sites stand together, loosenings first.
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for ((difference, subject), callers) in &found {
+        let mut by_sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        callers.iter().for_each(|(caller, sites)| by_sites.entry(sites).or_default().push(*caller));
+        let (is_tighter, text) = match difference {
+            Difference::Looser(text) => (false, text),
+            Difference::Tighter(text) => (true, text),
+        };
+        by_sites
+            .into_iter()
+            .for_each(|(sites, callers)| groups.entry((is_tighter, callers, sites)).or_default().push((subject, text)));
+    }
+    groups.values_mut().for_each(|changes| changes.sort());
+
+    if global.json {
+        let all = groups.iter().flat_map(|((is_tighter, callers, sites), changes)| {
+            let direction = if *is_tighter { "tighter" } else { "looser" };
+            changes.iter().map(move |(tool, change)| json!({"direction": direction, "callers": callers, "sites": sites, "tool": tool, "change": change}))
+        });
+        output::json(&all.collect::<Vec<_>>())?;
+    } else if groups.is_empty() {
+        say!("No caller gains or loses anything.");
+    }
+    let mut heading = None;
+    for ((is_tighter, callers, sites), changes) in groups.iter().filter(|_| !global.json) {
+        if heading.replace(is_tighter) != Some(is_tighter) {
+            say!("## {}\n", if *is_tighter { "Tighter" } else { "Looser" });
+        }
+        let on = if sites.len() == 1 {
+            some_of(sites, 1)
+        } else {
+            format!("{} ({})", count(sites.len(), "site"), some_of(sites, 8))
+        };
+        say!("**{}** on {on}:\n", some_of(callers, 12));
+        for (subject, text) in changes {
+            say!("- `{}` {}", plain(subject).replace('`', "'"), plain(text));
+        }
+        say!("");
+    }
+    Ok(Exit::finding_if(!groups.is_empty()))
+}
+
+fn compare(old: &Bench, new: &Bench) -> Vec<Change> {
+    let changes = |(kind, name): &(TargetKind, String)| {
+        let rules = |bench: &Bench| {
+            if *kind == TargetKind::Tool { bench.rules(name, None) } else { bench.other_rules(*kind, name) }
+        };
+        let subject = match kind {
+            TargetKind::Tool => name.clone(),
+            TargetKind::Prompt => format!("prompt:{name}"),
+            TargetKind::Resource => format!("resource:{name}"),
+        };
+        let differences = rules(old).zip(rules(new)).map(|(old, new)| old.differences(&new)).unwrap_or_default();
+        differences.into_iter().map(move |difference| (difference, subject.clone()))
+    };
+    old.subjects().union(&new.subjects()).flat_map(changes).collect()
+}

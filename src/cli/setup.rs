@@ -1,0 +1,103 @@
+//! `init`, `serve`, `connect` and `schema`.
+
+use anyhow::{Context, ensure};
+use tracing::level_filters::LevelFilter;
+
+use super::output::{self, say};
+use super::{BOLD, Done, Exit, Global, one_of, workshop};
+use crate::config::{ConfigFile, HttpToolsFile};
+use crate::connect::Client;
+use crate::disk::{self, Access};
+use crate::policy::PolicyFile;
+use crate::server::{self, Server};
+use crate::written::{Reader, Severity};
+
+const COMPANY: &str = r#"# The baseline binds every call on every site, and can only tighten what a site's policies allow.
+# Sites are read-only until one of their own policies sets a `max_level`.
+
+# Whatever sends mail or cannot be undone waits for a person.
+approve = ["level:destructive_send"]
+"#;
+
+const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents create and edit there, but not send or delete.
+
+max_level = "mutating_with_dry_run"
+"#;
+
+pub fn init(global: &Global) -> Done {
+    let (path, dir) = (&global.config, disk::dir_of(&global.config));
+    ensure!(!path.exists(), "{} exists already, and is left as it is", path.display());
+    let files = [
+        (path.clone(), include_str!("starter.toml")),
+        (dir.join("policies/company.toml"), COMPANY),
+        (dir.join("policies/editors.toml"), EDITORS),
+        (dir.join(".gitignore"), "/data/\n/secrets/\n"),
+    ];
+    for (path, text) in files.iter().filter(|(path, _)| !path.exists()) {
+        disk::replace(path, text.as_bytes(), Access::Shared)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        say!("Wrote {}", path.strip_prefix(".").unwrap_or(path).display());
+    }
+    say!("\n{BOLD}Next{BOLD:#}");
+    say!("  sitewarden site add acme https://acme.example --user agent");
+    say!("  sitewarden token new pat\n  sitewarden serve\n  sitewarden connect claude-code");
+    Ok(Exit::Fine)
+}
+
+pub fn serve(global: &Global) -> Done {
+    let loaded = workshop::load(global, None, Severity::MissingSecret)?;
+    crate::telemetry::log::start(LevelFilter::INFO);
+    loaded.problems.sorted().iter().for_each(|warning| tracing::warn!("{warning}"));
+    let runtime = server::runtime(loaded.config.workers)?;
+    let served = runtime.block_on(async { Server::bind(loaded)?.run().await });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    served.map(|()| Exit::Fine)
+}
+
+#[derive(clap::Args)]
+pub struct Connect {
+    #[arg(value_parser = one_of(Client::ALL, Client::as_str))]
+    client: Client,
+    /// Connect to this one site, in place of the whole fleet
+    #[arg(long)]
+    site: Option<String>,
+}
+
+impl Connect {
+    pub fn run(self, global: &Global) -> Done {
+        let config = workshop::load_despite_mistakes(global)?;
+        if let Some(id) = self.site.as_ref().filter(|id| !config.sites.contains_key(*id)) {
+            return Err(workshop::no_such_site(&config, id));
+        }
+        let set_up = self.client.set_up(&config, self.site.as_deref());
+        if global.json {
+            return output::json(&set_up).map(|()| Exit::Fine);
+        }
+        // Only the set-up goes to standard output, so that it can be redirected into its file.
+        anstream::eprintln!("{BOLD}{}{BOLD:#}\n{}:\n", self.client.title(), set_up.place);
+        say!("{}", set_up.text);
+        anstream::eprintln!("\n{}", set_up.note);
+        Ok(Exit::Fine)
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum FileKind {
+    /// sitewarden.toml, and the files that it includes
+    Config,
+    Policy,
+    /// An upstream's tools_file
+    Tools,
+}
+
+impl FileKind {
+    pub fn print(self) -> Done {
+        match self {
+            Self::Config => output::json(Reader::<ConfigFile>::default().schema()),
+            Self::Policy => output::json(Reader::<PolicyFile>::default().schema()),
+            Self::Tools => output::json(Reader::<HttpToolsFile>::default().schema()),
+        }?;
+        Ok(Exit::Fine)
+    }
+}

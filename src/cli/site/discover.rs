@@ -1,0 +1,294 @@
+//! Finding a site's MCP servers from its home page, and which presets fit them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+use url::Url;
+
+use crate::catalog::Feed;
+use crate::config::{Config, Roots, UpstreamConfig, is_loopback};
+use crate::net::{Client, Reach};
+use crate::policy::{Binding, Layers, Role, Target};
+use crate::store::State;
+use crate::upstream::{Commons, Failure, FailureKind, Upstream};
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A WordPress plugin with an MCP server.
+pub struct Plugin {
+    /// Its route under the REST API, or the start of one that ends in a secret.
+    route: &'static str,
+    /// Parts of the names of its tools or abilities.
+    signs: &'static [&'static str],
+    pub preset: Option<&'static str>,
+    /// For one whose tools have bare names. Its preset then binds its own upstream only.
+    pub prefix: Option<&'static str>,
+    pub token_header: Option<&'static str>,
+}
+
+const fn plugin(route: &'static str, signs: &'static [&'static str], preset: Option<&'static str>) -> Plugin {
+    Plugin { route, signs, preset, prefix: None, token_header: None }
+}
+
+pub const PLUGINS: [Plugin; 4] = [
+    plugin("/fluent-crm/mcp", &["fluent-crm"], Some("builtin:fluentcrm")),
+    Plugin {
+        prefix: Some("automator_"),
+        ..plugin("/automator/v1/mcp", &["list_recipes", "save_recipe"], Some("builtin:uncanny-automator"))
+    },
+    plugin("/mcp/mcp-adapter-default-server", &["mcp-adapter-"], None),
+    Plugin {
+        token_header: Some("x-flowmattic-mcp-token"),
+        ..plugin(
+            "/flowmattic/v1/mcp-server/",
+            &["wf_list_", "tables_get_rows", "flowmattic/"],
+            Some("builtin:flowmattic"),
+        )
+    },
+];
+
+pub enum Credentials {
+    None,
+    Password { user: String, password: String },
+    Token(String),
+}
+
+/// A site that is to be added.
+pub struct Wanted {
+    pub id: String,
+    pub name: Option<String>,
+    /// Its home page, though it may turn out to be an MCP URL.
+    pub home: Option<Url>,
+    pub upstream: Option<Url>,
+    pub credentials: Credentials,
+    pub tags: Vec<String>,
+    pub policies: Vec<String>,
+    pub ca_file: Option<PathBuf>,
+}
+
+pub struct Server {
+    pub url: Url,
+    pub plugins: Vec<&'static Plugin>,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub servers: Vec<Server>,
+    /// `None` where the URL that was given is the MCP server's, which may be a secret.
+    pub home: Option<Url>,
+    /// The name that WordPress gives itself.
+    pub name: Option<String>,
+    /// Set where a given upstream was taken on trust.
+    pub warning: Option<String>,
+}
+
+/// A URL as people type it, which is often without a scheme.
+pub fn address(text: &str, insecure_http: bool) -> anyhow::Result<Url> {
+    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("https://{text}")) };
+    let url = url.ok().filter(|url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.host_str().is_some_and(|host| text.contains("://") || host.contains('.'))
+    });
+    let url = url
+        .filter(|url| url.as_str().parse::<http::Uri>().is_ok())
+        .context("the URL is not a web address, such as https://acme.example")?;
+    ensure!(url.username().is_empty() && url.password().is_none(), "the URL holds a user or password: give them apart");
+    ensure!(
+        url.scheme() == "https" || insecure_http || is_loopback(&url),
+        "http:// would send the password in the clear: use https://"
+    );
+    Ok(url)
+}
+
+impl Server {
+    /// Its plugins are known by its route, and by the names that it lists.
+    fn new(url: Url, names: &[String]) -> Self {
+        let route = percent_encoding::percent_decode_str(url.as_str()).decode_utf8_lossy().into_owned();
+        let is_here = |plugin: &&Plugin| {
+            route.contains(plugin.route)
+                || plugin.signs.iter().any(|sign| names.iter().any(|name| name.starts_with(sign)))
+        };
+        Self { plugins: PLUGINS.iter().filter(is_here).collect(), url }
+    }
+
+    pub fn token_header(&self) -> Option<&'static str> {
+        self.plugins
+            .iter()
+            .filter(|plugin| self.url.as_str().contains(plugin.route))
+            .find_map(|plugin| plugin.token_header)
+    }
+}
+
+struct Scout<'a> {
+    wanted: &'a Wanted,
+    config: &'a Config,
+    roots: Roots,
+    /// What is found while trying URLs is not for the real store.
+    scratch: State,
+}
+
+pub async fn discover(wanted: &Wanted, config: &Config) -> anyhow::Result<Found> {
+    let read_roots = |path: &PathBuf| {
+        CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .with_context(|| format!("cannot read {}", path.display()))
+    };
+    let scout = Scout {
+        wanted,
+        config,
+        roots: wanted.ca_file.as_ref().map(read_roots).transpose()?,
+        scratch: State::in_memory()?,
+    };
+    let explain = |failure: Failure| match failure.kind {
+        FailureKind::SignIn if matches!(wanted.credentials, Credentials::None) => {
+            anyhow!("the site asks for a sign-in: give a user and its Application Password, or a token")
+        }
+        FailureKind::SignIn => anyhow!("the site refused the sign-in: {failure}"),
+        FailureKind::Unreachable => anyhow!("the site cannot be reached: {failure}"),
+        _ => anyhow!("no MCP server was found: {failure}"),
+    };
+    if let Some(url) = &wanted.upstream {
+        let (server, warning) = match scout.probe(url).await {
+            Ok(server) => (server, None),
+            Err(failure) if failure.kind == FailureKind::SignIn => return Err(explain(failure)),
+            Err(failure) => {
+                (Server::new(url.clone(), &[]), Some(format!("it was added, but does not answer yet: {failure}")))
+            }
+        };
+        return Ok(Found { servers: vec![server], home: wanted.home.clone(), name: None, warning });
+    }
+    let url = wanted.home.as_ref().context("a site needs a url or an upstream")?;
+    let is_bare = url.path() == "/" && url.query().is_none();
+    if !is_bare {
+        match scout.probe(url).await {
+            Ok(server) => return Ok(Found { servers: vec![server], ..Found::default() }),
+            Err(failure) if url.as_str().contains("mcp") || url.as_str().contains("wp-json") => {
+                return Err(explain(failure));
+            }
+            Err(_) => {}
+        }
+    }
+    scout.explore(url).await.map_err(explain)
+}
+
+impl Scout<'_> {
+    async fn explore(&self, home: &Url) -> Result<Found, Failure> {
+        let base = format!(
+            "{}{}",
+            home.origin().ascii_serialization(),
+            home.path().trim_end_matches("/wp-admin/").trim_end_matches('/')
+        );
+        let forms = |route: &str| {
+            [format!("{base}/wp-json{route}"), format!("{base}/?rest_route={route}")]
+                .into_iter()
+                .flat_map(|url| Url::parse(&url))
+        };
+        let index = self.index(forms("/")).await;
+        let mut routes: Vec<_> =
+            PLUGINS.iter().map(|plugin| plugin.route).filter(|route| !route.ends_with('/')).collect();
+        // A site can rename a route, and other plugins bring their own.
+        let listed =
+            index.get("routes").and_then(Value::as_object).into_iter().flatten().map(|(route, _)| route.as_str());
+        let is_new = |route: &&str| {
+            (route.ends_with("/mcp") || route.starts_with("/mcp/"))
+                && *route != "/mcp"
+                && !route.contains('(')
+                && !routes.contains(route)
+        };
+        routes.extend(listed.filter(is_new).take(8).collect::<Vec<_>>());
+
+        let name = index
+            .get("name")
+            .and_then(Value::as_str)
+            .filter(|name| !name.is_empty())
+            .map(|name| name.replace("&#039;", "'").replace("&amp;", "&"));
+        let (mut found, mut failures) = (Found { home: Url::parse(&base).ok(), name, ..Found::default() }, Vec::new());
+        for route in routes {
+            for url in forms(route) {
+                match self.probe(&url).await {
+                    Ok(server) => found.servers.push(server),
+                    Err(failure) if failure.kind == FailureKind::Unreachable => return Err(failure),
+                    // The route is there, so its other form would be refused too.
+                    Err(failure) if failure.kind == FailureKind::SignIn => failures.push(failure),
+                    Err(failure) => {
+                        failures.push(failure);
+                        continue;
+                    }
+                }
+                break;
+            }
+        }
+        for url in [format!("{base}/mcp"), format!("{base}/")].iter().flat_map(|url| Url::parse(url)) {
+            if found.servers.is_empty() && failures.iter().all(|failure| failure.kind != FailureKind::SignIn) {
+                self.probe(&url)
+                    .await
+                    .map_or_else(|failure| failures.push(failure), |server| found.servers.push(server));
+            }
+        }
+        let telling = failures
+            .into_iter()
+            .filter(|failure| failure.kind == FailureKind::SignIn || failure.cause.contains("redirects"));
+        let nothing = || {
+            Failure::new(
+                FailureKind::NotRun,
+                "none of the known routes answers. Is an MCP plugin active? For FlowMattic, give the server's own URL",
+            )
+        };
+        if found.servers.is_empty() {
+            Err(telling.max_by_key(|failure| failure.kind == FailureKind::SignIn).unwrap_or_else(nothing))
+        } else {
+            Ok(found)
+        }
+    }
+
+    /// WordPress's list of its routes, or `null`.
+    async fn index(&self, urls: impl Iterator<Item = Url>) -> Value {
+        for url in urls {
+            if let Ok(index) =
+                Client::shared(Reach::of(&url, &self.roots)).get_json(url.as_str(), 16 << 20, TIMEOUT).await
+            {
+                return index;
+            }
+        }
+        Value::Null
+    }
+
+    async fn probe(&self, url: &Url) -> Result<Server, Failure> {
+        let mut config =
+            UpstreamConfig { timeout: TIMEOUT, roots: self.roots.clone(), ..UpstreamConfig::new(url.clone()) };
+        let is_sendable = match (&self.wanted.credentials, Server::new(url.clone(), &[]).token_header()) {
+            (Credentials::None, _) => true,
+            (Credentials::Password { user, password }, _) => config.sign_in_as(user, password),
+            (Credentials::Token(token), Some(header)) => {
+                config.add_header(http::HeaderName::from_static(header), token)
+            }
+            (Credentials::Token(token), None) => config.sign_in_with(token),
+        };
+        is_sendable.then_some(()).ok_or_else(|| Failure::new(FailureKind::SignIn, "the token is not a single line"))?;
+        let upstream =
+            Upstream::new(&self.wanted.id, Arc::new(config), Default::default(), Commons::new(&self.config.limits));
+        let names = self.names(&Feed::new(upstream.clone(), &self.scratch, None)).await;
+        upstream.close_sessions(Duration::ZERO).await;
+        Ok(Server::new(url.clone(), &names?))
+    }
+
+    /// The names of a server's tools, and of its dispatcher's abilities.
+    async fn names(&self, feed: &Feed) -> Result<Vec<String>, Failure> {
+        let catalog = feed.refresh(&Default::default()).await?;
+        let (layers, mut names) = (Layers::new(&self.config.library, Binding::default()), Vec::new());
+        for name in catalog.tools.iter().map(|tool| &tool.definition.name) {
+            if let Some(Role::Lister(at)) = layers.rules(&Target::tool(name), None).role {
+                names.extend(
+                    feed.abilities(name, &at.abilities, &at.name).await.into_iter().map(|(ability, _)| ability),
+                );
+            }
+            names.push(name.clone());
+        }
+        Ok(names)
+    }
+}

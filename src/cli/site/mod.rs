@@ -1,0 +1,288 @@
+//! `site`: bringing sites in and out.
+
+mod discover;
+mod import;
+mod review;
+mod sheet;
+mod write;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use super::output::{self, say, some_of};
+use super::workshop::{self, Desk, Workshop};
+use super::{BOLD, Done, Exit, GOOD, Global, WARN};
+use crate::catalog::Feed;
+use crate::config::SiteId;
+use crate::config::edit::Editor;
+use crate::gateway::{NodeStatus, Site, changes_across};
+use crate::words::count;
+use crate::written::Severity;
+use discover::{Credentials, Wanted};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Find a site's MCP servers, pick their presets and write sites/ID.toml
+    #[command(
+        after_help = "The password is asked for, or taken from SITEWARDEN_SITE_PASSWORD; a token from SITEWARDEN_SITE_TOKEN.\n\n\
+        Examples:\n  sitewarden site add acme https://acme.example --user agent --tags retail\n  \
+        sitewarden site add shop https://shop.example/wp-json/flowmattic/v1/mcp-server/ID --token"
+    )]
+    Add(Add),
+    /// Add or update many sites from a spreadsheet. It is safe to run again
+    #[command(
+        after_help = "Columns: id, name, url, upstream, user, password, token, tags, policies.\nOnly id and one of url (the home page) and upstream (the MCP URL) are needed."
+    )]
+    Import { file: PathBuf },
+    /// List the sites
+    List,
+    /// Remove a site, with the secrets that `site add` wrote for it. Its audit records stay
+    Remove { id: String },
+    /// List unclassified tools and changed definitions, and propose levels
+    Review(review::Review),
+    /// Accept a site's changed definitions, and so the same changes on every other site
+    Accept {
+        id: String,
+        /// Only this tool's
+        #[arg(long)]
+        tool: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    id: SiteId,
+    /// The site's home page, or the URL of its MCP server
+    url: String,
+    /// The name that replies give it [default: the site's own]
+    #[arg(long)]
+    name: Option<String>,
+    /// The WordPress user whose Application Password is used
+    #[arg(long, env = "SITEWARDEN_SITE_USER")]
+    user: Option<String>,
+    /// Sign in with a token, in place of a user and password
+    #[arg(long)]
+    token: bool,
+    #[arg(long, value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Policies of yours, beside the presets
+    #[arg(long, value_delimiter = ',')]
+    policies: Vec<String>,
+    /// Roots for a private certificate
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Allow http:// off loopback
+    #[arg(long)]
+    insecure_http: bool,
+}
+
+impl Command {
+    pub fn run(self, global: &Global) -> Done {
+        let desk = || Desk::of(workshop::load(global, None, Severity::Error)?.config);
+        match self {
+            Self::Add(add) => add.run(&desk()?, global),
+            Self::Import { file } => import::run(&desk()?, &file, global),
+            Self::List => list(Desk::open(global)?, global),
+            Self::Remove { id } => remove(&Desk::open(global)?, &id, global),
+            Self::Review(review) => review.run(&desk()?, global),
+            Self::Accept { id, tool } => accept(&desk()?, &id, tool.as_deref(), global),
+        }
+    }
+}
+
+/// Asks on the terminal, if there is one.
+fn ask(question: &str) -> anyhow::Result<Option<String>> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    anstream::eprint!("{question}");
+    let mut answer = String::new();
+    Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
+}
+
+impl Add {
+    fn credentials(&self) -> anyhow::Result<Credentials> {
+        let secret = |variable: &str, question: &str| match std::env::var(variable) {
+            Ok(secret) => Ok(secret),
+            Err(_) if std::io::stdin().is_terminal() => Ok(rpassword::prompt_password(question)?.trim().to_owned()),
+            Err(_) => Err(anyhow::anyhow!("there is no terminal to ask on: set {variable}")),
+        };
+        if self.token || (self.user.is_none() && std::env::var("SITEWARDEN_SITE_TOKEN").is_ok()) {
+            return secret("SITEWARDEN_SITE_TOKEN", "Token: ").map(Credentials::Token);
+        }
+        let user =
+            if self.user.is_some() { self.user.clone() } else { ask("WordPress user (empty for no sign-in): ")? };
+        match user.filter(|user| !user.is_empty()) {
+            Some(user) => Ok(Credentials::Password {
+                user,
+                password: secret("SITEWARDEN_SITE_PASSWORD", "Application Password: ")?,
+            }),
+            None => Ok(Credentials::None),
+        }
+    }
+
+    fn run(self, desk: &Desk, global: &Global) -> Done {
+        let id = &self.id.0;
+        ensure!(
+            !desk.config.sites.contains_key(id),
+            "the site `{id}` exists already: edit its file, or remove it first"
+        );
+        self.policies
+            .iter()
+            .try_for_each(|policy| desk.config.library.find(policy).map(drop))
+            .map_err(anyhow::Error::msg)?;
+        let url = discover::address(&self.url, self.insecure_http)?;
+        let wanted = Wanted {
+            id: id.clone(),
+            name: self.name.clone(),
+            home: Some(url),
+            upstream: None,
+            credentials: self.credentials()?,
+            tags: self.tags,
+            policies: self.policies,
+            ca_file: self.ca_file.map(std::path::absolute).transpose()?,
+        };
+        let found = crate::server::runtime(Some(1))?.block_on(discover::discover(&wanted, &desk.config))?;
+        write::include_sites(&desk.config)?;
+        let path = write::new_site(&desk.config, &wanted, &found)?;
+        desk.record(Some(id), "site add", &format!("Added the site {id}."))?;
+
+        let workshop = Workshop::with(&desk.state, workshop::load(global, None, Severity::Error)?.config)?;
+        let site = workshop.site(id)?;
+        workshop.visit(&[site], async |site| site.load_all(&workshop.controls, site.timeout()).await);
+        show_tools(&workshop, site, &path, global)
+    }
+}
+
+fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: &Global) -> Done {
+    let view = site.view(workshop.config(), None, &workshop.controls);
+    let names = |reason: &dyn Fn(&crate::policy::Rules) -> bool| {
+        view.offers().filter(|offer| reason(&offer.rules)).map(|offer| offer.rules.name()).collect::<Vec<_>>()
+    };
+    let unclassified = names(&|rules| !rules.is_on() && rules.level.is_none());
+    let (on, off) = (names(&|rules| rules.is_on()), names(&|rules| !rules.is_on() && rules.level.is_some()));
+    if global.json {
+        return output::json(
+            &json!({"id": site.id(), "file": path, "on": on, "off": off, "unclassified": unclassified}),
+        )
+        .map(|()| Exit::Fine);
+    }
+    say!(
+        "Added {BOLD}{}{BOLD:#} with {}, in {}.",
+        output::plain(&site.label.title),
+        count(site.config.upstreams.len(), "MCP server"),
+        path.display()
+    );
+    let groups = [
+        (GOOD, "On", on, ""),
+        (WARN, "Off", off, "To allow changes, add a policy with a `max_level` to the site's `policies`."),
+        (WARN, "Off, because no policy knows them", unclassified, "`sitewarden site review` proposes levels."),
+    ];
+    for (style, title, tools, advice) in groups.iter().filter(|(_, _, tools, _)| !tools.is_empty()) {
+        say!("\n{style}{title}{style:#} ({}): {}", tools.len(), output::plain(&some_of(tools, 40)));
+        (!advice.is_empty()).then(|| anyhow::Ok(say!("{advice}"))).transpose()?;
+    }
+    Ok(Exit::Fine)
+}
+
+fn list(Desk { config, state }: Desk, global: &Global) -> Done {
+    let nodes = NodeStatus::all(&state)?;
+    let status = |id: &str| {
+        nodes.iter().filter_map(|(_, node)| node.sites.get(id)).map(|site| site.status).max().unwrap_or_default()
+    };
+    let policies = |site: &crate::config::SiteConfig| {
+        site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies).cloned().collect::<Vec<_>>()
+    };
+    if global.json {
+        let describe = |site: &std::sync::Arc<crate::config::SiteConfig>| json!({"id": site.id, "name": site.name, "url": site.url, "tags": site.tags, "policies": policies(site), "status": status(&site.id)});
+        output::json(&config.sites.values().map(describe).collect::<Vec<_>>())?;
+    } else {
+        let rows = config.sites.values().map(|site| {
+            [
+                &site.id,
+                &site.name,
+                &site.url,
+                status(&site.id).as_str(),
+                &site.tags.join(", "),
+                &policies(site).join(", "),
+            ]
+            .map(String::from)
+        });
+        output::table(
+            ["ID", "NAME", "URL", "STATUS", "TAGS", "POLICIES"],
+            rows,
+            "There are no sites yet. Add one with `sitewarden site add ID URL`.",
+        )?;
+    }
+    Ok(Exit::Fine)
+}
+
+fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
+    let config = &desk.config;
+    let site = config.sites.get(id).ok_or_else(|| workshop::no_such_site(config, id))?;
+    let path = config.dir().join(&site.source.name);
+    let mut editor = Editor::open(&path)?;
+    editor.remove("sites", id).with_context(|| format!("{} does not define it", path.display()))?;
+    if editor.has_content() || path.file_stem().is_none_or(|stem| stem != id) {
+        editor.save()?
+    } else {
+        std::fs::remove_file(&path)?
+    }
+    let still_used = crate::config::load(&global.config)?
+        .paths
+        .files
+        .into_iter()
+        .filter_map(|file| file.canonicalize().ok())
+        .collect();
+    let secrets = write::remove_secrets(config, id, &still_used)?;
+    Feed::forget_site(&desk.state, id)?;
+    for grant in desk.state.grants()?.iter().filter(|grant| grant.endpoint.as_deref() == Some(id)) {
+        desk.state.end_grant(&grant.id)?;
+    }
+    let done = format!("Removed the site {id} and {}.", count(secrets, "secret file"));
+    desk.record(Some(id), "site remove", &done)?;
+    let naming: Vec<_> = config
+        .accounts()
+        .filter(|account| account.reach.0.iter().any(|entry| entry.value == id))
+        .map(|account| &account.name)
+        .collect();
+    if global.json {
+        return output::json(&json!({"removed": id, "still_named_by": naming})).map(|()| Exit::Fine);
+    }
+    say!("{done} Revoke its password or token on the site too.");
+    if !naming.is_empty() {
+        say!("It is still named in the `sites` of {}.", some_of(&naming, 10));
+    }
+    Ok(Exit::Fine)
+}
+
+/// Accepts what the store has, which is what `site review` showed, and never asks the site again.
+fn accept(desk: &Desk, id: &str, tool: Option<&str>, global: &Global) -> Done {
+    let workshop = Workshop::with(&desk.state, desk.config.clone())?;
+    let site = workshop.site(id)?;
+    workshop.recall([site]);
+    let mut changes = changes_across([site].into_iter(), &workshop.controls);
+    changes.retain(|(changed, _)| tool.is_none_or(|tool| tool == changed.tool));
+    let tools: Vec<_> = changes.iter().map(|(changed, _)| output::plain(&changed.tool)).collect();
+    let done = match tools.len() {
+        0 => format!("No definition on {id} waits to be accepted."),
+        changed => format!(
+            "Accepted {} on {id}, and wherever else the same change is: {}.",
+            count(changed, "changed definition"),
+            some_of(&tools, 20)
+        ),
+    };
+    if !changes.is_empty() {
+        desk.state.accept(changes.iter().map(|(changed, _)| changed.new.digest))?;
+        desk.record(Some(id), "site accept", &done)?;
+    }
+    if global.json {
+        output::json(&json!({"accepted": tools}))?
+    } else {
+        say!("{done}")
+    }
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,148 @@
+//! Reading a list of sites as spreadsheets save it: any usual separator, any letter case, rows above
+//! the header, and empty rows anywhere.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, bail, ensure};
+use csv::StringRecord;
+
+use super::discover::{Credentials, Wanted, address};
+use crate::config::SiteId;
+use crate::words::{nearest, words};
+
+words! {
+    pub enum Column {
+        Id = "id",
+        Name = "name",
+        Url = "url",
+        Upstream = "upstream",
+        User = "user",
+        Password = "password",
+        Token = "token",
+        Tags = "tags",
+        Policies = "policies",
+    }
+}
+
+impl Column {
+    fn of(heading: &str) -> Option<Self> {
+        let heading: String = heading.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
+        match heading.strip_prefix("site").unwrap_or(&heading) {
+            "username" => Some(Self::User),
+            "applicationpassword" | "apppassword" => Some(Self::Password),
+            "tag" => Some(Self::Tags),
+            "policy" => Some(Self::Policies),
+            heading => heading.parse().ok(),
+        }
+    }
+}
+
+pub struct Sheet {
+    /// Each with its number in the spreadsheet.
+    pub rows: Vec<(u64, anyhow::Result<Wanted>)>,
+    /// The headings of columns that mean nothing here.
+    pub ignored: Vec<String>,
+}
+
+fn records(text: &str, separator: u8) -> Vec<(u64, StringRecord)> {
+    let mut reader =
+        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    // The reader skips empty lines and a cell may span several, while a spreadsheet counts rows.
+    let (mut row, mut all) = (0, Vec::new());
+    for record in reader.records().flatten() {
+        let from = record
+            .position()
+            .and_then(|position| text.get(usize::try_from(position.byte()).ok()?..))
+            .unwrap_or_default();
+        row += 1 + from.bytes().take_while(|byte| *byte == b'\n').count() as u64;
+        all.push((row, record));
+    }
+    all
+}
+
+pub fn read(text: &str) -> anyhow::Result<Sheet> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let is_header = |(_, record): &(u64, StringRecord)| {
+        let has = |wanted| record.iter().any(|heading| Column::of(heading) == Some(wanted));
+        has(Column::Id) && (has(Column::Url) || has(Column::Upstream))
+    };
+    let from_header = |separator| {
+        Some(records(&text, separator).into_iter().skip_while(|record| !is_header(record)).collect::<Vec<_>>())
+            .filter(|all| !all.is_empty())
+    };
+    let records = b",;\t|".iter().copied().find_map(from_header);
+    let mut records = records.context("no row names the columns: it needs `id`, and `url` or `upstream`")?.into_iter();
+    let header = records.next().map(|(_, header)| header).unwrap_or_default();
+
+    let (mut columns, mut ignored) = (HashMap::new(), Vec::new());
+    for (index, heading) in header.iter().map(str::trim).enumerate().filter(|(_, heading)| !heading.is_empty()) {
+        let is_slip = |known: &&str| {
+            heading.len() > 4
+                && strsim::osa_distance(&heading.to_lowercase(), known) <= 2
+                && header.iter().all(|other| Column::of(other) != known.parse().ok())
+        };
+        match (
+            Column::of(heading),
+            nearest(heading, Column::ALL.iter().map(|column| column.as_str())).into_iter().find(is_slip),
+        ) {
+            (Some(column), _) => {
+                ensure!(columns.insert(column, index).is_none(), "there are two columns for `{column}`")
+            }
+            // Going on without a misspelt column would add sites with no password, or with fewer policies.
+            (None, Some(meant)) => bail!("the column `{heading}` is not known: did you mean `{meant}`?"),
+            (None, None) => ignored.push(heading.to_owned()),
+        }
+    }
+    let is_data =
+        |record: &(u64, StringRecord)| record.1.iter().any(|cell| !cell.trim().is_empty()) && !is_header(record);
+    let rows = records.filter(is_data).map(|(number, record)| (number, wanted(&record, &columns, header.len())));
+    Ok(Sheet { rows: rows.collect(), ignored })
+}
+
+fn wanted(record: &StringRecord, columns: &HashMap<Column, usize>, width: usize) -> anyhow::Result<Wanted> {
+    ensure!(
+        record.iter().skip(width).all(|cell| cell.trim().is_empty()),
+        "it has more cells than the header: is a separator in a cell without quotes around it?"
+    );
+    // A space before a quote keeps the reader from seeing it as one.
+    fn unquoted(cell: &str) -> &str {
+        cell.trim_start()
+            .strip_prefix('"')
+            .and_then(|inside| inside.trim_end().strip_suffix('"'))
+            .filter(|_| cell.starts_with(' '))
+            .unwrap_or(cell)
+            .trim()
+    }
+    let cell = |column| record.get(*columns.get(&column)?).map(unquoted).filter(|cell| !cell.is_empty());
+    let id = cell(Column::Id).context("it has no id")?.to_lowercase();
+    let id = id.parse::<SiteId>().map_err(|help| anyhow::anyhow!("`{id}` is not an id: {help}"))?.0;
+    let [home, upstream] = [Column::Url, Column::Upstream].map(|column| {
+        cell(column).map(|url| address(url, column == Column::Url && cell(Column::Upstream).is_some())).transpose()
+    });
+    let (home, upstream) = (home?, upstream?);
+    ensure!(home.is_some() || upstream.is_some(), "it has neither a url nor an upstream");
+    let credentials = match [Column::User, Column::Password, Column::Token].map(|column| cell(column).map(String::from))
+    {
+        [None, None, None] => Credentials::None,
+        [Some(user), Some(password), None] => Credentials::Password { user, password },
+        [_, None, Some(token)] => Credentials::Token(token),
+        [_, Some(_), Some(_)] => bail!("it has both a password and a token"),
+        [Some(_), None, None] => bail!("it has a user but no password"),
+        [None, Some(_), None] => bail!("it has a password but no user"),
+    };
+    let (name, tags, policies) = (
+        cell(Column::Name).map(|name| name.replace('\n', " ")),
+        list(cell(Column::Tags)),
+        list(cell(Column::Policies)),
+    );
+    Ok(Wanted { id, name, home, upstream, credentials, tags, policies, ca_file: None })
+}
+
+/// `retail, eu`, `retail; eu` or `retail eu`. Words with capitals, such as `New York`, stay together.
+fn list(cell: Option<&str>) -> Vec<String> {
+    const SEPARATORS: [char; 4] = [',', ';', '|', '\n'];
+    let cell = cell.unwrap_or_default();
+    let splits_at_spaces = !cell.contains(SEPARATORS) && !cell.contains(char::is_uppercase);
+    let parts = cell.split(|c| SEPARATORS.contains(&c) || (splits_at_spaces && c.is_whitespace()));
+    parts.map(str::trim).filter(|part| !part.is_empty()).map(Into::into).collect()
+}

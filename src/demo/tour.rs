@@ -1,0 +1,136 @@
+//! The demo's walk-through. Every line that it shows comes from a real call to the running proxy.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use anstream::println;
+use anyhow::Context;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use serde_json::{Value, json};
+
+use super::Tokens;
+use crate::audit::{self, Filter, Order};
+use crate::cli::{BOLD, GOOD, QUIET, WARN};
+use crate::config::Config;
+use crate::connect;
+use crate::gateway::Gateway;
+use crate::net::{Client, Reach};
+use crate::words::shorten;
+
+struct Agent<'a> {
+    config: &'a Config,
+    token: &'a str,
+}
+
+impl Agent<'_> {
+    async fn call(&self, tool: &str, arguments: &Value) -> anyhow::Result<Value> {
+        let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
+        let request =
+            http::Request::post(format!("{}/mcp", self.config.base_url())).header(CONTENT_TYPE, "application/json");
+        let request =
+            request.header(AUTHORIZATION, format!("Bearer {}", self.token)).body(message.to_string().into())?;
+        let reply = Client::shared(Reach::of(&self.config.public_url, &None))
+            .fetch(request, 1 << 20, Duration::from_secs(10))
+            .await?;
+        serde_json::from_slice::<Value>(reply.body())?
+            .get_mut("result")
+            .map(Value::take)
+            .context("the proxy answered with an error")
+    }
+
+    /// Makes a call, and prints it with its outcome and the text blocks of its result.
+    async fn show(&self, title: &str, tool: &str, arguments: Value) -> anyhow::Result<()> {
+        let result = self.call(tool, &arguments).await?;
+        let refusal = result.pointer("/_meta/sitewarden~1refusal/code").and_then(Value::as_str);
+        let (style, outcome) = refusal.map_or((GOOD, "allowed"), |code| (WARN, code));
+        println!("\n{BOLD}{title}{BOLD:#}\n  {QUIET}{tool} {arguments}{QUIET:#}\n  {style}{outcome}{style:#}");
+        for text in result
+            .get("content")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(|block| block.get("text")?.as_str())
+        {
+            println!("  {}", if refusal.is_some() { text.replace(". ", ".\n  ").into() } else { shorten(text, 110) });
+        }
+        Ok(())
+    }
+}
+
+pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
+    let fleet = gateway.fleet();
+    let (config, tag) = (&fleet.config, "fluent-crm-apply-segments-to-contacts");
+    let agent = Agent { config, token: &tokens.agent };
+    println!(
+        "Sitewarden is running before three sample sites: {}.",
+        fleet.sites().map(|site| &*site.label.title).collect::<Vec<_>>().join(", ")
+    );
+
+    agent
+        .show(
+            "1. An allowed call. The reply names its site.",
+            "fluent-crm-list-contacts",
+            json!({"site": "acme", "search": "vip", "per_page": 1}),
+        )
+        .await?;
+    agent
+        .show(
+            "2. A refused call. Deleting is above this policy's level.",
+            "fluent-crm-delete-contact",
+            json!({"site": "acme", "contact_id": 7}),
+        )
+        .await?;
+    let everyone = json!({"site": "acme", "filter": {"search": ""}, "add_tags": ["sale"]});
+    agent.show("3. A bulk cap. A dry run shows that this filter matches every contact.", tag, everyone).await?;
+    let question = json!({"site": "all", "search": "vip", "per_page": 0});
+    agent
+        .show(
+            "4. One question across the sites: how many VIP contacts does each have?",
+            "fluent-crm-list-contacts",
+            question,
+        )
+        .await?;
+    let mail = json!({"site": "bakery", "contact_id": 14, "subject": "Your order is ready", "body": "Come by any time before six."});
+    agent.show("5. Mail waits for a person.", "fluent-crm-send-email-to-contact", mail).await?;
+    let workflow =
+        json!({"site": "clinic", "name": "Send invoice", "settings": {"api_key": crate::store::random_token("")}});
+    agent.show("6. A call that holds a secret ...", "wf_create_workflow", workflow).await?;
+
+    tokio::time::sleep(Duration::from_millis(150)).await;
+    let (filter, mut record) =
+        (Filter::default().with("event", Some("call")).with("tool", Some("wf_create_workflow")), None);
+    audit::search(&audit::dir(config), &filter, Order::NewestFirst, |line, matches| {
+        record = matches.then(|| line.record()).flatten();
+        if matches { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    let record = record.context("the call was not recorded")?;
+    let shown = json!({"caller": record.caller, "site": record.site, "tool": record.tool, "outcome": record.outcome, "arguments": record.arguments});
+    println!("\n{BOLD}   ... and its audit record, with the secret masked.{BOLD:#}\n  {shown}");
+
+    // A morning's ordinary work, so that the console has something to show.
+    for (n, site) in (1..=24).zip(["acme", "bakery", "acme"].into_iter().cycle()) {
+        agent.call("fluent-crm-list-contacts", &json!({"site": site, "search": format!("customer{n}@")})).await?;
+        if n % 4 == 0 {
+            agent.call(tag, &json!({"site": site, "contact_ids": [n, n + 1], "add_tags": ["mcp-edited"]})).await?;
+        }
+    }
+
+    let (curl, snippet) =
+        (connect::Client::Curl.set_up(config, Some("acme")), connect::Client::ClaudeCode.set_up(config, None));
+    println!("\n{BOLD}Try it yourself{BOLD:#}\n\nexport SITEWARDEN_TOKEN={}\n{}", tokens.agent, curl.text);
+    println!("\nFor Claude Code, in .mcp.json:\n{}", snippet.text);
+    println!(
+        "\nThe console, where the mail waits for you: {}/console\nSign in with {}",
+        config.base_url(),
+        tokens.operator
+    );
+    println!(
+        "\nOther commands work on the demo too, and its policy reloads when you edit it:\nexport SITEWARDEN_CONFIG={}",
+        config.path.display()
+    );
+    println!(
+        "sitewarden audit tail\n\nMetrics are at http://{}/metrics. Ctrl-C stops the demo and removes its files.",
+        config.admin_listen
+    );
+    Ok(())
+}
