@@ -1,0 +1,160 @@
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { button, download, follow, post, press, shown, signIn, tabTo } from "./support/browser.mjs";
+import { eventually } from "./support/loopback.mjs";
+import { tokenOf } from "./support/proxy.mjs";
+import { useStage } from "./support/stage.mjs";
+
+describe("what operators do", () => {
+  const stage = useStage();
+  const campaign = { text: "Spring sale" };
+  const send = () => stage.agent("acme").call("send_campaign", campaign);
+
+  test("only an operator's token signs in, and signing out ends the session", async () => {
+    const page = await signIn(await stage.page(), "assistant");
+    assert.match(await page.getByRole("alert").innerText(), /not an operator's token/);
+
+    await signIn(page, "admin");
+    assert.match(await shown(page), /Acme Ltd/);
+    const cookies = await page.context().cookies();
+    await press(page, "Sign out");
+    await page.context().addCookies(cookies);
+    await page.goto("/console");
+    assert.match(await shown(page), /Sign in to the console/);
+  });
+
+  test("an approved call runs exactly once", async () => {
+    const { code, approval_url, approval_id } = await send();
+    assert.equal(code, "approval_required");
+
+    const page = await signIn(await stage.page(), "oncall", approval_url);
+    assert.match(await shown(page), /send_campaign.*assistant.*Acme Ltd.*Spring sale/s);
+    await press(page, "Approve");
+    assert.deepEqual(stage.sites.ran, []);
+
+    const replies = await Promise.all([send(), send(), send()]);
+    assert.deepEqual(replies.map((reply) => reply.code).sort(), ["approval_required", "approval_required", undefined]);
+    await stage.agent("acme").post("tools/call", { name: "sitewarden_resume", arguments: { approval_id } });
+    assert.deepEqual(stage.sites.ran, [{ site: "acme", tool: "send_campaign", arguments: campaign }]);
+    await eventually(async () => {
+      await page.goto("/console/history?event=command");
+      assert.match(await shown(page), /oncall.*send_campaign/);
+    });
+  });
+
+  test("a denied call does not run, and the agent learns why", async () => {
+    const page = await signIn(await stage.page(), "oncall", (await send()).approval_url);
+    await page.getByLabel("Reason").fill("The prices are out of date");
+    await press(page, "Deny");
+
+    const reply = await send();
+    assert.equal(reply.code, "approval_denied");
+    assert.match(reply.text, /The prices are out of date/);
+    assert.deepEqual(stage.sites.ran, []);
+  });
+
+  test("approving works by keyboard alone", async () => {
+    await send();
+    const page = await stage.page();
+    const enter = () => follow(page, () => page.keyboard.press("Enter"));
+    await page.goto("/console");
+    await page.locator("[name=token]:focus").waitFor();
+    await page.keyboard.type(tokenOf("oncall"));
+    await enter();
+    for (const target of [
+      page.getByRole("navigation").getByRole("link", { name: "Approvals" }),
+      page.getByRole("link", { name: "send_campaign" }),
+      button(page, "Approve"),
+    ]) {
+      await tabTo(page, target);
+      assert.notEqual(await target.evaluate((element) => getComputedStyle(element).outlineStyle), "none");
+      await enter();
+    }
+    assert.equal((await send()).text, "Done: Spring sale");
+  });
+
+  test("a viewer cannot approve", async () => {
+    const { approval_url } = await send();
+    const page = await signIn(await stage.page(), "auditor", approval_url);
+    assert.match(await shown(page), /Spring sale/);
+    assert.equal(await page.locator("main").getByRole("button").count(), 0);
+
+    const refusal = await post(page, approval_url, { decision: "approved" });
+    assert.equal(refusal.status(), 403);
+    assert.match(await refusal.text(), /Your role cannot do this/);
+    assert.equal((await send()).code, "approval_required");
+
+    // The same request from an approver works, so it was the role that stopped it.
+    await post(await signIn(await stage.page(), "oncall"), approval_url, { decision: "approved" });
+    assert.equal((await send()).text, "Done: Spring sale");
+  });
+
+  test("history is filtered, and the exports follow the filter", async () => {
+    await stage.agent("acme").call("list_contacts", { text: "wanted" });
+    await stage.agent("northwind").call("list_contacts", { text: "another site" });
+    await send();
+    const page = await signIn(await stage.page(), "auditor", "/console/history");
+    const rows = page.locator("tbody tr");
+    await eventually(async () => {
+      await page.reload();
+      assert.equal(await rows.count(), 3);
+    });
+
+    await page.locator("[name=site]").selectOption("acme");
+    await page.locator("[name=outcome]").selectOption("ok");
+    await press(page, "Filter");
+    assert.equal(await rows.count(), 1);
+    assert.match(await rows.innerText(), /list_contacts/);
+
+    const records = JSON.parse(await download(page, "Export JSON"));
+    assert.deepEqual(
+      records.map((record) => [record.site, record.tool, record.arguments]),
+      [["acme", "list_contacts", { text: "wanted" }]],
+    );
+    const [header, ...lines] = (await download(page, "Export CSV")).trim().split(/\r?\n/);
+    assert.equal(lines.length, 1);
+    assert.equal(lines[0].split(",")[header.split(",").indexOf("request_id")], records[0].request_id);
+
+    await follow(page, () => rows.getByRole("link").first().click());
+    assert.match(await shown(page), /"text": "wanted"/);
+  });
+
+  test("a freeze stops one site's writes until it is lifted", async () => {
+    const save = (site) => stage.agent(site).call("save_draft", { text: "draft" });
+    const page = await signIn(await stage.page(), "admin", "/console/freezes");
+    await page.locator("select[name=site]").selectOption("acme");
+    await page.getByLabel("Reason").fill("Moving to a new host");
+    await press(page, "Freeze");
+
+    const reply = await save("acme");
+    assert.equal(reply.code, "frozen");
+    assert.match(reply.text, /Moving to a new host/);
+    await stage.agent("acme").call("list_contacts", { text: "all" });
+    await save("northwind");
+    await press(page, "Lift");
+    await save("acme");
+    assert.deepEqual(
+      stage.sites.ran.map((run) => `${run.site} ${run.tool}`),
+      ["acme list_contacts", "northwind save_draft", "acme save_draft"],
+    );
+  });
+
+  test("agents see a changed definition only once it is accepted", async () => {
+    const description = () => stage.agent("acme").description("list_contacts");
+    assert.match(await description(), /Lists contacts\./);
+    stage.sites.wording.acme = "Lists subscribers.";
+    const page = await signIn(await stage.page(), "admin", "/console/definitions");
+    await eventually(async () => {
+      await description();
+      await page.reload();
+      assert.equal(await page.locator("ins").count(), 1);
+    });
+    assert.match(await page.locator("del").innerText(), /Lists contacts\./);
+    assert.match(await page.locator("ins").innerText(), /Lists subscribers\./);
+    assert.match(await description(), /Lists contacts\./);
+
+    await press(page, "Accept");
+    assert.equal(await page.locator("ins").count(), 0);
+    await eventually(async () => assert.match(await description(), /Lists subscribers\./));
+  });
+});

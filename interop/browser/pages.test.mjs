@@ -1,0 +1,131 @@
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { download, post, press, shown, signIn } from "./support/browser.mjs";
+import { eventually } from "./support/loopback.mjs";
+import { tokenOf } from "./support/proxy.mjs";
+import { useStage } from "./support/stage.mjs";
+
+const MARKUP = "<img id=planted src=x>\u202Egnp.exe\u200B";
+const AS_TEXT = "<img id=planted src=x><U+202E>gnp.exe<U+200B>";
+
+describe("what pages show", () => {
+  const stage = useStage();
+
+  /** Leaves a trace of a site on every page: a call, an approval, a grant, a changed definition and a freeze. */
+  async function populate(site, text) {
+    const agent = stage.agent(site);
+    await agent.call("list_contacts", { text });
+    const approval = await agent.call("send_campaign", { text });
+
+    const [page, client] = [await stage.page(), await stage.client(site, text)];
+    await page.goto(client.consentUrl);
+    const consent = await shown(page);
+    await page.getByLabel("token").fill(tokenOf("assistant"));
+    await press(page, "Connect");
+    assert.equal((await client.redeem()).status, 200);
+
+    stage.sites.wording[site] = text;
+    await signIn(page, "admin");
+    await eventually(async () => {
+      await agent.ask("tools/list");
+      await page.goto("/console/definitions");
+      assert.ok((await shown(page)).includes(site));
+    });
+    assert.ok((await post(page, "/console/freezes", { site, reason: text })).ok());
+    return { admin: page, approval, consent };
+  }
+
+  /** Opens every page that links lead to, and gives each one's source and text by its path. */
+  async function crawl(page) {
+    const pages = new Map();
+    const paths = new Set(["/console", "/console/history?event=all"]);
+    for (const path of paths) {
+      assert.ok(paths.size < 200, "the links have no end");
+      const response = await page.goto(path);
+      assert.equal(response.status(), 200, path);
+      assert.match(response.headers()["content-security-policy"], /default-src 'none'/, path);
+      pages.set(path, { source: await response.text(), text: await shown(page) });
+      const links = await page.locator("a[href^='/']").evaluateAll((all) => all.map((a) => a.pathname + a.search));
+      links.filter((link) => !link.includes("/export")).forEach((link) => paths.add(link));
+    }
+    return pages;
+  }
+
+  test("one site's operator sees no other site", async () => {
+    await populate("acme", "News of Acme");
+    const { admin, approval } = await populate("northwind", "News of Northwind");
+    const owner = await signIn(await stage.page(), "acme-owner");
+    const [all, own] = [await crawl(admin), await crawl(owner)];
+
+    for (const tab of ["", "/approvals", "/history", "/definitions", "/freezes", "/grants", "/connect"]) {
+      assert.match(all.get(`/console${tab}`).source, /northwind/i, tab);
+      assert.match(own.get(`/console${tab}`).text, /acme/i, tab);
+    }
+    for (const [path, { source }] of own) assert.doesNotMatch(source, /northwind/i, path);
+
+    const hidden = [...all.keys()].filter((path) => !own.has(path));
+    assert.ok(hidden.includes("/console/sites/northwind") && hidden.includes(new URL(approval.approval_url).pathname));
+    for (const path of hidden) {
+      // A filter that names a hidden site finds nothing; a hidden page does not exist.
+      assert.equal((await owner.goto(path)).status(), path.includes("?") ? 200 : 404, path);
+      assert.doesNotMatch(await shown(owner), /northwind/i, path);
+    }
+
+    await owner.goto("/console/history?event=all");
+    for (const link of ["Export CSV", "Export JSON"]) {
+      const file = await download(owner, link);
+      assert.match(file, /News of Acme/);
+      assert.doesNotMatch(file, /northwind/i);
+    }
+    await owner.goto("/console/history?site=northwind");
+    assert.deepEqual(JSON.parse(await download(owner, "Export JSON")), []);
+
+    assert.equal((await post(owner, approval.approval_url, { decision: "approved" })).status(), 404);
+    assert.equal((await post(owner, "/console/freezes/lift", { site: "northwind" })).status(), 404);
+  });
+
+  test("markup and hidden characters are shown as text", async () => {
+    const { admin, approval, consent } = await populate("acme", MARKUP);
+    const pages = await crawl(admin);
+    for (const [path, { source }] of pages) assert.doesNotMatch(source, /<img id=planted|[\u202E\u200B]/, path);
+
+    const call = (await stage.proxy.audit()).find((record) => record.tool === "list_contacts");
+    const quoting = [`history/${call.seq}`, `approvals/${approval.approval_id}`, "definitions", "freezes", "grants"];
+    for (const path of quoting) assert.ok(pages.get(`/console/${path}`).text.includes(AS_TEXT), path);
+    assert.ok(consent.includes(AS_TEXT), consent);
+  });
+
+  test("charts are drawn", async () => {
+    await stage.agent("acme").call("list_contacts", { text: "all" });
+    const page = await signIn(await stage.page(), "auditor");
+    for (const path of ["/console", "/console/sites/acme"]) {
+      await page.goto(path);
+      assert.ok(!(await shown(page)).includes("<svg"), `${path} shows a chart's source`);
+      await eventually(async () => {
+        await page.reload();
+        assert.ok(await page.getByRole("img", { name: "Calls over time" }).locator("path.reads").isVisible(), path);
+      });
+    }
+  });
+
+  test("the set-up is copied, by the console's only script", async () => {
+    const page = await signIn(await stage.page(), "auditor", "/console/connect?site=acme");
+    await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+    await page.getByRole("button", { name: "Copy" }).click();
+    await eventually(async () => {
+      const copied = await page.evaluate(() => navigator.clipboard.readText());
+      assert.ok(copied.includes(`${stage.proxy.url}/sites/acme/mcp`), copied);
+    });
+  });
+
+  // Every other test relies on violations being noticed.
+  test("an inline script is blocked, and counts as a violation", async () => {
+    const page = await signIn(await stage.page(), "auditor");
+    await page.evaluate(() => {
+      document.body.append(Object.assign(document.createElement("script"), { text: "window.hasRun = true" }));
+    });
+    await eventually(() => assert.match(stage.violations.join(), /^script-src/));
+    assert.equal(await page.evaluate(() => window.hasRun), undefined);
+    stage.violations.pop();
+  });
+});

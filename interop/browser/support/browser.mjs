@@ -1,0 +1,90 @@
+// Headless Chromium, and what people do in it.
+import assert from "node:assert/strict";
+import { text } from "node:stream/consumers";
+import { chromium } from "./packages.mjs";
+import { tokenOf } from "./proxy.mjs";
+
+/** @typedef {import("playwright-core").Page} Page */
+/** @typedef {import("playwright-core").Browser} Browser */
+
+/** @returns {Promise<Browser>} */
+export function startBrowser() {
+  return chromium.launch({
+    executablePath: process.env.CHROMIUM,
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--no-first-run",
+      "--disable-background-networking",
+      "--disable-component-update",
+      "--disable-sync",
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+    ],
+  });
+}
+
+/**
+ * A page with cookies of its own. What it violates of a content security policy is added to `violations`.
+ * @param {Browser} browser
+ * @param {string} baseURL
+ * @param {string[]} violations
+ * @returns {Promise<Page>}
+ */
+export async function newPage(browser, baseURL, violations) {
+  const page = await browser.newPage({ baseURL });
+  page.setDefaultTimeout(15_000);
+  await page.exposeFunction("noteViolation", (violation) => violations.push(violation));
+  await page.addInitScript(() =>
+    addEventListener("securitypolicyviolation", (event) =>
+      noteViolation(`${event.effectiveDirective} at ${event.documentURI}`),
+    ),
+  );
+  return page;
+}
+
+/** @type {(page: Page, name: string) => import("playwright-core").Locator} */
+export const button = (page, name) => page.getByRole("button", { name, exact: true });
+
+/** @type {(page: Page) => Promise<string>} */
+export const shown = (page) => page.locator("main").innerText();
+
+/**
+ * Does something that leads to another page, and waits until that has loaded.
+ * @type {(page: Page, act: () => Promise<unknown>) => Promise<unknown>}
+ */
+export const follow = (page, act) => Promise.all([page.waitForEvent("load"), act()]);
+
+/** @type {(page: Page, name: string) => Promise<unknown>} */
+export const press = (page, name) => follow(page, () => button(page, name).click());
+
+/** @type {(page: Page, operator: string, url?: string) => Promise<Page>} */
+export async function signIn(page, operator, url = "/console") {
+  await page.goto(url);
+  await page.getByLabel("token").fill(tokenOf(operator));
+  await press(page, "Sign in");
+  return page;
+}
+
+/** @type {(page: Page, link: string) => Promise<string>} */
+export async function download(page, link) {
+  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: link }).click()]);
+  return text(await file.createReadStream());
+}
+
+/**
+ * Posts a form that the page does not offer, with the session's real form key, so that only rights can stop it.
+ * @type {(page: Page, url: string, fields: Record<string, string>) => Promise<import("playwright-core").APIResponse>}
+ */
+export async function post(page, url, fields) {
+  const form_key = await page.locator("[name=form_key]").first().inputValue();
+  return page.request.post(url, { form: { form_key, ...fields } });
+}
+
+/** @type {(page: Page, target: import("playwright-core").Locator) => Promise<void>} */
+export async function tabTo(page, target) {
+  for (let presses = 0; presses < 40; presses++) {
+    await page.keyboard.press("Tab");
+    if (await target.evaluate((element) => element === document.activeElement)) return;
+  }
+  assert.fail(`Tab does not reach ${target}`);
+}
