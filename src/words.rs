@@ -104,3 +104,14 @@ pub fn visible(text: &str) -> std::borrow::Cow<'_, str> {
 pub fn regex(pattern: &str) -> regex::Regex {
     regex::Regex::new(pattern).expect("a valid pattern")
 }
+
+/// Spreadsheets capitalize as they please, and `!tag:bank` must exclude a site tagged `Bank`.
+pub fn has_tag(tags: &[String], tag: &str) -> bool {
+    let lowered = str::to_lowercase;
+    tags.iter().any(|own| own.eq_ignore_ascii_case(tag) || (!own.is_ascii() && lowered(own) == lowered(tag)))
+}
+
+/// Ends a text with a full stop, unless it has one or is a question.
+pub fn sentence(text: &str) -> String {
+    format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
+}

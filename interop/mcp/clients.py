@@ -22,7 +22,7 @@ CLIENTS = [
 ]
 
 # The revision that each site is to be called in.
-REVISIONS = {"old": OLD, "new": NEW, "sse": "2024-11-05", "sse-auto": "2024-11-05"}
+REVISIONS = {"old": OLD, "new": NEW, "sse": OLD, "sse-auto": OLD}
 
 
 def connect(client: Driver, url: str, era: str) -> None:

@@ -7,9 +7,10 @@ use crate::json::Json;
 use crate::words::words;
 
 #[rustfmt::skip]
-const COLUMNS: [&str; 21] = [
+const COLUMNS: [&str; 25] = [
     "time", "request_id", "caller", "subject", "client", "ip", "site", "method", "tool", "level", "decision", "code", "rule",
-    "outcome", "duration_ms", "items", "arguments", "output", "event", "detail", "seq",
+    "outcome", "duration_ms", "items", "arguments", "output", "event", "detail", "seq", "node", "via",
+    "dry_run", "approved_by",
 ];
 /// Excel cuts a longer cell, and shifts the rest of it into the next rows.
 const LONGEST_CELL: usize = 32_000;

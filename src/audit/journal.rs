@@ -21,6 +21,8 @@ use crate::store::Keys;
 use crate::{disk, json};
 
 const SEGMENT_SIZE: u64 = 64 << 20;
+/// The end of the log that stays in the page cache, for those who follow it.
+const CACHED: u64 = 2 << 20;
 
 /// The newest record of a chain. Kept elsewhere, it shows whether the log's end has been cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,23 @@ struct Tail {
     file: File,
     inode: u64,
     length: u64,
+    /// How much of it is known to be on disk.
+    synced: u64,
+}
+
+impl Tail {
+    /// A busy log would otherwise fill the page cache, and pay for a fresh page with every write.
+    fn sync(&mut self, keep_cached: u64) -> io::Result<()> {
+        self.file.sync_data()?;
+        #[cfg(target_os = "linux")]
+        if let Some(older) = std::num::NonZero::new(self.length.saturating_sub(keep_cached) / CACHED * CACHED)
+            && (keep_cached == 0 || self.length / CACHED > self.synced / CACHED)
+        {
+            let _ = rustix::fs::fadvise(&self.file, 0, Some(older), rustix::fs::Advice::DontNeed);
+        }
+        self.synced = self.length;
+        Ok(())
+    }
 }
 
 pub struct Journal {
@@ -132,8 +151,9 @@ impl Journal {
                 &mut self.lines,
             );
         }
+        let sync = sync || tail.length > tail.synced + 2 * CACHED;
         if let Err(error) =
-            tail.file.write_all(&self.lines).and_then(|()| if sync { tail.file.sync_data() } else { Ok(()) })
+            tail.file.write_all(&self.lines).and_then(|()| if sync { tail.sync(CACHED) } else { Ok(()) })
         {
             // If this fails too, the next batch finds the torn line and records it.
             let _ = tail.file.set_len(tail.length);
@@ -154,7 +174,7 @@ impl Journal {
     fn open_tail(&mut self, segment: Segment) -> io::Result<&mut Tail> {
         let file = disk::private_file(&segment.path)?;
         let found = file.metadata()?;
-        Ok(self.tail.insert(Tail { segment, file, inode: found.ino(), length: found.len() }))
+        Ok(self.tail.insert(Tail { segment, file, inode: found.ino(), length: found.len(), synced: 0 }))
     }
 
     /// Reads where the chain ends on disk, and cuts off a last line that was only half written.
@@ -198,7 +218,7 @@ impl Journal {
     }
 
     fn start_segment(&mut self, today: jiff::civil::Date) -> io::Result<()> {
-        self.tail.iter().try_for_each(|tail| tail.file.sync_data())?;
+        self.tail.iter_mut().try_for_each(|tail| tail.sync(0))?;
         let mut opening = Entry::new(Event::Segment);
         let open_since = self.open_writes.iter().flat_map(HashMap::values).min();
         opening.text("previous", self.head.hash.to_hex().as_str()).value("open_since", open_since);
@@ -209,6 +229,7 @@ impl Journal {
 
     /// Makes this the server's journal: ends, as `unknown`, every write that a crash left open.
     pub(super) fn recover(&mut self) -> io::Result<()> {
+        self.check_key()?;
         let mut open = HashMap::new();
         for segment in Segment::since(&self.dir, self.open_since()?)? {
             let Some(file) = segment.open()? else { continue };
@@ -226,6 +247,30 @@ impl Journal {
         self.append(&intents.iter().map(unknown_ending).collect::<Vec<_>>(), true)?;
         self.open_writes = Some(HashMap::new());
         Ok(())
+    }
+
+    /// A chain that went on under another key could be verified with neither. One record that does
+    /// not fit may have been tampered with, which must not keep the server from starting.
+    fn check_key(&self) -> io::Result<()> {
+        let Some(file) = Segment::all(&self.dir)?.last().map(Segment::open).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let (mut previous, mut misfits) = (None, 0);
+        let _: ControlFlow<()> = forwards(&file, &mut 0, |text| {
+            let Some((head, line)) = Line::split(text).and_then(|line| Some((Head::of(&line)?, line))) else {
+                return ControlFlow::Break(());
+            };
+            let before = previous.replace(head.hash).or_else(|| line.word("previous")?.parse().ok());
+            let is_misfit = before.is_some_and(|before| line::chain(&self.key, &before, line.head) != head.hash);
+            misfits += usize::from(is_misfit);
+            if is_misfit && misfits < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        match misfits {
+            2 => Err(io::Error::other(
+                "it was written with another key: use that key, or move the folder away to start a new log",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The oldest intent that was still open when the last segment began.

@@ -65,6 +65,9 @@ pub fn verify(dir: &Path, key: &[u8; 32], witness: Option<Head>, mut progress: i
         let problem = format!("the log ends here, but it once reached record {}", witness.seq);
         return broken(segments.last(), number + 1, chain.head.seq + 1, problem);
     }
+    if witness.is_some_and(|witness| witness.seq < chain.first_seq) {
+        return Err(io::Error::other("retention has removed the record of that head: check with a newer one"));
+    }
     Ok(Verdict::Intact { records: chain.records, erased: chain.erased, head: chain.head })
 }
 

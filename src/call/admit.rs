@@ -194,7 +194,7 @@ fn budget_spent(judged: &Judged, shortfall: &Shortfall) -> Refusal {
         None => "This call is larger than the whole budget, so waiting will not help. Tell the user.".into(),
     };
     let text = format!(
-        "`{name}` has a budget of {quota} items, with {left} left, and this call covers {items}. Nothing was run. {advice}"
+        "`{name}` has a budget of {quota}, counted in items, with {left} left, and this call covers {items}. Nothing was run. {advice}"
     );
     Refusal::new(Code::BudgetSpent, text).by(&budget.rule).retry_after(shortfall.wait.unwrap_or(quota.window.0))
 }

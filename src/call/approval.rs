@@ -7,7 +7,6 @@ use crate::audit::{Entry, Event};
 use crate::config::Config;
 use crate::refusal::{Code, Refusal};
 use crate::store::approvals::{Approval, LIFETIME, MAX_WAITING, Standing, Status, WaitingCall};
-use crate::words::count;
 
 /// The approval for this very call, or the refusal that asks for one.
 pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
@@ -23,6 +22,7 @@ pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
         ability: rules.via.as_ref().map(|_| rules.name().into()),
         level: permit.level(),
         items: permit.items(),
+        is_counted: permit.is_counted(),
         requested: now,
         expires: now + LIFETIME,
         decided_by: None,
@@ -45,11 +45,8 @@ pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
         Standing::New(approval) => {
             let actor = who.subject().unwrap_or(who.name());
             let tool = config.masker.text(approval.action());
-            let detail = format!(
-                "{actor} asks to run {tool} on {} ({}).",
-                attempt.site().label.title,
-                count(approval.items, "item")
-            );
+            let detail =
+                format!("{actor} asks to run {tool} on {} ({}).", attempt.site().label.title, approval.extent());
             let mut entry = Entry::new(Event::Approval);
             entry.text("request_id", attempt.id.as_str()).text("caller", who.name()).text("subject", who.subject());
             entry

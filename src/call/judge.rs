@@ -60,8 +60,9 @@ async fn judge(attempt: Arc<Attempt>) -> Result<Judged, Stop> {
         Some(Part::Count { permit, .. }) => Ok(permit.clone()),
         _ => policy::decide_call(&rules, ability.as_ref(), arguments.clone()),
     };
-    let permit = permit.inspect_err(|_| {
-        attempt.facts.lock().level = judging.level_of(arguments.value()).unwrap_or(judging.base_level())
+    let permit = permit.inspect_err(|refusal| {
+        let mut facts = attempt.facts.lock();
+        (facts.level, facts.items) = (judging.level_of(arguments.value()).unwrap_or(judging.base_level()), refusal.got);
     })?;
     note(&attempt, &permit);
 

@@ -23,7 +23,7 @@ pub use context::describe_site;
 pub use judge::rejudge;
 pub use name::text_result;
 pub use rates::budgets_of;
-pub use record::{record_unrouted, without_secrets};
+pub use record::{PROTOCOL_CODES, record_unrouted, without_secrets};
 
 use crate::audit::RequestId;
 use crate::catalog::Feed;

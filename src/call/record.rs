@@ -172,11 +172,15 @@ impl<'a> Ending<'a> {
     }
 }
 
+/// What a record has as its `code` where the client got a protocol error and no refusal.
+pub const PROTOCOL_CODES: [&str; 3] = ["not_found", "access_withdrawn", "protocol_error"];
+
 fn protocol_code(error: &RpcError) -> &'static str {
+    let [not_found, withdrawn, other] = PROTOCOL_CODES;
     match error.code {
-        RpcError::INVALID_PARAMS | RpcError::RESOURCE_NOT_FOUND => "not_found",
-        RpcError::UNAUTHORIZED => "access_withdrawn",
-        _ => "protocol_error",
+        RpcError::INVALID_PARAMS | RpcError::RESOURCE_NOT_FOUND => not_found,
+        RpcError::UNAUTHORIZED => withdrawn,
+        _ => other,
     }
 }
 

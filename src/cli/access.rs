@@ -8,7 +8,7 @@ use super::output::{self, say};
 use super::workshop::{self, Desk};
 use super::{Done, Exit, Global, one_of};
 use crate::config::edit::Editor;
-use crate::config::{Account, Config, Expiry, Name, OperatorRole, token_digest};
+use crate::config::{Account, Config, Expiry, Name, OperatorRole, Reach, token_digest};
 use crate::store::{grants, random_token};
 use crate::words::{count, nearest, suggestion};
 
@@ -125,13 +125,13 @@ impl New {
                 && name.len() > 4
                 && !name.ends_with(|c: char| c.is_ascii_digit())
         };
-        if let Some(close) = nearest(name, config.callers.keys().map(String::as_str))
+        if let Some(close) = nearest(name, config.accounts().map(|account| &*account.name))
             .into_iter()
             .find(is_slip)
             .filter(|_| self.sites.is_empty())
         {
             bail!(
-                "there is no caller `{name}`: did you mean `{close}`? To add a new one, say which sites it may reach with --sites"
+                "there is no caller or operator `{name}`: did you mean `{close}`? To add a new one, say which sites it may reach with --sites"
             );
         }
         for site in self
@@ -141,6 +141,11 @@ impl New {
             .filter(|site| *site != "*" && !site.starts_with("tag:"))
         {
             config.sites.get(site).ok_or_else(|| workshop::no_such_site(config, site))?;
+        }
+        let is_unused =
+            |entry: &&str| entry.starts_with("tag:") && !config.sites.values().any(|site| Reach::matches(entry, site));
+        for tag in self.sites.iter().map(|entry| entry.trim_start_matches('!')).filter(is_unused) {
+            anstream::eprintln!("No site has `{tag}` yet.");
         }
         self.policies.iter().try_for_each(|policy| config.library.find(policy).map(drop).map_err(anyhow::Error::msg))
     }

@@ -15,7 +15,9 @@ use super::{Done, Exit, GOOD, Global, one_of, report};
 use crate::audit::{
     self, Entry, Event, Exporter, Filter, Follower, Format, Head, Journal, Line, Order, Outcome, Verdict,
 };
+use crate::call::PROTOCOL_CODES;
 use crate::config::Config;
+use crate::refusal::Code;
 use crate::store::Keys;
 use crate::words::count;
 use crate::written::Period;
@@ -53,6 +55,9 @@ pub enum Command {
         /// A head that you noted earlier. The log must still hold it, which shows a cut end
         #[arg(long, value_name = "SEQ:HASH")]
         head: Option<Head>,
+        /// Another audit folder that was written with the same key, such as a backup's or another node's
+        #[arg(long, value_name = "FOLDER")]
+        dir: Option<PathBuf>,
     },
     /// Erase the arguments and output of every record that holds a text. The chain stays whole
     Erase {
@@ -67,19 +72,22 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Filters {
+    /// A site's id
     #[arg(long)]
     pub site: Option<String>,
+    /// A caller's name
     #[arg(long)]
     caller: Option<String>,
     /// A person who signed in
     #[arg(long)]
     subject: Option<String>,
+    /// A tool's or an ability's exact name
     #[arg(long)]
     tool: Option<String>,
     #[arg(long, value_parser = ["allowed", "refused"])]
     decision: Option<String>,
     /// A refusal's code, such as cap_reached
-    #[arg(long)]
+    #[arg(long, hide_possible_values = true, value_parser = clap::builder::PossibleValuesParser::new(Code::ALL.iter().map(|code| code.as_str()).chain(PROTOCOL_CODES)))]
     code: Option<String>,
     #[arg(long, value_parser = one_of(Outcome::ALL, Outcome::as_str))]
     outcome: Option<Outcome>,
@@ -173,7 +181,9 @@ fn describe(line: &Line<'_>, out: &mut impl Write) -> io::Result<()> {
     let described = match line.event() {
         Some(Event::Call | Event::Intent) => {
             let result = line.word("code").or(line.word("outcome")).unwrap_or("intent");
-            format!("{time}  {}  {:12}  {actor:12}  {result:18}  {}", text("request_id"), text("site"), text("tool"))
+            let (id, site, tool) = (text("request_id"), text("site"), text("tool"));
+            let dry_run = if line.is_dry_run() { " (dry run)" } else { "" };
+            format!("{time}  {id}  {site:12}  {actor:12}  {result:18}  {tool}{dry_run}")
         }
         _ => format!(
             "{time}  {:24}  {:12}  {actor:12}  {}",
@@ -198,13 +208,16 @@ impl Command {
                 let mut is_empty = true;
                 filters.each(&config, true, |line| describe(line, &mut out).map(|()| is_empty = false))?;
                 out.flush()?;
-                is_empty.then(|| anstream::eprintln!("No record matches."));
+                let unknown = filters.site.as_ref().filter(|id| !config.sites.contains_key(*id));
+                let hint =
+                    unknown.map(|id| format!(" Today {}", workshop::no_such_site(&config, id))).unwrap_or_default();
+                is_empty.then(|| anstream::eprintln!("No record matches.{hint}"));
             }
             Self::Tail { filters, lines, follow } => {
                 tail(&config, &filters, lines, follow || io::stdout().is_terminal(), global.json)?
             }
             Self::Report(report) => report.run(&config, global)?,
-            Self::Verify { head } => return verify(&config, head, global),
+            Self::Verify { head, dir } => return verify(&config, head, dir, global),
             Self::Erase { matching, dry_run } => return erase(&Desk::of(config)?, matching.trim(), dry_run, global),
         }
         Ok(Exit::Fine)
@@ -218,6 +231,7 @@ fn export(config: &Config, filters: &Filters, format: Format, out: impl Write) -
 }
 
 fn tail(config: &Config, filters: &Filters, lines: usize, follow: bool, as_json: bool) -> anyhow::Result<()> {
+    ensure!(filters.dirs.len() <= 1, "`tail` follows one folder: give --dir once");
     let (dir, filter) = (filters.dirs.first().cloned().unwrap_or_else(|| audit::dir(config)), filters.filter());
     let print = |line: &Line<'_>| {
         if as_json { io::stdout().write_all(&[line.text, b"\n"].concat()) } else { describe(line, &mut io::stdout()) }
@@ -240,8 +254,8 @@ fn tail(config: &Config, filters: &Filters, lines: usize, follow: bool, as_json:
     Ok(outcome?)
 }
 
-fn verify(config: &Config, witness: Option<Head>, global: &Global) -> Done {
-    let dir = audit::dir(config);
+fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: &Global) -> Done {
+    let dir = dir.unwrap_or_else(|| audit::dir(config));
     ensure!(audit::total_size(&dir) > 0, "there is no audit log in {}", dir.display());
     ensure!(
         !config.store.is_incomplete || config.store.key.is_some(),

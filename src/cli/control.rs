@@ -10,7 +10,6 @@ use crate::console::shown_arguments;
 use crate::policy::Selector;
 use crate::store::approvals::Status;
 use crate::store::controls::{self, Scope};
-use crate::words::count;
 
 #[derive(clap::Subcommand)]
 pub enum Approval {
@@ -28,6 +27,7 @@ pub enum Approval {
 
 #[derive(clap::Args)]
 pub struct Decision {
+    /// As `approval list` shows it
     id: String,
     /// Kept in the audit log. The agent sees the reason for a denial
     #[arg(long)]
@@ -44,7 +44,10 @@ impl Approval {
         };
         let reason = reason.map(|reason| desk.config.masker.text(&reason).into_owned());
         let Some(decided) = desk.state.decide_approval(&id, status, &desk.operator(), reason.as_deref())? else {
-            let known = desk.state.approval(&id)?.context("there is no such approval: it may have run or expired")?;
+            let known = desk
+                .state
+                .approval(&id)?
+                .context("there is no approval with exactly this id: it may have run or expired")?;
             bail!("this call is {} already", known.status);
         };
         desk.record(Some(&decided.site), decided.command(), &decided.sentence())?;
@@ -76,7 +79,7 @@ fn list(desk: &Desk, global: &Global, all: bool) -> Done {
         say!("No call is waiting.");
     }
     for (approval, arguments) in listed {
-        let (actor, action, items) = (plain(approval.actor()), plain(approval.action()), count(approval.items, "item"));
+        let (actor, action, items) = (plain(approval.actor()), plain(approval.action()), approval.extent());
         say!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.status, approval.expires);
         say!(
             "  {actor} asks to run {action} on {} ({}, {items})\n  {QUIET}{}{QUIET:#}\n",

@@ -17,7 +17,7 @@ use crate::gateway::{NodeStatus, Site, changes_across};
 use crate::policy::Role;
 use crate::store::approvals;
 use crate::upstream::{Failure, FailureKind, Status};
-use crate::words::count;
+use crate::words::{count, sentence};
 use crate::written::Severity;
 
 pub fn status(global: &Global) -> Done {
@@ -77,10 +77,6 @@ pub fn status(global: &Global) -> Done {
     Ok(Exit::finding_if(!troubles.is_empty()))
 }
 
-fn sentence(text: &str) -> String {
-    format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
-}
-
 #[derive(Serialize)]
 struct Step {
     step: &'static str,
@@ -111,10 +107,16 @@ impl Examination {
 }
 
 pub fn doctor(global: &Global, id: Option<&str>) -> Done {
-    let desk = Desk::of(workshop::load(global, None, Severity::MissingSecret)?.config)?;
+    let desk = Desk::of(workshop::load(global, None, Severity::Error)?.config)?;
     let workshop = Workshop::with(&desk.state, desk.config)?;
     let examine = async |site: &Arc<Site>| {
         let mut all = Vec::new();
+        if site.config.upstreams.iter().any(|mount| mount.upstream.is_none()) {
+            let mut found =
+                Examination { site: site.id().into(), upstream: site.config.url.clone(), steps: Vec::new() };
+            found.failed("secrets", "a secret of this site is missing", "`sitewarden check` shows which");
+            return vec![found];
+        }
         for (index, feed) in site.feeds().enumerate() {
             let mut found =
                 Examination { site: site.id().into(), upstream: feed.upstream.config.origin(), steps: Vec::new() };
@@ -142,7 +144,10 @@ pub fn doctor(global: &Global, id: Option<&str>) -> Done {
         }
         say!("");
     }
-    say!("{} of {} well.", all.len() - ill, count(all.len(), "upstream"));
+    match all.len() {
+        0 => say!("There are no sites yet. Add one with `sitewarden site add ID URL`."),
+        tried => say!("{} of {} well.", tried - ill, count(tried, "upstream")),
+    }
     Ok(Exit::finding_if(ill > 0))
 }
 

@@ -30,7 +30,10 @@ pub fn show_problems(loaded: &Loaded, least: Severity) {
 
 /// Loads the configuration, and fails if it has a problem that is at least this severe.
 pub fn load(global: &Global, policy_dir: Option<&Path>, fatal: Severity) -> anyhow::Result<Loaded> {
-    let loaded = config::load_with_policies(&global.config, policy_dir)?;
+    sound(config::load_with_policies(&global.config, policy_dir)?, fatal)
+}
+
+pub fn sound(loaded: Loaded, fatal: Severity) -> anyhow::Result<Loaded> {
     crate::telemetry::log::mask_with(&loaded.config.masker);
     if let mistakes @ 1.. = loaded.problems.sorted().iter().filter(|problem| problem.severity >= fatal).count() {
         show_problems(&loaded, fatal);
@@ -63,7 +66,12 @@ impl Desk {
 
     pub fn of(config: Config) -> anyhow::Result<Self> {
         let state = State::open(&config)?;
-        state.check()?;
+        state.check().map_err(|error| match error.is::<crate::store::StoreError>() {
+            true => {
+                error.context("nothing was done. Until the store answers, servers refuse writes and budgeted calls")
+            }
+            false => error,
+        })?;
         Ok(Self { config, state })
     }
 

@@ -9,6 +9,7 @@ use super::file::{CallerFile, Name, OperatorFile, OperatorRole, TokenFile, Token
 use super::reading::Reading;
 use super::secret::{Elsewhere, SecretSource};
 use super::site::SiteConfig;
+use crate::words::has_tag;
 use crate::written::{At, Source, text_format};
 
 pub type TokenDigest = [u8; 32];
@@ -125,9 +126,7 @@ pub struct Reach(pub Vec<At<String>>);
 
 impl Reach {
     pub fn matches(entry: &str, site: &SiteConfig) -> bool {
-        entry == "*"
-            || entry == site.id
-            || entry.strip_prefix("tag:").is_some_and(|tag| site.tags.iter().any(|own| own == tag))
+        entry == "*" || entry == site.id || entry.strip_prefix("tag:").is_some_and(|tag| has_tag(&site.tags, tag))
     }
 
     pub fn includes(&self, site: &SiteConfig) -> bool {

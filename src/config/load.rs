@@ -26,7 +26,16 @@ pub struct Loaded {
     pub knows_its_data: bool,
     /// The files whose callers and operators could not all be read, so that one that is missing may
     /// not have been removed.
-    pub(super) unread: BTreeSet<String>,
+    unread: BTreeSet<String>,
+    /// Without a sound main file it is not even known which files are included.
+    is_main_sound: bool,
+}
+
+impl Loaded {
+    /// Whether what this file no longer defines has really been taken out of it.
+    pub(super) fn has_read(&self, source: &Source) -> bool {
+        self.is_main_sound && !self.unread.contains(&source.name)
+    }
 }
 
 /// Fails only where the main file cannot be read at all.
@@ -36,20 +45,27 @@ pub fn load(path: &Path) -> anyhow::Result<Loaded> {
 
 /// `policy_dir` stands in for the configured one.
 pub fn load_with_policies(path: &Path, policy_dir: Option<&Path>) -> anyhow::Result<Loaded> {
+    let mut paths = Paths::default();
+    let text = Files { dir: Path::new(""), paths: &mut paths }.read(path).map_err(|cause| match path.exists() {
+        true => anyhow!(cause),
+        false => {
+            anyhow!("there is no {}: write one with `sitewarden init`, or name another with --config", path.display())
+        }
+    })?;
+    load_text(path, &text, paths, policy_dir)
+}
+
+/// As if the main file were empty, for a folder that holds only policies.
+pub fn load_defaults(path: &Path) -> anyhow::Result<Loaded> {
+    load_text(path, "", Paths::default(), None)
+}
+
+fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -> anyhow::Result<Loaded> {
     static MAIN: LazyLock<Reader<ConfigFile>> = LazyLock::new(Reader::default);
     static INCLUDED: LazyLock<Reader<IncludedFile>> = LazyLock::new(Reader::default);
 
-    let mut loader =
-        Loader { dir: dir_of(path), problems: Problems::default(), paths: Paths::default(), unread: BTreeSet::new() };
-    let text =
-        Files { dir: Path::new(""), paths: &mut loader.paths }.read(path).map_err(|cause| match path.exists() {
-            true => anyhow!(cause),
-            false => anyhow!(
-                "there is no {}: write one with `sitewarden init`, or name another with --config",
-                path.display()
-            ),
-        })?;
-    let source = Source::new(loader.name_of(path), &text);
+    let mut loader = Loader { dir: dir_of(path), problems: Problems::default(), paths, unread: BTreeSet::new() };
+    let source = Source::new(loader.name_of(path), text);
     let main = MAIN.read(&source, &mut loader.problems);
     let is_main_sound = !loader.problems.reach(Severity::Error);
     // A mistake may have hidden one of these two, and a command would then work on the wrong data.
@@ -83,14 +99,19 @@ pub fn load_with_policies(path: &Path, policy_dir: Option<&Path>) -> anyhow::Res
         loader.problems.append(own);
         loader.reading(source, dir_of(&included), &library, &mut secrets).add(&file.sites, &file.callers, &mut config);
     }
-    if !is_main_sound {
-        loader.unread.insert(source.name.clone());
-    }
+    let is_main_sound = is_main_sound && main.include.iter().all(|pattern| glob::Pattern::new(pattern).is_ok());
     check_across_files(&config, &mut loader.problems);
 
     config.secrets = Arc::new(Known::new(secrets, 8));
     config.masker = Masker::new(config.secrets.clone(), &config.audit.mask);
-    Ok(Loaded { config, problems: loader.problems, paths: loader.paths, knows_its_data, unread: loader.unread })
+    Ok(Loaded {
+        config,
+        problems: loader.problems,
+        paths: loader.paths,
+        knows_its_data,
+        unread: loader.unread,
+        is_main_sound,
+    })
 }
 
 struct Loader<'a> {

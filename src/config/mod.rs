@@ -21,7 +21,7 @@ pub use file::{
     WebhookFormat,
 };
 pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, ParameterType, Place};
-pub use load::{Loaded, load, load_with_policies};
+pub use load::{Loaded, load, load_defaults, load_with_policies};
 pub use reading::{Paths, Roots, is_loopback, is_loopback_host};
 pub use services::{Acme, Issuer, Login, StoreConfig, Tls, Webhook};
 pub use site::{Mount, SiteConfig, UpstreamConfig, secret_parts};
@@ -98,12 +98,17 @@ impl Config {
     /// Offboarding and renewal must not wait for a mistake in some other file to be mended.
     pub fn tightened_by(&self, broken: &Loaded) -> Self {
         let tighten = |running: &Account, next: Option<&Account>| {
-            if broken.unread.contains(&running.source.name) {
+            if !broken.has_read(&running.source) {
                 return Some(running.clone());
             }
             let (mut account, next) = (running.clone(), next?);
             account.tokens.retain(|token| next.tokens.iter().any(|kept| kept.digest == token.digest));
             account.people.retain(|entry| next.people.contains(entry));
+            let exclusions = next.reach.0.iter().filter(|entry| entry.starts_with('!'));
+            account
+                .reach
+                .0
+                .extend(exclusions.filter(|new| running.reach.0.iter().all(|old| old.value != new.value)).cloned());
             account.expires = account.expires.into_iter().chain(next.expires).min();
             Some(account)
         };
@@ -116,7 +121,10 @@ impl Config {
             Some((name.clone(), Arc::new(Operator { account, role: operator.role })))
         });
         let renewed = broken.config.tls.clone().filter(|tls| matches!(tls, Tls::Files(Some(_))));
+        let mut sites = self.sites.clone();
+        sites.retain(|id, site| broken.config.sites.contains_key(id) || !broken.has_read(&site.source));
         Self {
+            sites,
             callers: callers.collect(),
             operators: operators.collect(),
             tls: renewed.or(self.tls.clone()),

@@ -111,10 +111,14 @@ impl UpstreamConfig {
 }
 
 /// The pieces of a URL that can be a credential: query values, and path steps that are not plain words.
+/// The folder that WordPress lives in is public: it is in every link that the site sends.
 pub fn secret_parts(url: &Url) -> Vec<String> {
-    let is_words = |step: &&str| step.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_.".contains(&byte));
-    let route = url.query_pairs().find(|(key, _)| key == "rest_route").map(|(_, route)| route).unwrap_or_default();
-    let path = format!("{}{route}", url.path());
+    let is_word = |word: &str| {
+        word.bytes().all(|byte| byte.is_ascii_lowercase()) || (word.len() <= 4 && word.parse::<u16>().is_ok())
+    };
+    let is_words = |step: &&str| step.split(['-', '_', '.']).all(is_word);
+    let route = url.query_pairs().find(|(key, _)| key == "rest_route").map(|(_, route)| route);
+    let path = route.as_deref().or(url.path().split_once("/wp-json/").map(|(_, route)| route)).unwrap_or(url.path());
     let server_id = path.split_once("/mcp-server/").map(|(_, id)| id.trim_end_matches('/'));
     let values = url.query_pairs().filter(|(key, _)| key != "rest_route").map(|(_, value)| value.into_owned());
     path.split('/')
@@ -222,5 +226,22 @@ impl Reading<'_> {
         if !is_sendable {
             self.error(&auth.span, "this token cannot be sent in a header").help("it must be a single line");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_can_be_a_credential_in_a_url_is_secret() {
+        let secrets = |path: &str| secret_parts(&format!("https://a.example{path}").parse().unwrap());
+        for public in ["/client-001/mcp", "/Shop24Berlin/wp-json/mcp/v1", "/Shop24Berlin/?rest_route=/mcp/v1"] {
+            assert_eq!(secrets(public), [""; 0], "{public}");
+        }
+        for path in ["/mcp/9f3Kq81xTz", "/wp-json/x/9f3Kq81xTz", "/?rest_route=/x/9f3Kq81xTz", "/mcp?key=9f3Kq81xTz"] {
+            assert_eq!(secrets(path), ["9f3Kq81xTz"], "{path}");
+        }
+        assert_eq!(secrets("/wp-json/flowmattic/v1/mcp-server/abcdefgh"), ["abcdefgh"]);
     }
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::Form;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use serde::Deserialize;
 
 use super::session::Visitor;
@@ -21,6 +21,12 @@ use crate::words::shorten;
 struct List<'a> {
     visitor: &'a Visitor,
     approvals: Vec<Approval>,
+    decided: Option<Status>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Done {
+    decided: Option<Status>,
 }
 
 #[derive(Template)]
@@ -30,6 +36,8 @@ struct One<'a> {
     approval: Approval,
     site: &'a str,
     arguments: Option<String>,
+    /// Those of several lines, which JSON makes hard to read.
+    long_texts: Vec<String>,
 }
 
 async fn visible(visitor: &Visitor) -> store::Result<Vec<Approval>> {
@@ -55,10 +63,10 @@ pub fn shown_arguments(call: &WaitingCall, config: &Config) -> Json {
         .value(without_secrets(&Json::own(call.arguments.clone()), &call.secret_paths()))
 }
 
-pub(super) async fn list(visitor: Visitor) -> Page {
+pub(super) async fn list(visitor: Visitor, Query(Done { decided }): Query<Done>) -> Page {
     let mut approvals = visible(&visitor).await?;
     approvals.sort_by_key(|approval| approval.status);
-    visitor.page(&List { visitor: &visitor, approvals })
+    visitor.page(&List { visitor: &visitor, approvals, decided })
 }
 
 async fn find(visitor: &Visitor, id: String) -> Result<(Approval, Option<WaitingCall>), pages::Notice> {
@@ -70,8 +78,11 @@ async fn find(visitor: &Visitor, id: String) -> Result<(Approval, Option<Waiting
 pub(super) async fn show(visitor: Visitor, Path(id): Path<String>) -> Page {
     let (approval, call) = find(&visitor, id).await?;
     let site = visitor.fleet.site(&approval.site).map_or(approval.site.clone(), |site| site.label.title.clone());
-    let arguments = call.map(|call| indented(shown_arguments(&call, &visitor.fleet.config).raw()));
-    visitor.page(&One { visitor: &visitor, approval, site: &site, arguments })
+    let shown = call.map(|call| shown_arguments(&call, &visitor.fleet.config));
+    let texts = shown.iter().flat_map(|shown| shown.value().scalars());
+    let long_texts = texts.filter(|text| text.contains('\n')).take(5).map(String::from).collect();
+    let arguments = shown.map(|shown| indented(shown.raw()));
+    visitor.page(&One { visitor: &visitor, approval, site: &site, arguments, long_texts })
 }
 
 #[derive(Deserialize)]
@@ -92,9 +103,8 @@ pub(super) async fn decide(visitor: Visitor, Path(id): Path<String>, Form(form):
         .state
         .run(move |state| state.decide_approval(&id, form.decision, &by, reason.as_deref()))
         .await?;
-    if let Some(decided) = decided {
-        visitor.did(Some(&decided.site), decided.command(), &decided.sentence()).await;
-    }
+    let Some(decided) = decided else { return Ok(pages::redirect("/console/approvals")) };
+    visitor.did(Some(&decided.site), decided.command(), &decided.sentence()).await;
     // An approved call can run and be gone before its own page has loaded.
-    Ok(pages::redirect("/console/approvals"))
+    Ok(pages::redirect(&format!("/console/approvals?decided={}", decided.status)))
 }

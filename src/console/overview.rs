@@ -14,6 +14,7 @@ use crate::upstream::Status;
 use crate::words::count;
 
 const MOST_DOWN_SHOWN: usize = 5;
+const FIRST_ROWS: usize = 50;
 
 struct Concern {
     class: &'static str,
@@ -40,11 +41,14 @@ struct Overview<'a> {
     chart: Chart,
     search: &'a str,
     rows: Vec<Row>,
+    /// Rows that are left out.
+    more: usize,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Search {
     search: Option<String>,
+    all: Option<String>,
 }
 
 pub(super) fn class_of(status: impl std::borrow::Borrow<Status>) -> &'static str {
@@ -70,7 +74,9 @@ pub(super) async fn show(visitor: Visitor, State(console): State<Console>, Query
     let concerns = concerns(&visitor, &rows, waiting);
     let search = filled(&query.search).unwrap_or_default();
     rows.retain(|row| row.site.config.is_found_by(search));
-    visitor.page(&Overview { visitor: &visitor, concerns, sites, down, waiting, chart, search, rows })
+    let more = if query.all.is_some() { 0 } else { rows.len().saturating_sub(FIRST_ROWS) };
+    rows.truncate(rows.len() - more);
+    visitor.page(&Overview { visitor: &visitor, concerns, sites, down, waiting, chart, search, rows, more })
 }
 
 fn concerns(visitor: &Visitor, rows: &[Row], waiting: u64) -> Vec<Concern> {

@@ -32,6 +32,8 @@ use crate::store::controls::Controls;
 use crate::telemetry::Metrics;
 use crate::upstream::{Change, Commons};
 
+const STORE_AWAY: &str = "the store does not answer, so writes and budgeted calls are refused";
+
 pub struct Gateway {
     fleet: ArcSwap<Fleet>,
     controls: ArcSwap<Controls>,
@@ -56,9 +58,15 @@ impl Gateway {
         let state = State::open(&config)?;
         // A node must be able to start while a shared store is away, but never on one that is not its own.
         let controls = match state.check().and_then(|()| Ok(state.controls()?)) {
-            Err(error) if state.is_shared && error.is::<crate::store::StoreError>() => None,
+            Err(error) if state.is_shared && error.is::<crate::store::StoreError>() => {
+                tracing::error!(%error, "{STORE_AWAY}");
+                None
+            }
             checked => Some(checked?),
         };
+        let is_store_up = AtomicBool::new(controls.is_some());
+        controls.iter().filter(|_| state.is_shared).for_each(|controls| controls.keep_copy(&config.data_dir));
+        let controls = controls.or_else(|| Controls::from_copy(&config.data_dir)).unwrap_or_default();
         let journal =
             Journal::open(&config, &state.keys).and_then(|journal| Audit::start(journal, config.audit.retention.0));
         let audit = journal
@@ -67,8 +75,8 @@ impl Gateway {
         Ok(Arc::new(Self {
             node: crate::audit::node_name(&config),
             fleet: ArcSwap::from_pointee(Fleet::new(config, &state, &commons, &metrics, None)),
-            is_store_up: AtomicBool::new(controls.is_some()),
-            controls: ArcSwap::from_pointee(controls.unwrap_or_default()),
+            is_store_up,
+            controls: ArcSwap::from_pointee(controls),
             state,
             audit,
             metrics,
@@ -110,22 +118,28 @@ impl Gateway {
     /// Reads the controls again if anyone has changed them, and notes whether the store answers.
     pub async fn poll_controls(&self) {
         let (known, was_up) = (self.controls.load_full(), self.is_store_up());
+        let fleet = self.fleet();
         let polled = self.state.run(move |state| {
             if !was_up {
                 state.check().map_err(crate::store::StoreError::from)?;
             }
-            (state.controls_stamp()? != known.stamp || !was_up).then(|| state.controls()).transpose()
+            let news = (state.controls_stamp()? != known.stamp || !was_up).then(|| state.controls()).transpose()?;
+            news.iter().filter(|_| state.is_shared).for_each(|controls| controls.keep_copy(&fleet.config.data_dir));
+            Ok(news)
         });
         let polled = polled.await;
         match (was_up, &polled) {
             (true, Err(error)) => {
-                tracing::error!(%error, "the store does not answer, so writes and budgeted calls are refused")
+                tracing::error!(%error, "{STORE_AWAY}")
             }
             (false, Ok(_)) => tracing::info!("the store answers again"),
             _ => {}
         }
         let is_up = polled.is_ok();
         if let Ok(Some(controls)) = polled {
+            if controls.stamp.is_none() && self.controls().stamp.is_some() {
+                tracing::error!("the store has lost its contents, and freezes, revocations and budgets with them");
+            }
             self.controls.store(Arc::new(controls));
             self.announce_change();
         }

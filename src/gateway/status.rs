@@ -134,7 +134,7 @@ impl Gateway {
         let waiting = self
             .state
             .run(|state| Ok(state.approvals()?.iter().filter(|one| one.status == approvals::Status::Waiting).count()));
-        let waiting = waiting.await.unwrap_or(0);
+        let waiting = if self.is_store_up() { waiting.await.ok() } else { None };
         let (metrics, controls) = (&self.metrics, self.controls());
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
 
@@ -165,7 +165,7 @@ impl Gateway {
         metrics.store_up.set(self.is_store_up().into());
         metrics.buffered.set(gauge(self.commons.buffers.held()));
         metrics.freezes.set(gauge(controls.freezes.len()));
-        metrics.approvals.set(gauge(waiting));
+        waiting.into_iter().for_each(|waiting| metrics.approvals.set(gauge(waiting)));
         metrics.text()
     }
 }

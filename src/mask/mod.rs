@@ -13,16 +13,16 @@ mod assignments;
 mod known;
 mod names;
 mod shapes;
+mod sieve;
 mod walk;
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use regex::bytes::{Regex, RegexBuilder};
-
 pub use known::Known;
 pub use shapes::Personal;
+use sieve::Sieve;
 
 use crate::json::{self, Json, Scan, string};
 
@@ -31,14 +31,8 @@ pub const MASKED: &str = "[masked]";
 /// JSON that is nested in strings more often than this is masked whole.
 const MAX_NESTING: usize = 8;
 
-/// Matches wherever a rule could find something, however often the text has been JSON-escaped.
-/// Most payloads have no match, and are passed over at the speed of one search.
-#[expect(clippy::expect_used, reason = "the pattern is made of constants, and tests use it")]
-static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
-    let anchors: Vec<_> = shapes::anchors().collect();
-    let pattern = format!(r"(?i:{})|{}|\\u00[2-7]", names::STEMS, anchors.join("|"));
-    RegexBuilder::new(&pattern).unicode(false).build().expect("a valid pattern")
-});
+#[expect(clippy::expect_used, reason = "its pattern is made of constants, and tests use it")]
+static SIEVE: LazyLock<Sieve> = LazyLock::new(|| Sieve::new().expect("a valid pattern"));
 
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
@@ -107,7 +101,7 @@ impl Masker {
     }
 
     fn suspects(&self, raw: &[u8]) -> bool {
-        let by_rule = |personal: &Vec<Personal>| !personal.is_empty() || SUSPECT.is_match(raw);
+        let by_rule = |personal: &Vec<Personal>| !personal.is_empty() || SIEVE.catches(raw);
         self.personal.as_ref().is_some_and(by_rule) || self.known.is_in(raw)
     }
 

@@ -73,9 +73,9 @@ const SHAPES: &[Shape] = &[
         pattern: r"<(?i:bearer|basic) +([[:alnum:]._~+/-]{12,}=*)",
         is_secret: |text| !is_slug(text) && (has_inner_capital(text) || text.contains(|c: char| c.is_ascii_digit())),
     },
-    // A WordPress Application Password.
+    // A WordPress Application Password. Of its three jumbled groups, one has a space on each side.
     Shape {
-        anchor: "(?:[[:alnum:]]{4} ){5}[[:alnum:]]{4}",
+        anchor: " [[:alnum:]](?:[A-Z][[:alnum:]]{2}|[[:alnum:]][A-Z][[:alnum:]]|[[:alnum:]]{2}[A-Z]) ",
         pattern: r"<[[:alnum:]]{4}(?: [[:alnum:]]{4}){5,}>",
         is_secret: |text| text.split(' ').filter(|group| is_jumbled(group)).count() >= 3,
     },

@@ -64,5 +64,3 @@ impl Chart {
         paths.into_iter().filter(|(_, path)| !path.is_empty()).collect()
     }
 }
-
-impl askama::filters::HtmlSafe for Chart {}

@@ -144,14 +144,19 @@ impl<'a> Compiler<'a> {
     fn levels(&self) -> (Option<(Level, Rule)>, Vec<Case>) {
         let own = self.layer_level(LayerKind::Site);
         let others = [LayerKind::Baseline, LayerKind::Caller].into_iter().filter_map(|layer| self.layer_level(layer));
-        let raised = others.map(|(level, rule, _)| (level, rule)).max_by_key(|(level, _)| *level);
-        let floor = raised.as_ref().map_or(Level::LOWEST, |(level, _)| *level);
+        let others: Vec<_> = others.map(|(level, rule, _)| (level, rule)).collect();
+        let raised = others.iter().max_by_key(|(level, _)| *level).cloned();
 
         let mut cases = Vec::new();
         for entry in &self.entries {
             let replaces = entry.layer == LayerKind::Site;
             for part in &entry.parts {
                 let later = own.as_ref().filter(|(.., position)| replaces && *position > part.position);
+                // A file that stands in another layer too, as presets often do, does not cancel its own cases.
+                let is_of_this_file =
+                    |rule: &Rule| part.entry.level.as_ref().is_some_and(|own| part.policy.rule(&own.span) == *rule);
+                let floors = others.iter().filter(|(_, rule)| !is_of_this_file(rule)).map(|(level, _)| *level);
+                let floor = floors.max().unwrap_or(Level::LOWEST);
                 for case in &part.entry.cases {
                     let level = case.level.max(later.map_or(Level::LOWEST, |(level, ..)| *level));
                     // Judged by the site's layer alone, so that no other layer changes what a case matches.

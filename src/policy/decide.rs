@@ -19,6 +19,7 @@ pub struct Permit {
     items: u64,
     is_dry_run: bool,
     needs_count: bool,
+    is_counted: bool,
 }
 
 /// Decides a call of any tool. `ability` has the rules of the ability that [`Rules::ability_in`] finds in it.
@@ -48,8 +49,15 @@ pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Permit, Refusal
 
     let (is_dry_run, items) = (rules.is_dry_run(given)?, rules.count_items(given)?);
     let selection = rules.selection(given)?.filter(|_| !is_dry_run);
-    let mut permit =
-        Permit { rules: rules.clone(), arguments: arguments.clone(), level, items, is_dry_run, needs_count: false };
+    let mut permit = Permit {
+        rules: rules.clone(),
+        arguments: arguments.clone(),
+        level,
+        items,
+        is_dry_run,
+        needs_count: false,
+        is_counted: selection.is_none() && !rules.items.is_empty(),
+    };
     if let Some(selection) = selection {
         let is_countable = rules.can_dry_run(given)?;
         if let Some(limit) = permit.item_limit().filter(|_| !is_countable) {
@@ -240,6 +248,11 @@ impl Permit {
         self.items
     }
 
+    /// Whether [`Self::items`] says how many items the call covers, and is not 1 for want of a count.
+    pub fn is_counted(&self) -> bool {
+        self.is_counted
+    }
+
     pub fn is_dry_run(&self) -> bool {
         self.is_dry_run
     }
@@ -301,7 +314,7 @@ impl Permit {
             return Err(uncounted(selection).by(limit));
         }
         self.items = self.items.max(matched.unwrap_or(0));
-        self.needs_count = false;
+        (self.needs_count, self.is_counted) = (false, matched.is_some());
         self.within_caps()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::file::Entry;
 use super::{Level, Library, Policy, PolicyFile, Selector, Target, TargetKind};
 use crate::refusal::Rule;
-use crate::words::words;
+use crate::words::{has_tag, words};
 use crate::written::{At, Problems};
 
 words! {
@@ -31,7 +31,7 @@ pub struct Binding<'a> {
 impl Binding<'_> {
     fn is_excepted_by(&self, policy: &Policy) -> bool {
         let is_site = |name: &At<String>| match name.strip_prefix("tag:") {
-            Some(tag) => self.tags.iter().any(|own| own == tag),
+            Some(tag) => has_tag(self.tags, tag),
             None => name.value == self.site,
         };
         let except = &policy.file.except;

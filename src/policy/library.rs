@@ -99,6 +99,14 @@ impl Library {
         Self(self.0.clone().into_iter().chain([(policy.name.clone(), policy)]).collect())
     }
 
+    /// This library and a file from outside its folder.
+    pub fn with_file(&self, name: &str, source: Arc<Source>, problems: &mut Problems) -> Self {
+        let policy = Policy::read(name, source, problems);
+        let library = self.with(policy.clone());
+        library.check(&policy, problems);
+        library
+    }
+
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
         self.0.values()
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, Purpose, Result, State, Table};
 use crate::policy::{Level, Path};
-use crate::words::words;
+use crate::words::{count, words};
 
 pub const LIFETIME: Duration = Duration::from_secs(3600);
 pub const MAX_WAITING: usize = 100;
@@ -36,6 +36,8 @@ pub struct Approval {
     pub level: Level,
     /// The most items that the call may cover when it runs.
     pub items: u64,
+    /// Whether the policy counts this tool's items. If not, `items` is 1 whatever the call covers.
+    pub is_counted: bool,
     pub requested: Timestamp,
     pub expires: Timestamp,
     pub decided_by: Option<String>,
@@ -72,6 +74,10 @@ impl Approval {
     /// What is really run.
     pub fn action(&self) -> &str {
         self.ability.as_ref().unwrap_or(&self.tool)
+    }
+
+    pub fn extent(&self) -> String {
+        if self.is_counted { format!("at most {}", count(self.items, "item")) } else { "items not counted".into() }
     }
 
     /// The person, or else the caller.

@@ -3,13 +3,14 @@
 //! Every change moves one stamp. Nodes poll it, and so see each change within a second.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Result, State, Table, random_token};
 use crate::config::TokenDigest;
-use crate::json;
+use crate::{disk, json};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
@@ -58,16 +59,31 @@ impl Freeze {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Controls {
+    #[serde(skip)]
     pub stamp: Option<Vec<u8>>,
     pub freezes: Vec<Freeze>,
     /// The digests of revoked tokens in hex, and the ids of ended grants and console sessions.
     revoked: HashSet<String>,
+    #[serde(skip)]
     accepted: HashSet<blake3::Hash>,
 }
 
 impl Controls {
+    const COPY: &str = "controls.json";
+
+    /// A node that restarts while the shared store is away must not forget freezes and revocations.
+    pub fn keep_copy(&self, data_dir: &Path) {
+        if let Err(error) = disk::replace(&data_dir.join(Self::COPY), &json::to_bytes(self), disk::Access::Private) {
+            tracing::warn!(%error, "the copy of freezes and revocations cannot be written");
+        }
+    }
+
+    pub fn from_copy(data_dir: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(data_dir.join(Self::COPY)).ok()?).ok()
+    }
+
     pub fn is_revoked(&self, id: &str) -> bool {
         self.revoked.contains(id)
     }

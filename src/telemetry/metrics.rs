@@ -179,9 +179,12 @@ impl SiteMetrics {
     }
 
     pub fn observe(&self, duration: Duration) {
-        self.duration
-            .get_or_init(|| self.metrics.durations.with_label_values(&[&self.site]))
-            .observe(duration.as_secs_f64());
+        let first = || {
+            // Prometheus sees no increase in a series that starts at 1, and this one must not be missed.
+            self.metrics.refusals.with_label_values(&[&self.site, Code::OutcomeUnknown.as_str()]);
+            self.metrics.durations.with_label_values(&[&self.site])
+        };
+        self.duration.get_or_init(first).observe(duration.as_secs_f64());
     }
 }
 

@@ -76,31 +76,31 @@ impl Failure {
     }
 
     pub fn refusal(&self, site: &str, is_write: bool) -> Refusal {
-        let cause = &self.cause;
+        let cause = crate::words::sentence(&self.cause);
         match self.kind {
             kind if kind.may_have_run() && is_write => Refusal::new(
                 Code::OutcomeUnknown,
                 format!(
-                    "The call was sent to {site}, but {cause}. It may or may not have run. Do not simply repeat it: \
+                    "The call was sent to {site}, but {cause} It may or may not have run. Do not simply repeat it: \
                      first check with a read whether it took effect."
                 ),
             ),
-            FailureKind::NoRoom => Refusal::overloaded(&format!("The call was sent to {site}, but {cause}.")),
+            FailureKind::NoRoom => Refusal::overloaded(&format!("The call was sent to {site}, but {cause}")),
             kind if kind.may_have_run() => Refusal::new(
                 Code::SiteBadReply,
-                format!("The call was sent to {site}, but {cause}. It changes nothing, so it is safe to try again."),
+                format!("The call was sent to {site}, but {cause} It changes nothing, so it is safe to try again."),
             ),
             FailureKind::SignIn => Refusal::new(
                 Code::SiteAuthFailed,
                 format!(
-                    "The site {site} refused Sitewarden's sign-in: {cause}. The call did not run. Your own token is fine; \
+                    "The site {site} refused Sitewarden's sign-in: {cause} The call did not run. Your own token is fine; \
                      tell the user that an administrator must renew the site's credentials."
                 ),
             ),
             _ => Refusal::new(
                 Code::SiteUnavailable,
                 format!(
-                    "The site {site} is not available: {cause}. The call did not run. Try again later, or tell the user."
+                    "The site {site} is not available: {cause} The call did not run. Try again later, or tell the user."
                 ),
             ),
         }

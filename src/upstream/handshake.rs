@@ -105,7 +105,7 @@ impl Upstream {
     }
 
     async fn open_sse(self: &Arc<Self>, key: Key) -> Result<Arc<Session>, Failure> {
-        let mut draft = Session::draft(&self.config, Revision::V2024_11_05, key);
+        let mut draft = Session::draft(&self.config, Revision::LAST_WITH_SESSIONS, key);
         let (inbox, uri) = timeout(self.config.timeout, self.open_sse_inbox(&draft))
             .await
             .map_err(|_| Failure::bad_reply("it named no endpoint for its messages in time"))??;
@@ -141,8 +141,10 @@ impl Upstream {
         session.headers.extend(id.map(|id| (header::SESSION_ID, id)));
         self.tell(&session, mcp::notification("notifications/initialized", &Bytes::from_static(b"{}"))).await;
         let session = Arc::new(session);
-        // Servers often put their questions on the session's own stream, not on the call's.
-        if session.has_id() && session.key.as_ref().is_some_and(|(_, capabilities)| !capabilities.is_empty()) {
+        // Servers often put their questions and notices on the session's own stream, not on the call's.
+        let can_be_told =
+            |(_, capabilities): &(_, mcp::Capabilities)| !capabilities.is_empty() || session.hello.has_notices;
+        if session.has_id() && session.key.as_ref().is_some_and(can_be_told) {
             self.inbox_of(&session).opened().await;
         }
         Ok(session)

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::output::{self, BAD, say};
 use super::workshop::{self, Workshop};
 use super::{BOLD, Done, Exit, GOOD, Global, QUIET};
+use crate::config::{self, Loaded};
 use crate::json::{Json, Scan};
 use crate::policy::{Binding, Layers, Policy, Rules, Test};
 use crate::words::count;
@@ -23,7 +24,7 @@ use bench::{Bench, Trial};
 pub enum Command {
     /// Run the [[tests]] in policy files
     Test {
-        /// Only these policies, which may be presets. By default, every file in the policy folder
+        /// Only these: policies or presets by name, or files by path. By default, every file in the policy folder
         policies: Vec<String>,
     },
     /// Show each layer's verdict on one call, and the line behind it
@@ -67,8 +68,12 @@ fn arguments(text: &str) -> Result<Json, String> {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Done {
-        let workshop = Workshop::offline(workshop::load(global, None, Severity::Error)?.config)?;
+    pub fn run(mut self, global: &Global) -> Done {
+        let loaded = match &mut self {
+            Self::Test { policies } if !policies.is_empty() => load_for(policies, global)?,
+            _ => config::load(&global.config)?,
+        };
+        let workshop = Workshop::offline(workshop::sound(loaded, Severity::Error)?.config)?;
         let other = |dir: &PathBuf| {
             ensure!(dir.is_dir(), "{} is not a folder", dir.display());
             workshop.recall(workshop.fleet.sites());
@@ -81,6 +86,27 @@ impl Command {
             Self::Replay { other_dir, filters } => replay::run(&workshop, &other(&other_dir)?, &filters, global),
         }
     }
+}
+
+/// Turns paths into the names of policies. With policies named, there need be no main file.
+fn load_for(names: &mut [String], global: &Global) -> anyhow::Result<Loaded> {
+    let mut loaded =
+        if global.config.exists() { config::load(&global.config) } else { config::load_defaults(&global.config) }?;
+    for name in names.iter_mut().filter(|name| name.ends_with(".toml")) {
+        let (config, path) =
+            (&mut loaded.config, std::fs::canonicalize(&name).with_context(|| format!("cannot read {name}"))?);
+        let is_it =
+            |policy: &&Arc<Policy>| config.dir().join(&policy.source.name).canonicalize().is_ok_and(|own| own == path);
+        let known = config.library.policies().find(is_it).map(|policy| policy.name.clone());
+        match known {
+            Some(known) => *name = known,
+            None => {
+                let source = Source::new(name.clone(), &std::fs::read_to_string(path)?);
+                config.library = Arc::new(config.library.with_file(name, source, &mut loaded.problems));
+            }
+        }
+    }
+    Ok(loaded)
 }
 
 fn test(workshop: &Workshop, names: &[String], global: &Global) -> Done {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::catalog::Feed;
-use crate::config::{Config, Roots, UpstreamConfig, is_loopback};
+use crate::config::{Config, Roots, SiteConfig, UpstreamConfig, is_loopback};
 use crate::net::{Client, Reach};
 use crate::policy::{Binding, Layers, Role, Target};
 use crate::store::State;
@@ -124,6 +124,26 @@ impl Server {
     }
 }
 
+/// Whether these credentials differ from those that a site has, and the site turns them away.
+pub async fn refuses_new(credentials: &Credentials, site: &SiteConfig, config: &Config) -> bool {
+    let Some(current) = site.upstreams.iter().find_map(|mount| mount.upstream.as_deref()) else { return false };
+    let mut trial = current.clone();
+    let header = PLUGINS.iter().filter_map(|plugin| plugin.token_header).find(|name| trial.headers.contains_key(*name));
+    let is_set = match (credentials, header) {
+        (Credentials::None, _) => false,
+        (Credentials::Password { user, password }, _) => trial.sign_in_as(user, password),
+        (Credentials::Token(token), Some(header)) => trial.add_header(http::HeaderName::from_static(header), token),
+        (Credentials::Token(token), None) => trial.sign_in_with(token),
+    };
+    if !is_set || trial.headers == current.headers {
+        return false;
+    }
+    let upstream = Upstream::new(&site.id, Arc::new(trial), Arc::default(), Commons::new(&config.limits));
+    let greeted = upstream.hello().await;
+    upstream.close_sessions(Duration::ZERO).await;
+    greeted.is_err_and(|failure| failure.kind == FailureKind::SignIn)
+}
+
 struct Scout<'a> {
     wanted: &'a Wanted,
     config: &'a Config,
@@ -178,11 +198,10 @@ pub async fn discover(wanted: &Wanted, config: &Config) -> anyhow::Result<Found>
 
 impl Scout<'_> {
     async fn explore(&self, home: &Url) -> Result<Found, Failure> {
-        let base = format!(
-            "{}{}",
-            home.origin().ascii_serialization(),
-            home.path().trim_end_matches("/wp-admin/").trim_end_matches('/')
-        );
+        // People paste the address of the page that they are on.
+        let folder = ["/wp-admin", "/wp-login.php"].iter().find_map(|page| Some(home.path().split_once(page)?.0));
+        let base =
+            format!("{}{}", home.origin().ascii_serialization(), folder.unwrap_or(home.path()).trim_end_matches('/'));
         let forms = |route: &str| {
             [format!("{base}/wp-json{route}"), format!("{base}/?rest_route={route}")]
                 .into_iter()

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::discover::{Wanted, discover};
+use super::discover::{Wanted, discover, refuses_new};
 use super::{sheet, write};
 use crate::cli::output::{self, BAD, plain, progress, say};
 use crate::cli::workshop::{AT_ONCE, Desk};
@@ -104,6 +104,11 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> Done {
 async fn bring_in(config: &Config, wanted: &Wanted) -> anyhow::Result<(Outcome, Option<String>)> {
     wanted.policies.iter().try_for_each(|policy| config.library.find(policy).map(drop)).map_err(anyhow::Error::msg)?;
     if let Some(site) = config.sites.get(&wanted.id) {
+        // An old copy of a sheet must not replace the only copy of a password that works.
+        ensure!(
+            !refuses_new(&wanted.credentials, site, config).await,
+            "the site refuses this row's password or token, so the site was left as it is"
+        );
         return Ok((
             if write::update_site(config, site, wanted)? { Outcome::Updated } else { Outcome::Unchanged },
             None,

@@ -54,6 +54,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Add {
+    /// A short name in a-z, 0-9 and -, which becomes part of its URL here
     id: SiteId,
     /// The site's home page, or the URL of its MCP server
     url: String,
@@ -66,6 +67,7 @@ pub struct Add {
     /// Sign in with a token, in place of a user and password
     #[arg(long)]
     token: bool,
+    /// For reaching sites by group, as in sites = ["tag:retail"]
     #[arg(long, value_delimiter = ',')]
     tags: Vec<String>,
     /// Policies of yours, beside the presets
@@ -265,7 +267,13 @@ fn accept(desk: &Desk, id: &str, tool: Option<&str>, global: &Global) -> Done {
     let site = workshop.site(id)?;
     workshop.recall([site]);
     let mut changes = changes_across([site].into_iter(), &workshop.controls);
+    let waiting: Vec<_> = changes.iter().map(|(changed, _)| output::plain(&changed.tool).to_string()).collect();
     changes.retain(|(changed, _)| tool.is_none_or(|tool| tool == changed.tool));
+    ensure!(
+        !changes.is_empty() || waiting.is_empty(),
+        "that tool has not changed; these have: {}",
+        some_of(&waiting, 20)
+    );
     let tools: Vec<_> = changes.iter().map(|(changed, _)| output::plain(&changed.tool)).collect();
     let done = match tools.len() {
         0 => format!("No definition on {id} waits to be accepted."),

@@ -216,7 +216,7 @@ fn propose(view: &View, rules: &Rules, definition: &Value, declared: &Value) -> 
     let own_level = said("safety_levels").and_then(|level| level.as_str()?.parse().ok());
     let (level, basis) = match (own_level, hint("readOnlyHint"), hint("destructiveHint")) {
         _ if view.mounts.iter().flat_map(|mount| mount.layers.policies()).any(names_it) => {
-            (None, "its preset leaves it off on purpose")
+            (None, "its preset leaves it off on purpose; `deny` it to settle this")
         }
         (Some(level), ..) => (Some(level), "the site declares this level"),
         (_, Some(true), _) if sounds_like_write => (None, "it claims to be read-only, but its name says otherwise"),

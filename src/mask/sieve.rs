@@ -1,0 +1,78 @@
+//! Telling quickly that a text holds nothing that any rule could find.
+
+use regex_automata::Anchored;
+use regex_automata::dfa::dense::DFA;
+use regex_automata::dfa::{Automaton, StartKind};
+use regex_automata::util::primitives::StateID;
+use regex_automata::util::{start, syntax};
+
+use super::{names, shapes};
+
+/// Each step of an automaton waits for the one before it, so several stretches are walked side by side.
+const LANES: usize = 6;
+/// Stretches overlap by more than any match is long.
+const OVERLAP: usize = 16;
+
+/// Matches wherever a rule could find something, however often the text has been JSON-escaped.
+fn pattern() -> String {
+    format!(r"(?i:{})|{}|\\u00[2-7]", names::STEMS, shapes::anchors().collect::<Vec<_>>().join("|"))
+}
+
+pub struct Sieve {
+    automaton: DFA<Vec<u32>>,
+    start: StateID,
+}
+
+impl Sieve {
+    pub fn new() -> Option<Self> {
+        // The tail makes a match last, so that only the final state has to be looked at.
+        let automaton = DFA::builder()
+            .configure(DFA::config().start_kind(StartKind::Unanchored).accelerate(false))
+            .syntax(syntax::Config::new().unicode(false).utf8(false))
+            .build(&format!("(?:{})(?s:.)*", pattern()))
+            .ok()?;
+        let start = automaton.start_state(&start::Config::new().anchored(Anchored::No)).ok()?;
+        Some(Self { automaton, start })
+    }
+
+    pub fn catches(&self, text: &[u8]) -> bool {
+        let is_match = |state| self.automaton.is_match_state(self.automaton.next_eoi_state(state));
+        let walk = |state, text: &[u8]| text.iter().fold(state, |state, byte| self.automaton.next_state(state, *byte));
+        let stride = text.len().saturating_sub(OVERLAP) / LANES;
+        if stride < OVERLAP / 2 {
+            return is_match(walk(self.start, text));
+        }
+        let mut states = [self.start; LANES];
+        for at in 0..stride + OVERLAP {
+            for (lane, state) in states.iter_mut().enumerate() {
+                *state = self.automaton.next_state(*state, text.get(lane * stride + at).copied().unwrap_or_default());
+            }
+        }
+        let [.., last] = states;
+        states.into_iter().any(is_match)
+            || is_match(walk(last, text.get(LANES * stride + OVERLAP..).unwrap_or_default()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_match_is_longer_than_the_overlap() {
+        let pattern = syntax::parse_with(&pattern(), &syntax::Config::new().unicode(false)).unwrap();
+        assert!(pattern.properties().maximum_len().unwrap() <= OVERLAP);
+    }
+
+    #[test]
+    fn a_match_is_caught_at_every_place_in_texts_of_every_length() {
+        let sieve = Sieve::new().unwrap();
+        for length in 0..200 {
+            assert!(!sieve.catches(".".repeat(length).as_bytes()));
+            for before in 0..=length {
+                let text = format!("{}github_pat_{}", ".".repeat(before), ".".repeat(length - before));
+                assert!(sieve.catches(text.as_bytes()), "{text}");
+            }
+        }
+    }
+}
