@@ -1,0 +1,74 @@
+"""CPU per call, and the tables that figures are printed in."""
+
+import signal
+import statistics
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from client import Call
+from machine import BenchError, Process, cpu_seconds
+
+FEWEST_REPLIES = 500
+
+
+@dataclass(frozen=True)
+class Options:
+    rounds: int
+    seconds: int
+    only: str | None
+    perf: Path | None
+
+    def wants(self, name: str) -> bool:
+        return self.only in (None, name)
+
+
+class Load(NamedTuple):
+    proxy: Process
+    call: Call
+
+
+def microseconds_per_call(loads: Mapping[str, Load], options: Options) -> dict[str, float]:
+    """The proxy's CPU time per good reply and site. Loads take turns, so that drift touches all alike."""
+    sizes = {name: load.call.once() for name, load in loads.items()}
+    samples: dict[str, list[float]] = {name: [] for name in loads}
+    for _ in range(options.rounds):
+        for name, load in loads.items():
+            with profiled(load.proxy, options.perf if name == options.only else None):
+                samples[name].append(sample(name, load, sizes[name], options.seconds))
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def sample(name: str, load: Load, size: int, seconds: int) -> float:
+    """Calls in flight at the end cost CPU but are not counted, so a round with few replies is made again, longer."""
+    for length in (seconds, 3 * seconds, 15 * seconds):
+        before = cpu_seconds(load.proxy)
+        good = load.call.repeat(size, length).good
+        if good >= FEWEST_REPLIES:
+            return (cpu_seconds(load.proxy) - before) * 1e6 / good / load.call.sites
+    raise BenchError(f"{name}: only {good} replies in {length} s")
+
+
+@contextmanager
+def profiled(process: Process, output: Path | None) -> Iterator[None]:
+    if not output:
+        yield
+        return
+    with subprocess.Popen(["perf", "record", "-q", "-g", "-o", output, "-p", str(process.pid)]) as perf:
+        try:
+            yield
+        finally:
+            perf.send_signal(signal.SIGINT)
+
+
+def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n## {title}\n\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f} ms"
