@@ -31,7 +31,8 @@ class LargeSites(Sites):
     async def call(self, call: Call) -> None:
         size, framing = call.arguments["size"], call.arguments["framing"]
         media_type, prefix, suffix = FRAMINGS[framing]
-        before, after = result(call.id, {"content": [{"type": "text", "text": "@"}]}).split(b"@")
+        value = {"content": [{"type": "text", "text": "@"}], "structuredContent": {"password": "hunter2"}}
+        before, after = result(call.id, value).split(b"@")
         filler = (FILLER[: size - start] for start in range(0, size, len(FILLER)))
         is_sized = framing == "sized JSON"
         length = f"Content-Length: {len(before) + size + len(after)}" if is_sized else "Transfer-Encoding: chunked"

@@ -59,13 +59,16 @@ class Process:
         async with asyncio.timeout(60):
             while not self.is_up:
                 if self.child.poll() is not None:
-                    raise RuntimeError(f"{self.folder.name} exited: {(self.folder / 'log').read_text()[-2000:]}")
+                    raise RuntimeError(f"{self.folder.name} exited: {self.log()}")
                 await asyncio.sleep(0.05)
                 with suppress(*BROKEN):
                     connection = await Connection.open(port)
                     connection.writer.write(probe)
                     self.is_up = (await connection.reader.readline()).startswith(ready)
                     connection.close()
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text()[-500:]
 
     def kill(self) -> None:
         self.is_up = False
@@ -113,6 +116,14 @@ class Node(Process):
         lines = (await connection.reader.readexactly(head.length)).decode().splitlines()
         connection.close()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"sitewarden_{series} "))
+
+    async def reload(self, policy: str) -> None:
+        series = 'config_reloads_total{result="ok"}'
+        before = await self.metric(series)
+        self.write("policies/soak.toml", policy)
+        async with asyncio.timeout(30):
+            while await self.metric(series) == before:
+                await asyncio.sleep(0.2)
 
     async def stop(self) -> int:
         assert self.child
