@@ -35,7 +35,8 @@ class Call:
     wants_progress: bool = False
     sites: int = 1  # how many must answer
     ca: Path | None = None
-    http2: bool = False
+    http2: bool = False  # on 8 connections of 8 streams
+    connections: int = 64
 
     @property
     def message(self) -> str:
@@ -82,16 +83,14 @@ class Call:
             return sum(leg["ok"] for leg in result.get("structuredContent", {}).get("results", [])) == self.sites
         return bool(result["content"][0] == RESULTS[self.tool]["content"][0])
 
-    def repeat(
-        self, size: int, seconds: int, connections: int = 64, most: int = 1 << 40, urls: Sequence[str] = ()
-    ) -> Tally:
+    def repeat(self, size: int, seconds: int, most: int = 1 << 40, urls: Sequence[str] = ()) -> Tally:
         """Fails unless every reply is a result of at least `size` bytes. `urls` are called in turn."""
         options = [f"-H{name}: {value}" for name, value in self.headers.items()]
         with tempfile.NamedTemporaryFile() as message:
             Path(message.name).write_bytes(self.message.encode())
             if self.http2:
                 return self._h2load(size, [f"-D{seconds}", f"-d{message.name}", *options])
-            options += ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{HERE / 'calls.lua'}"]
+            options += ["-t1", f"-c{self.connections}", f"-d{seconds}s", "--timeout=30s", f"-s{HERE / 'calls.lua'}"]
             script = [message.name, str(size), str(most), *(urlsplit(url).path for url in urls or [self.url])]
             report = output_of("taskset", "-c", LOAD_CORE, "wrk", *options, self.url, "--", *script).decode()
         counts = re.search(r"good=(\d+) bad=0 median=(\d+) p99=(\d+)", report)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from client import Call
 from machine import BenchError, Process, cpu_seconds
 
-FEWEST_REPLIES = 500
+FEWEST_REPLIES = 8  # for each connection
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def sample(name: str, load: Load, size: int, seconds: int) -> float:
     for length in (seconds, 3 * seconds, 15 * seconds):
         before = cpu_seconds(load.proxy)
         good = load.call.repeat(size, length).good
-        if good >= FEWEST_REPLIES:
+        if good >= FEWEST_REPLIES * load.call.connections:
             return (cpu_seconds(load.proxy) - before) * 1e6 / good / load.call.sites
     raise BenchError(f"{name}: only {good} replies in {length} s")
 
@@ -71,4 +71,4 @@ def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]])
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:,.0f} ms"
+    return f"{seconds * 1e3:,.{1 if seconds < 0.01 else 0}f} ms"

@@ -63,9 +63,9 @@ def all_paths(machine: Machine, site: str, proxy: Sitewarden, keys: Keys) -> Ite
         ("16 KB of WordPress", "16 KB reply", Call(read.url, "get-orders-16k")),
         ("16 KB masked", "16 KB reply", Call(masked, "get-16k")),
         ("16 KB of WordPress masked", "16 KB of WordPress", Call(masked, "get-orders-16k")),
-        ("1 MB reply", None, Call(read.url, "get-1m")),
-        ("1 MB masked", "1 MB reply", Call(masked, "get-1m")),
-        ("1 MB of WordPress masked", "1 MB reply", Call(masked, "get-orders-1m")),
+        ("1 MB reply", None, Call(read.url, "get-1m", connections=4)),
+        ("1 MB masked", "1 MB reply", Call(masked, "get-1m", connections=4)),
+        ("1 MB of WordPress masked", "1 MB reply", Call(masked, "get-orders-1m", connections=4)),
         ("small write", None, Call(read.url, "set-product")),
         ("budget", "small write", Call(read.url, "set-budgeted")),
     ]:
@@ -85,9 +85,9 @@ def all_paths(machine: Machine, site: str, proxy: Sitewarden, keys: Keys) -> Ite
 def latencies(site: str, proxy: Sitewarden, options: Options) -> Iterator[list[str]]:
     def median_us(call: Call) -> float:
         size = call.once()
-        return statistics.median(call.repeat(size, options.seconds, 1).median_us for _ in range(options.rounds))
+        return statistics.median(call.repeat(size, options.seconds).median_us for _ in range(options.rounds))
 
-    direct = median_us(Call(f"{site}/mcp"))  # the site answers a read and a write alike
+    direct = median_us(Call(f"{site}/mcp", connections=1))  # the site answers a read and a write alike
     for name, tool in [("small read", "get-product"), ("small write", "set-product")]:
-        through = median_us(Call(proxy.endpoint(), tool))
+        through = median_us(Call(proxy.endpoint(), tool, connections=1))
         yield [name, f"{direct:.0f}", f"{through:.0f}", f"{through - direct:.0f}"]
