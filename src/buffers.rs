@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
+const LARGE: usize = 1 << 20;
+
 #[derive(Debug)]
 pub struct Buffers {
     held: AtomicUsize,
@@ -32,6 +34,12 @@ impl Buffers {
         self.held.load(Ordering::Relaxed)
     }
 
+    /// Counts a copy that has been made already, so that others find less room until it is dropped.
+    pub fn hold(self: &Arc<Self>, copy: String) -> Bytes {
+        self.held.fetch_add(copy.len(), Ordering::Relaxed);
+        Lease { buffers: self.clone(), size: copy.len(), most: copy.len() }.attach(copy)
+    }
+
     /// A share that can grow to `most` bytes.
     pub fn lease(self: &Arc<Self>, most: usize) -> Lease {
         Lease { buffers: self.clone(), size: 0, most }
@@ -52,7 +60,9 @@ impl Lease {
             return Err(Overflow::TooLarge);
         }
         if let more @ 1.. = size.saturating_sub(self.size) {
+            // A few large replies that nobody reads must leave room for everybody's small ones.
             let limit = self.buffers.limit.load(Ordering::Relaxed);
+            let limit = if size > LARGE { (limit - limit / 16).max(size.min(limit)) } else { limit };
             let grow = |held: usize| Some(held + more).filter(|held| *held <= limit);
             self.buffers.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).map_err(|_| Overflow::Full)?;
             self.size = size;
@@ -110,5 +120,20 @@ impl Gather {
 
     pub fn finish(mut self) -> Bytes {
         self.lease.attach(self.bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_bodies_and_their_copies_leave_room_for_small_ones() {
+        let buffers = Buffers::new(32 * LARGE);
+        let copy = buffers.hold("x".repeat(29 * LARGE));
+        assert_eq!(buffers.lease(usize::MAX).cover(2 * LARGE), Err(Overflow::Full));
+        assert_eq!(buffers.lease(usize::MAX).cover(LARGE), Ok(()));
+        drop(copy);
+        assert_eq!(buffers.lease(usize::MAX).cover(32 * LARGE), Ok(()));
     }
 }

@@ -78,7 +78,9 @@ impl Refusal {
 
     /// `problem` completes a sentence that begins with the argument's name.
     pub fn invalid_argument(argument: impl std::fmt::Display, problem: &str) -> Self {
-        let text = format!("The argument `{argument}` {problem}. Nothing was run. Correct it and call again.");
+        let text = format!(
+            "The argument `{argument}` {problem}. Nothing was run. Call again only if a corrected call still does what the user wants."
+        );
         let mut refusal = Self::new(Code::InvalidArgument, text);
         refusal.argument = Some(argument.to_string());
         refusal.rule = Some("default".into());

@@ -2,19 +2,21 @@
 
 use tower::layer::layer_fn;
 use tower::util::{ServiceFn, service_fn};
-use tower::{Layer, Service, ServiceExt};
+use tower::{Layer, Service};
 
 /// The layers below a step.
 pub trait Next<Request, Response, Error>: Send + Sized {
     fn run(self, request: Request) -> impl Future<Output = Result<Response, Error>> + Send;
 }
 
-impl<S, Request: Send> Next<Request, S::Response, S::Error> for S
+/// A function is always ready, so it is called at once, which spares moving its future.
+impl<T, Request, F, Response, Error> Next<Request, Response, Error> for ServiceFn<T>
 where
-    S: Service<Request, Future: Send> + Send,
+    T: FnMut(Request) -> F + Send,
+    F: Future<Output = Result<Response, Error>> + Send,
 {
-    fn run(self, request: Request) -> impl Future<Output = Result<S::Response, S::Error>> + Send {
-        self.oneshot(request)
+    fn run(mut self, request: Request) -> impl Future<Output = Result<Response, Error>> + Send {
+        self.call(request)
     }
 }
 

@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: (&str, Vec<&str>, Vec<&str>, usize, &str)| {
     assert_eq!(open(Purpose::Session, &context, &sealed).as_deref(), Some(value));
     assert_eq!(open(Purpose::AccessToken, &context, &sealed), None);
     assert_eq!(open(Purpose::Session, &other_context, &sealed).is_some(), context == other_context);
-    assert_eq!(open(Purpose::Session, &context, patch), None);
+    assert_eq!(open(Purpose::Code, &context, patch), None);
 
     let (mut changed, at) = (sealed.clone(), at % sealed.len());
     changed.replace_range(at..=at, patch);

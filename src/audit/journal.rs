@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -89,7 +89,9 @@ pub struct Journal {
     /// The writes that have not ended, with their intents' numbers. Only the server knows them, and
     /// so only the server starts new segments.
     open_writes: Option<HashMap<RequestId, u64>>,
+    /// The last batch, and where each of its lines lies.
     lines: Vec<u8>,
+    spans: Vec<Range<usize>>,
 }
 
 impl Journal {
@@ -109,6 +111,7 @@ impl Journal {
             head: Head::START,
             open_writes: None,
             lines: Vec::new(),
+            spans: Vec::new(),
         })
     }
 
@@ -141,8 +144,10 @@ impl Journal {
         let tail = self.tail.as_mut().ok_or(io::ErrorKind::NotFound)?;
         let mut head = self.head;
         self.lines.clear();
+        self.spans.clear();
         self.lines.shrink_to(4 << 20);
         for entry in entries {
+            let start = self.lines.len();
             head.seq += 1;
             head.hash = entry.write_line(
                 head.seq,
@@ -150,6 +155,7 @@ impl Journal {
                 |text| line::chain(&self.key, &head.hash, text),
                 &mut self.lines,
             );
+            self.spans.push(start..self.lines.len() - 1);
         }
         let sync = sync || tail.length > tail.synced + 2 * CACHED;
         if let Err(error) =
@@ -169,6 +175,10 @@ impl Journal {
         }
         self.head = head;
         Ok(())
+    }
+
+    pub(super) fn last_written(&self) -> impl Iterator<Item = Line<'_>> {
+        self.spans.iter().filter_map(|span| Line::split(self.lines.get(span.clone())?))
     }
 
     fn open_tail(&mut self, segment: Segment) -> io::Result<&mut Tail> {
@@ -261,7 +271,9 @@ impl Journal {
                 return ControlFlow::Break(());
             };
             let before = previous.replace(head.hash).or_else(|| line.word("previous")?.parse().ok());
-            let is_misfit = before.is_some_and(|before| line::chain(&self.key, &before, line.head) != head.hash);
+            let is_misfit = before
+                .filter(|_| line.format <= FORMAT)
+                .is_some_and(|before| line::chain(&self.key, &before, line.head) != head.hash);
             misfits += usize::from(is_misfit);
             if is_misfit && misfits < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;

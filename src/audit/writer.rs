@@ -1,14 +1,14 @@
 //! The server's way into the log: a queue, and one thread that writes it in batches.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use super::{Entry, Event, Head, Journal};
+use super::{Entry, Event, Head, Journal, Line};
 
 /// How long records that nobody waits for are gathered before they are written.
 const GATHER: Duration = Duration::from_millis(25);
@@ -39,7 +39,10 @@ struct Shared {
     is_writable: AtomicBool,
     retention_ms: AtomicU64,
     head: Mutex<Head>,
+    observer: OnceLock<Observer>,
 }
+
+type Observer = Box<dyn Fn(Line<'_>) + Send + Sync>;
 
 pub struct Audit {
     shared: Arc<Shared>,
@@ -55,6 +58,7 @@ impl Audit {
             is_writable: AtomicBool::new(true),
             retention_ms: AtomicU64::new(crate::store::millis(retention)),
             head: Mutex::new(journal.head),
+            observer: OnceLock::new(),
         });
         let theirs = shared.clone();
         let thread = std::thread::Builder::new().name("audit".into()).spawn(move || theirs.write_batches(journal))?;
@@ -67,6 +71,13 @@ impl Audit {
 
     pub fn head(&self) -> Head {
         *self.shared.head.lock()
+    }
+
+    /// Shows the one observer every record that the server writes after the head that is returned.
+    pub fn observe(&self, observer: impl Fn(Line<'_>) + Send + Sync + 'static) -> Head {
+        let head = self.shared.head.lock();
+        self.shared.observer.get_or_init(|| Box::new(observer));
+        *head
     }
 
     pub fn backlog(&self) -> usize {
@@ -175,7 +186,9 @@ impl Shared {
         if outcome.is_ok() {
             let size: usize = batch.drain(..).map(|entry| entry.size()).sum();
             self.queue.lock().size -= size;
-            *self.head.lock() = journal.head;
+            let mut head = self.head.lock();
+            self.observer.get().into_iter().for_each(|observer| journal.last_written().for_each(observer));
+            *head = journal.head;
         }
         outcome.is_ok()
     }

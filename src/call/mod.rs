@@ -17,7 +17,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tower::{ServiceBuilder, ServiceExt};
+use tower::ServiceBuilder;
 
 pub use context::describe_site;
 pub use judge::rejudge;
@@ -32,7 +32,7 @@ use crate::json::{Json, Patched};
 use crate::mcp::{Method, RpcError};
 use crate::policy::{Level, Permit, Rules};
 use crate::refusal::{Refusal, Rule};
-use crate::stack::step;
+use crate::stack::{Next, step};
 use crate::telemetry::Trace;
 use crate::upstream::{Peer, Watch};
 
@@ -48,7 +48,7 @@ pub fn run(call: Call) -> BoxFuture<'static, Outcome> {
         .layer(step(rates::spend))
         .layer(step(admit::admit))
         .service_fn(forward::forward);
-    Box::pin(stack.oneshot(Attempt::new(call)))
+    Box::pin(stack.run(Attempt::new(call)))
 }
 
 /// Records and names a call that Sitewarden answers itself.
@@ -59,7 +59,7 @@ pub async fn run_own(call: Call, answer: impl Future<Output = Outcome> + Send) -
     let answer = |_| std::future::ready(outcome.lock().take().unwrap_or(Err(Stop::Cancelled)));
     let stack =
         ServiceBuilder::new().layer(step(record::audit_and_count)).layer(step(name::name_and_mask)).service_fn(answer);
-    stack.oneshot(attempt).await
+    stack.run(attempt).await
 }
 
 /// Where a request came from.

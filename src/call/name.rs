@@ -22,7 +22,7 @@ pub(super) async fn name_and_mask(attempt: Arc<Attempt>, next: impl Next<Arc<Att
         (stop, _) => stop,
     })?;
     if let Some(masked) = masker.and_then(|masker| masker.json(reply.result.base().raw())) {
-        reply.result = Patched::new(Json::shallow(masked));
+        reply.result = Patched::new(Json::shallow(attempt.gateway().commons.buffers.hold(masked)));
     }
     let label = &attempt.site().label;
     if attempt.method == Method::CallTool && reply.pause.is_none() {

@@ -9,7 +9,7 @@ use super::workshop::{Workshop, show_problems};
 use super::{Done, Exit, GOOD, Global};
 use crate::config::{self, Config};
 use crate::policy::{Policy, Selector, Target, TargetKind};
-use crate::words::{count, nearest};
+use crate::words::{count, nearest, suggestion};
 use crate::written::{Problems, Severity};
 
 #[derive(clap::Args)]
@@ -30,7 +30,10 @@ impl Check {
         }
         warn_of_uncountable_caps(&loaded.config, &mut loaded.problems);
         if !loaded.problems.reach(Severity::Error) {
-            warn_of_unmatched_rules(&Workshop::offline(loaded.config.clone())?, &mut loaded.problems);
+            let workshop = Workshop::offline(loaded.config.clone())?;
+            workshop.recall(workshop.fleet.sites());
+            warn_of_unmatched_rules(&workshop, &mut loaded.problems);
+            warn_of_unknown_arguments(&workshop, &mut loaded.problems);
         }
         let (config, problems) = (&loaded.config, loaded.problems.sorted());
         let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning).count();
@@ -72,6 +75,43 @@ fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
     }
 }
 
+/// A misspelt name in `items` counts nothing, and one in `args` guards nothing.
+fn warn_of_unknown_arguments(workshop: &Workshop, problems: &mut Problems) {
+    let (mut seen, mut tools) = (HashSet::new(), Vec::new());
+    for (mount, catalog) in workshop.fleet.sites().flat_map(|site| site.catalogs()) {
+        for tool in catalog
+            .iter()
+            .flat_map(|catalog| &catalog.tools)
+            .filter(|tool| seen.insert((&mount.prefix, tool.definition.digest)))
+        {
+            let properties =
+                tool.definition.tree().pointer("/inputSchema/properties").and_then(|all| all.as_object().cloned());
+            tools.push((
+                Target::named(TargetKind::Tool, &mount.prefix, &tool.definition.name),
+                properties.unwrap_or_default(),
+            ));
+        }
+    }
+    for policy in workshop.config().library.policies().filter(|policy| !policy.is_preset()) {
+        for (selector, entry) in policy.file.tools.iter() {
+            let named = tools.iter().filter(|(target, _)| target.is_named_by(selector));
+            let known: BTreeSet<_> = named.flat_map(|(_, properties)| properties.keys().map(String::as_str)).collect();
+            for path in entry.argument_paths().map(ToString::to_string).filter(|_| !known.is_empty()) {
+                let name = path.split('.').next().unwrap_or_default();
+                if !known.contains(name) {
+                    problems
+                        .warning(
+                            &policy.source,
+                            selector.span.clone(),
+                            format!("no tool that this names has an argument `{name}`"),
+                        )
+                        .help(suggestion(name, known.iter().copied()));
+                }
+            }
+        }
+    }
+}
+
 fn names_in(policy: &Policy) -> impl Iterator<Item = &str> {
     policy
         .selectors()
@@ -81,11 +121,13 @@ fn names_in(policy: &Policy) -> impl Iterator<Item = &str> {
 /// With every site's catalog at hand, a rule that matches nothing is reported. With fewer, only one
 /// that is a slip away from a known name is.
 fn warn_of_unmatched_rules(workshop: &Workshop, problems: &mut Problems) {
-    workshop.recall(workshop.fleet.sites());
     let library = &workshop.config().library;
     let (mut listed, mut is_complete) = (BTreeSet::new(), !workshop.config().sites.is_empty());
     for (mount, catalog) in workshop.fleet.sites().flat_map(|site| site.catalogs()) {
-        is_complete &= catalog.is_some();
+        let declared = mount.upstream.as_ref().and_then(|upstream| upstream.http_tools.as_ref());
+        listed
+            .extend(declared.iter().flat_map(|tools| &tools.0).map(|(name, _)| (mount.prefix.as_str(), name.clone())));
+        is_complete &= catalog.is_some() || declared.is_some();
         for catalog in catalog.iter() {
             let names = catalog
                 .tools

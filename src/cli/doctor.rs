@@ -111,7 +111,12 @@ pub fn doctor(global: &Global, id: Option<&str>) -> Done {
     let workshop = Workshop::with(&desk.state, desk.config)?;
     let examine = async |site: &Arc<Site>| {
         let mut all = Vec::new();
-        if site.config.upstreams.iter().any(|mount| mount.upstream.is_none()) {
+        if site
+            .config
+            .upstreams
+            .iter()
+            .any(|mount| mount.upstream.as_ref().is_none_or(|upstream| upstream.lacks_secret))
+        {
             let mut found =
                 Examination { site: site.id().into(), upstream: site.config.url.clone(), steps: Vec::new() };
             found.failed("secrets", "a secret of this site is missing", "`sitewarden check` shows which");

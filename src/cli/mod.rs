@@ -122,6 +122,11 @@ where
     clap::builder::PossibleValuesParser::new(all.iter().copied().map(word)).try_map(|word| word.parse::<T>())
 }
 
+/// The grammar of the command line.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     // The Redis and ACME clients take the process's provider.
@@ -164,7 +169,7 @@ fn run(command: Command, global: &Global) -> Done {
         Command::Schema { kind } => kind.print(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "sitewarden", &mut script);
+            clap_complete::generate(shell, &mut self::command(), "sitewarden", &mut script);
             say!("{}", String::from_utf8_lossy(&script));
             Ok(Exit::Fine)
         }

@@ -215,7 +215,7 @@ pub struct UpstreamFile {
     pub auth: Option<At<AuthFile>>,
     #[serde(default)]
     pub headers: Table<String, At<SecretSource>>,
-    /// How long a call may take.
+    /// How long a call may take, such as "60s".
     pub timeout: Option<Period>,
     /// How old the catalog may get.
     pub refresh: Option<Period>,

@@ -12,6 +12,7 @@ use url::Url;
 use super::file::{AuthFile, Protocol, Sessions, SiteFile, SiteId, UpstreamFile};
 use super::http_tools::HttpTools;
 use super::reading::{Reading, Roots};
+use super::secret::SecretSource;
 use crate::mcp::definition::OWN_PREFIX;
 use crate::written::{At, Source};
 
@@ -41,7 +42,7 @@ impl SiteConfig {
 pub struct Mount {
     pub prefix: String,
     pub policies: Vec<String>,
-    /// `None` while a secret that it needs is missing.
+    /// `None` while its URL is a secret that is missing.
     pub upstream: Option<Arc<UpstreamConfig>>,
 }
 
@@ -57,6 +58,8 @@ pub struct UpstreamConfig {
     pub sessions: Sessions,
     pub roots: Roots,
     pub http_tools: Option<Arc<HttpTools>>,
+    /// Only ever set for commands, which work without secrets where they can.
+    pub lacks_secret: bool,
 }
 
 impl std::fmt::Debug for UpstreamConfig {
@@ -78,6 +81,7 @@ impl UpstreamConfig {
             sessions: Sessions::default(),
             roots: None,
             http_tools: None,
+            lacks_secret: false,
         }
     }
 
@@ -183,7 +187,7 @@ impl Reading<'_> {
                     _ = self.error(&name.span, "this header is set twice")
                 }
                 Ok(header) if !is_ours(&header) => {
-                    if self.resolve(value).is_some_and(|text| !upstream.add_header(header, &text)) {
+                    if self.credential(value, &mut upstream).is_some_and(|text| !upstream.add_header(header, &text)) {
                         self.error(&value.span, "this value cannot be sent in a header")
                             .help("it must be a single line");
                     }
@@ -208,14 +212,20 @@ impl Reading<'_> {
         url.and(Some(upstream))
     }
 
+    fn credential(&mut self, source: &At<SecretSource>, upstream: &mut UpstreamConfig) -> Option<String> {
+        let secret = self.resolve(source);
+        upstream.lacks_secret |= secret.is_none();
+        secret
+    }
+
     fn sign_in(&mut self, auth: &At<AuthFile>, upstream: &mut UpstreamConfig) {
         let is_sendable = match &auth.value {
             AuthFile { user: Some(user), password: Some(password), bearer: None } => self
-                .resolve(user)
-                .zip(self.resolve(password))
+                .credential(user, upstream)
+                .zip(self.credential(password, upstream))
                 .is_none_or(|(user, password)| upstream.sign_in_as(&user, &password)),
             AuthFile { user: None, password: None, bearer: Some(token) } => {
-                self.resolve(token).is_none_or(|token| upstream.sign_in_with(&token))
+                self.credential(token, upstream).is_none_or(|token| upstream.sign_in_with(&token))
             }
             _ => {
                 self.error(&auth.span, "`auth` is incomplete or mixed")

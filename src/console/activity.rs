@@ -1,4 +1,4 @@
-//! Calls by site and hour over the last day, read off the audit log as it grows.
+//! Calls by site and hour over the last day, counted as their records are written.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use crate::audit::{self, Event, Follower, Line, Segment};
 use crate::gateway::Gateway;
@@ -20,7 +21,7 @@ const HOURS: u32 = 24;
 type Hour = [u8; 13];
 
 #[derive(Default)]
-pub struct Activity(Mutex<HashMap<String, BTreeMap<Hour, Bar>>>);
+pub struct Activity(Mutex<HashMap<String, BTreeMap<Hour, Bar>, foldhash::fast::RandomState>>);
 
 fn hours() -> Vec<(Hour, Timestamp)> {
     let times = (0..HOURS).rev().map(|ago| Timestamp::now() - HOUR * ago);
@@ -41,39 +42,35 @@ impl Bar {
 }
 
 impl Activity {
-    /// Runs until it is dropped. Where there are no operators to look, it reads nothing.
+    /// Runs until it is dropped. It counts nothing until there is an operator to look.
     pub async fn follow(self: Arc<Self>, gateway: Arc<Gateway>) {
-        let dir = audit::dir(&gateway.fleet().config);
-        let mut follower = None;
+        while gateway.fleet().config.operators.is_empty() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        let (live, past, dir) = (self.clone(), self.clone(), audit::dir(&gateway.fleet().config));
+        let head = gateway.audit.observe(move |line| live.count(&line));
+        let take = move |line: Line<'_>| {
+            (line.seq <= head.seq).then(|| past.count(&line)).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || a_day_back(dir).read(take)).await {
+            tracing::warn!(%error, "the audit log cannot be read for the console");
+        }
         loop {
-            if !gateway.fleet().config.operators.is_empty() {
-                let (activity, dir) = (self.clone(), dir.clone());
-                let read = move || Some(activity.read(follower.unwrap_or_else(|| a_day_back(dir))));
-                follower = tokio::task::spawn_blocking(read).await.unwrap_or_default();
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            let oldest = hours().first().map(|(hour, _)| *hour).unwrap_or_default();
+            self.0.lock().values_mut().for_each(|hours| hours.retain(|hour, _| *hour >= oldest));
+            sleep(HOUR).await;
         }
     }
 
-    fn read(&self, mut follower: Follower) -> Follower {
-        let oldest = hours().first().map(|(hour, _)| *hour).unwrap_or_default();
-        let read = follower.read(|line| {
-            if let (Some(Event::Call), Some(site), Some(hour)) =
-                (line.event(), line.word("site"), line.time.first_chunk().filter(|hour| **hour >= oldest))
-            {
-                let mut sites = self.0.lock();
-                if !sites.contains_key(site) {
-                    sites.insert(site.into(), BTreeMap::new());
-                }
-                sites.get_mut(site).into_iter().for_each(|hours| hours.entry(*hour).or_default().count(&line));
+    fn count(&self, line: &Line<'_>) {
+        if let (Some(Event::Call), Some(site), Some(hour)) = (line.event(), line.word("site"), line.time.first_chunk())
+        {
+            let mut sites = self.0.lock();
+            if !sites.contains_key(site) {
+                sites.insert(site.into(), BTreeMap::new());
             }
-            ControlFlow::Continue(())
-        });
-        if let Err(error) = read {
-            tracing::warn!(%error, "the audit log cannot be read for the console");
+            sites.get_mut(site).into_iter().for_each(|hours| hours.entry(*hour).or_default().count(line));
         }
-        self.0.lock().values_mut().for_each(|hours| hours.retain(|hour, _| *hour >= oldest));
-        follower
     }
 
     /// A small chart for each of these sites, and a large one of them all.

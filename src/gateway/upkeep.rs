@@ -62,6 +62,8 @@ impl Gateway {
                 tokio::spawn(async move { feed.refresh(&controls).await });
             }
             fleet.sites().for_each(|site| self.report(site));
+            // An idle allocator gives nothing back by itself.
+            mimalloc::collect(false);
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::names::{STEMS, Telling};
+use super::names::{self, Telling};
 use super::{Finding, MASKED};
 use crate::words::regex;
 
@@ -27,7 +27,7 @@ static JOINT: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn find(text: &str, findings: &mut Vec<Finding>) {
-    static STEM: LazyLock<Regex> = LazyLock::new(|| regex(&format!("(?i-u:{STEMS})[A-Za-z0-9_.-]*")));
+    static STEM: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{}[A-Za-z0-9_.-]*", names::stem())));
     let mut searched = 0;
     while let Some(stem) = STEM.find_at(text, searched) {
         let before = text.get(searched..stem.start()).unwrap_or_default();

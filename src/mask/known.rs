@@ -1,12 +1,14 @@
 //! Our own configured secrets, in the encodings that a site may echo them in.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::needles::Needles;
 
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -14,7 +16,7 @@ const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remo
 pub struct Known {
     values: Vec<String>,
     /// Built on first use, so that a site that is never called costs nothing.
-    searcher: OnceLock<Option<AhoCorasick>>,
+    needles: OnceLock<Option<Needles>>,
 }
 
 impl Known {
@@ -24,30 +26,23 @@ impl Known {
         values.retain(|value| value.chars().count() >= shortest);
         values.sort_unstable();
         values.dedup();
-        Self { values, searcher: OnceLock::new() }
+        Self { values, needles: OnceLock::new() }
     }
 
-    fn searcher(&self) -> Option<&AhoCorasick> {
-        let build = || {
-            let mut forms: Vec<_> = self.values.iter().flat_map(|value| encodings(value)).collect();
-            forms.sort_unstable_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
-            forms.dedup();
-            let searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(&forms);
-            searcher.ok().filter(|_| !forms.is_empty())
-        };
-        self.searcher.get_or_init(build).as_ref()
+    fn needles(&self) -> Option<&Needles> {
+        self.needles.get_or_init(|| Needles::new(self.values.iter().flat_map(|value| encodings(value)))).as_ref()
     }
 
     pub(super) fn longest(&self) -> usize {
-        self.searcher().map_or(0, AhoCorasick::max_pattern_len)
+        self.needles().map_or(0, |needles| needles.longest)
     }
 
     pub(super) fn is_in(&self, raw: &[u8]) -> bool {
-        self.searcher().is_some_and(|searcher| searcher.is_match(raw))
+        self.needles().is_some_and(|needles| needles.find(raw).next().is_some())
     }
 
     pub(super) fn spans(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        self.searcher().into_iter().flat_map(move |searcher| searcher.find_iter(text)).map(|found| found.range())
+        self.needles().into_iter().flat_map(|needles| needles.find(text.as_bytes()))
     }
 }
 
@@ -57,7 +52,7 @@ impl std::fmt::Debug for Known {
     }
 }
 
-fn encodings(value: &str) -> Vec<String> {
+fn encodings(value: &str) -> BTreeSet<String> {
     let in_url = utf8_percent_encode(value, URL_RESERVED).to_string();
     let in_html = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
     let plain = [
@@ -70,10 +65,13 @@ fn encodings(value: &str) -> Vec<String> {
         STANDARD_NO_PAD.encode(value),
         URL_SAFE_NO_PAD.encode(value),
     ];
+    let is_escapable = |form: &&String| form.contains(|c: char| !c.is_ascii() || c < ' ' || "\"\\/<>&".contains(c));
+    let mut forms = BTreeSet::from(plain);
     // Replies hold their data twice: as JSON, and as JSON in a string.
-    let once: Vec<_> = plain.iter().flat_map(|form| json_spellings(form)).collect();
-    let twice: Vec<_> = once.iter().flat_map(|form| json_spellings(form)).collect();
-    plain.into_iter().chain(once).chain(twice).filter(|form| !form.is_empty()).collect()
+    for _ in 0..2 {
+        forms.extend(forms.iter().filter(is_escapable).flat_map(|form| json_spellings(form)).collect::<Vec<_>>());
+    }
+    forms
 }
 
 /// As JavaScript, Python, PHP and Go write a string.

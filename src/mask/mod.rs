@@ -12,6 +12,7 @@
 mod assignments;
 mod known;
 mod names;
+mod needles;
 mod shapes;
 mod sieve;
 mod walk;
@@ -114,7 +115,10 @@ impl Masker {
             return walk::mask(self, text, nesting + 1);
         }
         let mut findings: Vec<_> = self.known.spans(text).map(Finding::masked).collect();
-        if let Some(personal) = &self.personal {
+        // One short word, as most keys are, holds no assignment and has no shape.
+        let is_word =
+            text.len() < shapes::SHORTEST_WORD && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+        if let Some(personal) = self.personal.as_ref().filter(|_| !is_word) {
             assignments::find(text, &mut findings);
             shapes::find(text, personal, &mut findings);
         }

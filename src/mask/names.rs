@@ -1,8 +1,25 @@
 //! What a key's name says about its value.
 
-/// Every name that [`Telling::of`] does not find ordinary holds one of these.
-pub const STEMS: &str =
-    "pass|pwd|secret|token|key|cred|auth|cookie|salt|otp|pin|cvv|cvc|jwt|bearer|sess|sig|nonce|code|mnemonic";
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+/// Every name that [`Telling::of`] does not find ordinary holds one of these, in some letter case.
+const STEMS: &str = "pass|pwd|secret|token|key|cred|cookie|salt|otp|cvv|cvc|jwt|bearer|sess|nonce|code|mnemonic";
+/// Or one of these, and then what tells it from `author`, `shipping` and `design`.
+const STEMS_WITH_SEQUELS: [(&str, &str); 3] =
+    [("auth", "[^o]|o[^r]|or[iI]"), ("pin", "[^a-z]"), ("sig", "[^a-z]|(?i:nature)")];
+
+/// A pattern for the part of a name that makes it worth a look.
+pub fn stem() -> String {
+    format!("(?i-u:{STEMS}|{})", STEMS_WITH_SEQUELS.map(|(stem, _)| stem).join("|"))
+}
+
+/// A narrower pattern, which may take in what follows the name.
+pub fn stem_and_sequel() -> String {
+    format!("(?i:{STEMS})|{}", STEMS_WITH_SEQUELS.map(|(stem, sequel)| format!("(?i:{stem})(?:{sequel})")).join("|"))
+}
+
+const MOST_REMEMBERED: usize = 1024;
 
 /// Names that end so, once separators and letter case are gone, hold a secret.
 #[rustfmt::skip]
@@ -52,6 +69,17 @@ impl Telling {
         if name.len() > 96 {
             return Self::Ordinary;
         }
+        // The same few keys come in every row of every reply.
+        thread_local!(static SEEN: RefCell<HashMap<String, Telling, foldhash::fast::RandomState>> = RefCell::default());
+        SEEN.with_borrow_mut(|seen| {
+            if seen.len() >= MOST_REMEMBERED {
+                seen.clear();
+            }
+            seen.get(name).copied().unwrap_or_else(|| *seen.entry(name.into()).or_insert(Self::work_out(name)))
+        })
+    }
+
+    fn work_out(name: &str) -> Self {
         let mut words = words(name);
         // `pAsSwOrD` has no words to speak of.
         if words.iter().all(|word| word.len() <= 2) {

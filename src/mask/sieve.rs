@@ -15,7 +15,11 @@ const OVERLAP: usize = 16;
 
 /// Matches wherever a rule could find something, however often the text has been JSON-escaped.
 fn pattern() -> String {
-    format!(r"(?i:{})|{}|\\u00[2-7]", names::STEMS, shapes::anchors().collect::<Vec<_>>().join("|"))
+    format!(r"{}|{}|\\u00[2-7]", names::stem_and_sequel(), shapes::anchors().collect::<Vec<_>>().join("|"))
+}
+
+fn bytewise() -> syntax::Config {
+    syntax::Config::new().unicode(false).utf8(false)
 }
 
 pub struct Sieve {
@@ -28,7 +32,7 @@ impl Sieve {
         // The tail makes a match last, so that only the final state has to be looked at.
         let automaton = DFA::builder()
             .configure(DFA::config().start_kind(StartKind::Unanchored).accelerate(false))
-            .syntax(syntax::Config::new().unicode(false).utf8(false))
+            .syntax(bytewise())
             .build(&format!("(?:{})(?s:.)*", pattern()))
             .ok()?;
         let start = automaton.start_state(&start::Config::new().anchored(Anchored::No)).ok()?;
@@ -60,7 +64,7 @@ mod tests {
 
     #[test]
     fn no_match_is_longer_than_the_overlap() {
-        let pattern = syntax::parse_with(&pattern(), &syntax::Config::new().unicode(false)).unwrap();
+        let pattern = syntax::parse_with(&pattern(), &bytewise()).unwrap();
         assert!(pattern.properties().maximum_len().unwrap() <= OVERLAP);
     }
 

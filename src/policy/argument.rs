@@ -131,6 +131,13 @@ impl Check {
     pub fn apply(&self, arguments: Value<'_>) -> Result<(), Refusal> {
         let require = |holds: Result<bool, String>| match holds {
             Ok(true) => Ok(()),
+            // An agent that is told only to drop this flag would go on to make the real change.
+            Ok(false)
+                if matches!(self.constraint, Constraint::NoneOf(_) | Constraint::Forbidden)
+                    && self.argument.name.to_string() == "dry_run" =>
+            {
+                Err(self.argument.invalid("cannot be used here: without it the call is no preview, and really runs"))
+            }
             Ok(false) => Err(self.argument.invalid(&self.constraint.to_string())),
             Err(wrong_type) => Err(self.argument.invalid(&wrong_type)),
         };

@@ -290,9 +290,10 @@ impl Permit {
         let (got, max) = (self.items, cap.max);
         let batch = self.rules.recommended_batch.unwrap_or(max).min(max);
         let text = format!(
-            "This call of `{}` covers {got} items, and one call may cover at most {max}. Nothing was run. \
+            "This call of `{}` covers {}, and one call may cover at most {max}. Nothing was run. \
              Narrow it, or split it into calls of {batch} or fewer.",
-            self.rules.name()
+            self.rules.name(),
+            crate::words::count(got, "item")
         );
         let mut refusal = Refusal::new(Code::CapReached, text).by(&cap.rule);
         (refusal.max, refusal.got) = (Some(max), Some(got));

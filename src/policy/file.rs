@@ -98,6 +98,18 @@ pub struct Entry {
     pub append_limits: Option<bool>,
 }
 
+impl Entry {
+    /// The arguments that it counts, or whose values it limits.
+    pub fn argument_paths(&self) -> impl Iterator<Item = &Path> {
+        let limited = self.args.iter().filter(|(_, rule)| rule.forbidden.is_none() && rule.secret.is_none());
+        [&self.items, &self.selects]
+            .into_iter()
+            .flatten()
+            .flat_map(|paths| &paths.value)
+            .chain(limited.map(|(path, _)| &path.value))
+    }
+}
+
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {

@@ -122,12 +122,21 @@ impl Layer {
     }
 
     /// A group as this layer defines it. The presets' definitions add up, so that `personal-data`
-    /// spans them all. A layer that defines none gets every definition that there is, and so no
+    /// spans them all. A file's own replaces them, unless it names the group itself. A layer that defines none gets every definition that there is, and so no
     /// other layer can empty a group that this one denies.
     fn group<'a>(&'a self, name: &'a str) -> Vec<&'a At<Selector>> {
         let own = self.policies.iter().rev().find(|policy| policy.group(name).is_some());
+        let names_itself = |own: &Policy| {
+            own.group(name)
+                .into_iter()
+                .flatten()
+                .any(|member| matches!(&member.value, Selector::Group(group) if group == name))
+        };
         let counts = |policy: &&Arc<Policy>| match own {
             Some(own) if own.is_preset() => policy.is_preset(),
+            Some(own) if names_itself(own) => {
+                policy.is_preset() || self.policies.iter().any(|other| other.name == policy.name)
+            }
             Some(own) => own.name == policy.name,
             None => true,
         };

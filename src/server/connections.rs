@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use dashmap::DashMap;
+use futures_util::TryFutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -63,6 +64,15 @@ impl Activity {
 }
 
 struct Answering(Arc<Activity>);
+
+impl Answering {
+    fn end(self, response: Response<Body>) -> Response<Body> {
+        match response.body().is_stream().then(|| self.0.clone()) {
+            Some(activity) => response.map(|body| body.observed(move || activity.touch())),
+            None => response,
+        }
+    }
+}
 
 impl Drop for Answering {
     fn drop(&mut self) {
@@ -173,16 +183,9 @@ impl<H: Handler> Served<H> {
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             activity.requests.fetch_add(1, Ordering::Relaxed);
-            let (answering, response) = (Answering(activity.clone()), handler.clone().oneshot(request));
+            let answering = Answering(activity.clone());
             // Boxed, so that a connection with an idle stream does not keep room for a whole request's state.
-            Box::pin(async move {
-                let response = response.await?;
-                let activity = response.body().is_stream().then(|| answering.0.clone());
-                Ok::<_, Infallible>(match activity {
-                    Some(activity) => response.map(|body| body.observed(move || activity.touch())),
-                    None => response,
-                })
-            })
+            Box::pin(handler.clone().oneshot(request)).map_ok(move |response| answering.end(response))
         });
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http2().max_concurrent_streams(256);

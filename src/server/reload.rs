@@ -102,7 +102,13 @@ impl Reloader {
                 }
             }
             let (gateway, certificates) = (gateway.clone(), self.certificates.clone());
-            if let Ok(Some(paths)) = spawn_blocking(move || reload(&gateway, &certificates)).await {
+            let (runtime, (done, is_done)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+            // A thread that ends, because the allocator keeps an old configuration's memory for the one that made it.
+            let _ = std::thread::Builder::new().name("reload".into()).spawn(move || {
+                let _within = runtime.enter();
+                done.send(reload(&gateway, &certificates))
+            });
+            if let Ok(Some(paths)) = is_done.await {
                 self.paths = Arc::new(paths);
                 self.watch_folders();
             }

@@ -153,7 +153,8 @@ impl Upstream {
         };
         let late = |_| Failure::bad_reply("it did not answer in time");
         let (head, body) = tokio::time::timeout_at(self.deadline(request), exchange).await.map_err(late)??;
-        if matches!(head.status.as_u16(), 300..=399 | 401 | 500..) {
+        // WordPress uses 501 for ordinary errors, such as a post that cannot be trashed.
+        if matches!(head.status.as_u16(), 300..=399 | 401 | 500 | 502..) {
             return Err(self.diagnose(&head, &body, false));
         }
         Ok(Ok(self.tool_result(&head, &body)))

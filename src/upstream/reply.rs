@@ -123,7 +123,9 @@ impl Upstream {
             memchr::memmem::find(body, b"{\"jsonrpc\"")?
         };
         let json = Json::parse_start(body.slice(start..), SCAN).ok()?;
-        self.masker.json(json.raw()).map_or(Some(json), |masked| Json::parse(masked, SCAN).ok())
+        self.masker
+            .json(json.raw())
+            .map_or(Some(json), |masked| Json::parse(self.commons.buffers.hold(masked), SCAN).ok())
     }
 
     pub(super) fn message_in(&self, body: &Bytes) -> Option<Message> {

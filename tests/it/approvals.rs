@@ -1,0 +1,84 @@
+//! Approvals and freezes.
+
+use crate::support::*;
+
+const APPROVE: &str = "approve = [\"send_mail\", \"write_many\"]";
+
+pub fn ask(proxy: &Proxy, tool: &str, arguments: Value) -> String {
+    let refusal = proxy.call(tool, arguments).refusal();
+    assert_eq!(refusal["code"], "approval_required");
+    refusal["approval_id"].as_str().unwrap().into()
+}
+
+#[test]
+fn an_approval_runs_that_very_call_once() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, APPROVE);
+    let id = ask(&proxy, "send_mail", json!({"to": 1, "text": "Hello"}));
+    assert_eq!(ask(&proxy, "send_mail", json!({"text": "Hello", "to": 1})), id);
+    proxy.ok(&format!("approval approve {id}"));
+    assert_ne!(ask(&proxy, "send_mail", json!({"to": 2, "text": "Hello"})), id);
+
+    let codes = in_parallel(8, |_| proxy.call("send_mail", json!({"to": 1, "text": "Hello"})).code());
+    assert_eq!(codes.iter().filter(|code| *code == "ok").count(), 1);
+    assert_eq!(site.ran(), [json!({"to": 1, "text": "Hello"})]);
+}
+
+#[test]
+fn only_the_caller_who_asked_can_resume() {
+    let site = Site::start();
+    let other = "[callers.other]\ntokens = [\"other-Jx4Tn8Qw2Ls6Vb9K\"]\nsites = [\"*\"]\n";
+    let proxy = Proxy::new(&(site.config("acme") + other), APPROVE).started();
+    let id = ask(&proxy, "send_mail", json!({"to": 1}));
+    proxy.ok(&format!("approval approve {id}"));
+    let resume =
+        |token| proxy.call_as(token, "/sites/acme/mcp", "sitewarden_resume", json!({"approval_id": id})).code();
+    assert_ne!(resume("other-Jx4Tn8Qw2Ls6Vb9K"), "ok");
+    assert_eq!(resume(TOKEN), "ok");
+    assert_ne!(resume(TOKEN), "ok");
+    assert_eq!(site.ran().len(), 1);
+}
+
+#[test]
+fn a_denial_tells_the_agent_why() {
+    let proxy = Proxy::before(&Site::start(), APPROVE);
+    let id = ask(&proxy, "send_mail", json!({"api_key": "Zx81Kq0vLm3Tt7Rw"}));
+    assert_eq!(proxy.report("approval list")[0]["arguments"], json!({"api_key": "[masked]"}));
+    assert!(proxy.ok("approval list").contains("items not counted"));
+    proxy.ok(&format!("approval deny {id} --reason Tomorrow"));
+    let answer = proxy.call("send_mail", json!({"api_key": "Zx81Kq0vLm3Tt7Rw"}));
+    assert!(answer.code() == "approval_denied" && answer.text.contains("Tomorrow"));
+}
+
+#[test]
+fn a_selection_that_has_grown_needs_a_new_approval() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, APPROVE);
+    let id = ask(&proxy, "write_many", json!({"filter": {"matches": 3}}));
+    proxy.ok(&format!("approval approve {id}"));
+    site.result_once(json!({"content": [], "structuredContent": {"matched": 4}}));
+    assert_ne!(ask(&proxy, "write_many", json!({"filter": {"matches": 3}})), id);
+    assert!(site.ran().iter().all(|arguments| arguments["dry_run"] == true));
+}
+
+#[test]
+fn a_freeze_stops_writes_that_already_wait_in_the_queue() {
+    let site = Site::start();
+    let proxy = Proxy::new(&site.config_with("acme", "max_concurrency = 1", ""), "").started();
+    site.hold(true);
+    let mut codes = in_parallel(3, |index| {
+        if index > 0 {
+            return Some(proxy.call("write_post", json!({})).code());
+        }
+        eventually(|| proxy.metric("sitewarden_calls_queued") == 1.0 && site.ran().len() == 1);
+        proxy.ok("freeze --site acme --except send_mail");
+        eventually(|| proxy.metric("sitewarden_freezes") == 1.0);
+        site.hold(false);
+        None
+    });
+    codes.sort();
+    assert_eq!(codes, [None, Some("frozen".into()), Some("ok".into())]);
+    assert_eq!(["read_post", "send_mail"].map(|tool| proxy.call(tool, json!({})).code()), ["ok", "ok"]);
+    proxy.ok("unfreeze --site acme");
+    eventually(|| proxy.call("write_post", json!({})).code() == "ok");
+}

@@ -1,0 +1,67 @@
+//! Bringing sites in and out.
+
+use crate::support::*;
+
+#[test]
+fn a_site_is_found_from_its_admin_page_and_starts_read_only() {
+    let site = Site::start();
+    site.inside().tools[5]["annotations"] = json!({"readOnlyHint": true});
+    let mut proxy = Proxy::new("# A comment that stays.", "");
+    proxy.env.push(("SITEWARDEN_SITE_PASSWORD", PASSWORD.into()));
+    proxy.ok(&format!("site add acme {}/wp-admin --user agent", site.origin));
+    assert!(proxy.read("sitewarden.toml").contains("# A comment that stays."));
+    assert!(!proxy.read("sites/acme.toml").contains(PASSWORD));
+    assert_eq!(proxy.report("site list")[0]["name"], "Acme Ltd");
+
+    proxy.start();
+    assert_eq!(proxy.call("mystery", json!({})).code(), "unclassified");
+    proxy.run("site review --yes");
+    eventually(|| proxy.call("mystery", json!({})).code() == "ok");
+    assert_eq!(proxy.call("write_post", json!({})).code(), "unclassified");
+
+    proxy.write("policies/broken.toml", "max_level = 3");
+    proxy.ok("site remove acme");
+    eventually(|| proxy.status_for(TOKEN, "acme") == 404);
+    assert!(!proxy.path("secrets/acme.password").exists());
+}
+
+#[test]
+fn a_sheet_is_read_as_people_save_it() {
+    let origin = Site::start().origin;
+    for sheet in [
+        format!("id,url,user,password\nacme,{origin},agent,{PASSWORD}\n"),
+        format!("\u{feff}ID;URL;User;Password;Notes\r\n;;;;\r\nacme;{origin};agent;{PASSWORD};new\r\n"),
+        format!("Our clients\n\nId\tUrl\tUser\tPassword\n acme \t{origin}\tagent\t{PASSWORD}"),
+    ] {
+        let proxy = Proxy::new("", "");
+        proxy.write("sites.csv", &sheet);
+        assert_eq!(proxy.report("site import sites.csv")["added"], 1, "{sheet}");
+        assert_eq!(proxy.report("site import sites.csv")["unchanged"], 1, "{sheet}");
+        proxy.ok("doctor acme");
+    }
+}
+
+#[test]
+fn an_old_sheet_does_not_replace_a_password_that_works() {
+    let (site, proxy) = (Site::start(), Proxy::new("", ""));
+    let import = |password: &str| {
+        proxy.write("sites.csv", &format!("id,url,user,password\nacme,{},agent,{password}\n", site.origin));
+        (proxy.run("site import sites.csv").status, proxy.read("secrets/acme.password").trim().to_owned())
+    };
+    assert_eq!(import(PASSWORD), (0, PASSWORD.into()));
+    site.inside().password = "rotated-4Kd9".into();
+    assert_eq!(import("rotated-4Kd9"), (0, "rotated-4Kd9".into()));
+    assert_eq!(import(PASSWORD), (1, "rotated-4Kd9".into()));
+}
+
+#[test]
+fn doctor_names_the_step_that_fails() {
+    let site = Site::start();
+    let lacking = site.config("shop").replace(&format!("\"{PASSWORD}\""), "{ env = \"UNSET\" }");
+    let proxy = Proxy::new(&(site.config("acme") + &lacking), "");
+    proxy.ok("doctor acme");
+    assert_eq!(proxy.report("doctor shop")[0]["steps"][0]["step"], "secrets");
+    site.inside().password.clear();
+    let ran = proxy.run("doctor acme");
+    assert!(ran.status == 1 && ran.out.contains("HTTP 401") && !ran.out.contains(PASSWORD), "{ran:?}");
+}

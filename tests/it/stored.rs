@@ -1,0 +1,65 @@
+//! Data that a release has stored opens in every later one.
+//!
+//! `tests/fixtures/format-N` is a data folder as that format's first release left it. Never change one.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const LASTING_BUDGET: &str = "[tools.write_many]\nbudget = \"5/36500d\"";
+
+fn copy(from: &std::path::Path, to: &std::path::Path) {
+    assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+}
+
+fn with_fixture(site: &Site) -> Proxy {
+    let revoked =
+        "[callers.gone]\ntokens = [\"gone-5Tq8Xn2Lw7Kd4Rb9\"]\nsites = [\"*\"]\n[audit]\nretention = \"36500d\"";
+    let proxy = Proxy::new(&(site.config("acme") + revoked), LASTING_BUDGET);
+    copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1").as_ref(), &proxy.path("data"));
+    proxy
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let mut proxy = with_fixture(&Site::start()).started();
+    assert_eq!(proxy.report("audit search --tool write_many")[0]["arguments"], json!({"ids": [1, 2, 3]}));
+    assert_eq!(proxy.call("write_many", json!({"ids": [1, 2, 3]})).code(), "budget_spent");
+    assert_eq!(proxy.call("write_post", json!({})).code(), "frozen");
+    assert_eq!(proxy.status_for("gone-5Tq8Xn2Lw7Kd4Rb9", "acme"), 401);
+    // A sealed value: the client's id holds its registration.
+    let client = include_str!("../fixtures/format-1-client").trim();
+    let query =
+        format!("response_type=code&client_id={client}&code_challenge_method=S256&code_challenge={}", "x".repeat(43));
+    assert!(get(&format!("{}/oauth/authorize?{query}", proxy.url)).text.contains("client.example"));
+    proxy.stop(Signal::TERM);
+    assert_eq!(proxy.report("audit verify")["erased"], 1);
+}
+
+#[test]
+fn a_newer_format_or_another_key_is_refused_and_left_alone() {
+    let site = Site::start();
+    let sql = |proxy: &Proxy, sql| {
+        rusqlite::Connection::open(proxy.path("data/state.db")).unwrap().execute_batch(sql).unwrap()
+    };
+    type Change<'a> = &'a dyn Fn(&Proxy);
+    let changes: [(Change, _); 5] = [
+        (&|proxy| sql(proxy, "PRAGMA user_version = 2"), "newer Sitewarden"),
+        (
+            &|proxy| fs::write(&proxy.segments()[0], proxy.audit_log().replace("{\"v\":1,", "{\"v\":2,")).unwrap(),
+            "newer Sitewarden",
+        ),
+        (&|proxy| proxy.write("data/key", &"k".repeat(40)), "another key"),
+        (&|proxy| (sql(proxy, "DELETE FROM entries"), proxy.write("data/key", &"k".repeat(40))).1, "another key"),
+        (&|proxy| fs::remove_file(proxy.path("data/key")).unwrap(), "backup"),
+    ];
+    for (change, said) in changes {
+        let proxy = with_fixture(&site);
+        change(&proxy);
+        let (before, ran) = (proxy.audit_log(), proxy.run("serve"));
+        assert!(ran.status == 1 && ran.err.contains(said), "{ran:?}");
+        assert_eq!(proxy.audit_log(), before);
+    }
+}
