@@ -41,6 +41,6 @@ pub fn dir(config: &crate::config::Config) -> std::path::PathBuf {
 
 /// This node's name in records.
 pub fn node_name(config: &crate::config::Config) -> String {
-    let usual = || format!("{}:{}", gethostname::gethostname().to_string_lossy(), config.listen.port());
+    let usual = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), config.listen.port());
     std::env::var("SITEWARDEN_NODE").unwrap_or_else(|_| usual())
 }

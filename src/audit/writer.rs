@@ -12,6 +12,7 @@ use super::{Entry, Event, Head, Journal, Line};
 
 /// How long records that nobody waits for are gathered before they are written.
 const GATHER: Duration = Duration::from_millis(25);
+const FULL_BATCH: usize = 1 << 20;
 const RETRY: Duration = Duration::from_millis(200);
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 const EXPIRE_EVERY: Duration = Duration::from_secs(600);
@@ -29,6 +30,8 @@ struct Queue {
     /// Of the entries here and in the batch that is being written.
     size: usize,
     waiting: Vec<oneshot::Sender<()>>,
+    /// Set when those who wait have stopped coming.
+    is_due: bool,
     dropped: u64,
     is_closing: bool,
 }
@@ -102,7 +105,9 @@ impl Audit {
     /// Returns once the record is on disk. All who wait at the same time share one `fsync`.
     pub async fn record_durably(&self, entry: Entry) -> Result<(), Unavailable> {
         let (written, is_written) = oneshot::channel();
-        self.shared.push(entry, Some(written), usize::MAX);
+        if self.shared.push(entry, Some(written), usize::MAX) {
+            self.shared.gather_waiters().await;
+        }
         is_written.await.map_err(|_| Unavailable)
     }
 
@@ -115,13 +120,15 @@ impl Audit {
 }
 
 impl Shared {
-    fn push(&self, entry: Entry, waiter: Option<oneshot::Sender<()>>, room: usize) {
+    /// Returns whether `waiter` is the first of its batch.
+    fn push(&self, entry: Entry, waiter: Option<oneshot::Sender<()>>, room: usize) -> bool {
         let mut queue = self.queue.lock();
         if queue.size > room {
             queue.dropped += 1;
-            return;
+            return false;
         }
-        let is_news = queue.entries.is_empty() || (waiter.is_some() && queue.waiting.is_empty());
+        let (is_news, is_first) =
+            (queue.entries.is_empty() && waiter.is_none(), waiter.is_some() && queue.waiting.is_empty());
         queue.size += entry.size();
         queue.entries.push(entry);
         let is_closing = queue.is_closing;
@@ -130,6 +137,21 @@ impl Shared {
         if is_news {
             self.wake.notify_one();
         }
+        is_first
+    }
+
+    /// Lets the calls that are about to wait too join the batch. On an idle server that takes no time.
+    async fn gather_waiters(&self) {
+        let mut gathered = 1;
+        loop {
+            tokio::task::yield_now().await;
+            let mut queue = self.queue.lock();
+            if std::mem::replace(&mut gathered, queue.waiting.len()) >= gathered || queue.size > FULL_BATCH {
+                queue.is_due = true;
+                break;
+            }
+        }
+        self.wake.notify_one();
     }
 
     fn write_batches(&self, mut journal: Journal) {
@@ -140,7 +162,7 @@ impl Shared {
             if batch.is_empty() && queue.entries.is_empty() && !queue.is_closing {
                 self.wake.wait_for(&mut queue, SYNC_EVERY);
             }
-            if queue.waiting.is_empty() && !queue.is_closing {
+            if !queue.is_due && !queue.is_closing {
                 self.wake.wait_for(&mut queue, if batch.is_empty() { GATHER } else { RETRY });
             }
             if let (dropped @ 1.., true) = (queue.dropped, batch.is_empty()) {
@@ -152,6 +174,7 @@ impl Shared {
                 batch.push(entry);
             }
             batch.append(&mut queue.entries);
+            queue.is_due = false;
             let (waiting, is_closing) = (std::mem::take(&mut queue.waiting), queue.is_closing);
             drop(queue);
 

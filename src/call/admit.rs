@@ -1,5 +1,6 @@
 //! All that stands between a permit and the site: the count, approval, the queue, budgets and the intent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -132,15 +133,19 @@ async fn wait_for_place(judged: &Judged) -> Result<(), Stop> {
 }
 
 /// A call may have waited long, and the world may have changed meanwhile.
-fn look_again(judged: &Judged, is_charged: bool) -> Result<(), Stop> {
+pub(super) fn look_again(judged: &Judged, is_charged: bool) -> Result<(), Stop> {
     let (attempt, gateway) = (&judged.attempt, judged.attempt.gateway());
     judged.check_freezes()?;
     let fleet = gateway.fleet();
     let who = attempt.origin.who.renewed(&fleet, &gateway.controls());
-    if who.is_none_or(|who| fleet.site_for(&who.caller, attempt.site().id()).is_none()) {
-        Err(RpcError::new(RpcError::UNAUTHORIZED, "Access to this site has been withdrawn. The call did not run.")
-            .into())
-    } else if attempt.peer.interim.is_closed() {
+    let withdrawn =
+        || RpcError::new(RpcError::UNAUTHORIZED, "Access to this site has been withdrawn. The call did not run.");
+    let (site, who) =
+        who.and_then(|who| Some((fleet.site_for(&who.caller, attempt.site().id())?, who))).ok_or_else(withdrawn)?;
+    if !Arc::ptr_eq(&fleet, &attempt.origin.fleet) {
+        judged.check_under(&site.view(&fleet.config, Some(&who.caller), &gateway.controls()))?;
+    }
+    if attempt.peer.interim.is_closed() {
         Err(Stop::Cancelled)
     } else if !gateway.audit.is_available() {
         Err(audit_unavailable().into())

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Judged, Outcome, Pause, Reply, Stop, context, text_result};
+use super::{Judged, Outcome, Pause, Reply, Stop, admit, context, text_result};
 use crate::catalog::data_of;
 use crate::json::{self, Edit, Json, Value};
 use crate::mcp::{Method, RpcError};
@@ -34,6 +34,7 @@ pub(super) async fn forward(judged: Judged) -> Outcome {
         masker: judged.permit.rules().mask_replies.as_ref().map(|_| &attempt.origin.fleet.reply_masker),
         is_write: judged.is_write(),
         deadline: attempt.deadline(),
+        may_still_go: Some(&|| admit::look_again(&judged, false).is_ok()),
         on_ask: Some(&|| drop(judged.place.lock().take())),
     };
 
@@ -56,9 +57,11 @@ pub(super) async fn forward(judged: Judged) -> Outcome {
 }
 
 fn stop(judged: &Judged, failure: &Failure) -> Stop {
+    let refused = || failure.refusal(&judged.attempt.site().label.title, judged.is_write()).into();
     match failure.kind {
         FailureKind::Cancelled => Stop::Cancelled,
-        _ => failure.refusal(&judged.attempt.site().label.title, judged.is_write()).into(),
+        FailureKind::Withheld => admit::look_again(judged, false).err().unwrap_or_else(refused),
+        _ => refused(),
     }
 }
 

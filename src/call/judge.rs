@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Duration, timeout_at};
 
@@ -162,6 +162,23 @@ fn not_found(attempt: &Attempt) -> RpcError {
 }
 
 impl Judged {
+    /// Refuses a tool's call that the policies of a newer configuration would not send.
+    pub(super) fn check_under(&self, view: &View) -> Result<(), Refusal> {
+        let (attempt, arguments) = (&self.attempt, self.permit.arguments());
+        let Some((mount, offer)) = view.offer(&attempt.name).filter(|_| attempt.method == Method::CallTool) else {
+            return Ok(());
+        };
+        let ability = view.ability_rules(mount, &offer.rules, arguments, false).now_or_never().unwrap_or(Ok(None))?;
+        let mut permit = policy::decide_call(&offer.rules, ability.as_ref(), arguments.clone())?;
+        if self.permit.is_counted() {
+            permit = permit.counted(Some(self.permit.items()))?;
+        }
+        match permit.approval().is_some() && self.permit.approval().is_none() {
+            true => Err(Refusal::overloaded("The policy changed while this call waited, so it did not run.")),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn check_freezes(&self) -> Result<(), Refusal> {
         let (attempt, controls) = (&self.attempt, self.attempt.gateway().controls());
         let is_excepted = |selector: &String| {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Attempt, Outcome, Reply, Stop};
 use crate::gateway::{Label, Offer};
-use crate::json::{Edit, Json, Patched, Rope};
+use crate::json::{Edit, Json, Patched, Rope, Value};
 use crate::mask::Masker;
 use crate::mcp::{Method, RpcError, meta};
 use crate::policy::SITE_PROPERTY;
@@ -62,6 +62,12 @@ impl Label {
 
     pub fn name_tool_result(&self, result: &mut Patched, offer: Option<&Offer>) {
         self.name_result(result);
+        // PHP writes a list with gaps in its keys as a map.
+        if let Some(map) = result.base().get("content").filter(|content| content.is_object()).map(Value::expand) {
+            let blocks: Vec<_> =
+                map.value().members().map(|(_, block)| block.raw()).filter(|block| block.starts_with(b"{")).collect();
+            result.set("content", [b"[", &*blocks.join(&b','), b"]"].concat());
+        }
         result.edit("content", Edit::Extend(self.block.clone()));
         let Some(data) = result.base().get("structuredContent") else { return };
         // PHP writes an empty map as `[]`.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::{Ask, Attempt, Facts, Outcome, Part, Reply, Stop};
 use crate::audit::{self, ARGUMENTS_KEPT, Entry, Event, OUTPUT_KEPT, Unavailable};
+use crate::catalog::data_of;
 use crate::json::{self, Json, Value};
 use crate::mask::{Known, MASKED, Masker};
 use crate::mcp::{Method, RpcError};
@@ -135,14 +136,14 @@ impl<'a> Ending<'a> {
     fn of(outcome: &'a Outcome, facts: &Facts) -> Self {
         use audit::Outcome::{Cancelled, Failed, Ok as Fine, Refused, ToolError, Unknown};
         let (is_allowed, result) = match outcome {
-            Ok(reply) if reply.result.base().get("isError").and_then(Value::as_bool) == Some(true) => (true, ToolError),
+            Ok(reply) if has_failed(reply.result.base(), facts) => (true, ToolError),
             Ok(_) => (true, Fine),
             Err(Stop::Cancelled) => (facts.rule.is_some(), Cancelled),
             Err(Stop::Error(_)) if facts.is_sent => (true, ToolError),
             Err(Stop::Error(_)) => (false, Refused),
             Err(Stop::Refused(refusal)) => match refusal.code {
                 Code::OutcomeUnknown => (true, Unknown),
-                Code::SiteUnavailable | Code::SiteAuthFailed | Code::SiteBadReply => (facts.rule.is_some(), Failed),
+                code if is_sites_failure(code) => (facts.rule.is_some(), Failed),
                 _ if facts.is_sent => (true, Failed),
                 _ => (false, Refused),
             },
@@ -162,14 +163,26 @@ impl<'a> Ending<'a> {
             .text("outcome", self.outcome.as_str());
         if let Some(Stop::Refused(refusal)) = self.stop {
             refusal.approval_id.as_deref().map(|id| entry.text("approval_id", id));
-            // The cause of a site's failure is in no other member.
-            if matches!(self.outcome, audit::Outcome::Failed | audit::Outcome::Unknown)
-                || refusal.code == Code::UnknownSite
-            {
+            // The name that was asked for is in no other member.
+            if refusal.code == Code::UnknownSite {
                 entry.text("detail", &*ask.origin.fleet.config.masker.text(&refusal.text));
             }
         }
     }
+}
+
+fn is_sites_failure(code: Code) -> bool {
+    matches!(code, Code::SiteUnavailable | Code::SiteAuthFailed | Code::SiteBadReply | Code::OutcomeUnknown)
+}
+
+fn has_failed(result: &Json, facts: &Facts) -> bool {
+    const LONGEST_FAILURE: usize = 8 << 10;
+    let says = |data: &Json, key, value| data.get(key).and_then(Value::as_bool) == Some(value);
+    // A dispatcher puts its ability's failure into a result that is no error.
+    let may_wrap =
+        facts.rules.as_ref().is_some_and(|rules| rules.via.is_some()) && result.raw().len() <= LONGEST_FAILURE;
+    says(result, "isError", true)
+        || (may_wrap && data_of(result.value()).is_some_and(|data| says(&data, "success", false)))
 }
 
 /// What a record has as its `code` where the client got a protocol error and no refusal.
@@ -226,6 +239,8 @@ impl Keeping {
             Ok(reply) if reply.pause.is_some() => reply.result.base().value().retain(|key| key != "requestState"),
             Ok(reply) => reply.result.base().value().bytes(),
             Err(Stop::Error(error)) => error.to_bytes(),
+            // The cause may quote the site, and so is kept, masked and erased like any output.
+            Err(Stop::Refused(refusal)) if is_sites_failure(refusal.code) => json::to_bytes(&refusal.text),
             Err(_) => return,
         };
         ask.origin.fleet.config.masker.excerpt(

@@ -8,7 +8,7 @@ use super::Feed;
 use crate::json::{self, Json, Value};
 use crate::mcp::{Method, schema};
 use crate::policy::Path;
-use crate::upstream::Request;
+use crate::upstream::{Failure, Request};
 
 const MOST_SCHEMAS: usize = 512;
 
@@ -27,9 +27,13 @@ pub fn data_of(result: Value<'_>) -> Option<Json> {
 impl Feed {
     /// Calls a tool that only tells what the server offers, as `tools/list` does.
     pub async fn ask_tool(&self, tool: &str, arguments: &Json) -> Option<Json> {
+        self.try_tool(tool, arguments).await.ok()?
+    }
+
+    async fn try_tool(&self, tool: &str, arguments: &Json) -> Result<Option<Json>, Failure> {
         let request = Request { name: Some(tool), arguments: Some(arguments), ..Request::own(Method::CallTool, &[]) };
-        self.upstream.check().ok()?;
-        data_of(self.upstream.send(&request).await.ok()?.ok()?.value())
+        self.upstream.check()?;
+        Ok(self.upstream.send(&request).await?.ok().and_then(|result| data_of(result.value())))
     }
 
     /// An ability's input schema, asked of the tool `describer` and kept until the next refresh.
@@ -39,19 +43,19 @@ impl Feed {
         describer: &str,
         name_at: &Path,
         schema_at: &Path,
-    ) -> Option<Arc<Schema>> {
+    ) -> Result<Option<Arc<Schema>>, Failure> {
         if let Some(known) = self.schemas.lock().get(ability) {
-            return Some(known.clone());
+            return Ok(Some(known.clone()));
         }
         let arguments = Json::own(name_at.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
-        let described = self.ask_tool(describer, &arguments).await?;
+        let Some(described) = self.try_tool(describer, &arguments).await? else { return Ok(None) };
         let mut input = schema_at.find(described.value()).and_then(Value::deserialize).unwrap_or_default();
         schema::repair(&mut input);
         let mut schemas = self.schemas.lock();
         if schemas.len() >= MOST_SCHEMAS {
             schemas.clear();
         }
-        Some(schemas.entry(ability.into()).insert_entry(Arc::new(input)).get().clone())
+        Ok(Some(schemas.entry(ability.into()).insert_entry(Arc::new(input)).get().clone()))
     }
 
     /// The names and descriptions of the abilities that the tool `lister` lists.

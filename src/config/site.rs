@@ -141,7 +141,12 @@ impl Reading<'_> {
             self.error(&file.upstreams.span, "a site needs an upstream")
                 .help(format!("add [[sites.{}.upstreams]] with a url", id.0));
         }
-        let upstreams: Vec<_> = file.upstreams.iter().map(|upstream| self.mount(upstream)).collect();
+        let mut upstreams: Vec<_> = file.upstreams.iter().map(|upstream| self.mount(upstream)).collect();
+        // One plugin can read another's token from the site's database.
+        let mut all: Vec<_> =
+            upstreams.iter_mut().filter_map(|mount| mount.upstream.as_mut().map(Arc::make_mut)).collect();
+        let credentials: Vec<_> = all.iter().flat_map(|upstream| upstream.credentials.clone()).collect();
+        all.iter_mut().for_each(|upstream| upstream.credentials.clone_from(&credentials));
         if let Some(url) = &file.url {
             self.url(url, &url.span, true);
         }

@@ -242,7 +242,13 @@ impl View {
             _ => None,
         });
         let Some((describer, at)) = describer else { return Ok(Some(rules)) };
-        Ok(Some(compile(feed.ability_schema(&key.1, &describer.definition.name, &at.tool, &at.schema).await)))
+        match feed.ability_schema(&key.1, &describer.definition.name, &at.tool, &at.schema).await {
+            // Without the schema's defaults, the rules cannot be evaluated.
+            Err(failure) if !self.offers().any(|twin| twin.rules.target.answers_to(&key.1)) => {
+                Err(failure.before_call().refusal(&feed.upstream.site, false))
+            }
+            schema => Ok(Some(compile(schema.ok().flatten()))),
+        }
     }
 }
 
@@ -339,15 +345,15 @@ impl Shelf {
         schema: Option<&Schema>,
         is_live: bool,
     ) -> Rules {
-        let ability = mounted.target(TargetKind::Tool, ability);
+        let twin = self.offers().find(|offer| offer.rules.target.answers_to(ability));
+        let mut ability = mounted.target(TargetKind::Tool, ability);
+        // A rule on the listed name of its own tool, which may have another upstream's prefix, holds for it too.
+        twin.into_iter().for_each(|twin| ability.add_name(&twin.rules.target.name));
         let is_dispatcher = |rules: &&Rules| matches!(rules.role, Some(Role::Dispatcher(_)));
         let dispatcher = Some(tool)
             .filter(is_dispatcher)
             .or_else(|| self.offers_of(mounted.index).map(|offer| &*offer.rules).find(is_dispatcher));
-        let twin = self
-            .offers()
-            .find(|offer| offer.rules.target.answers_to(&ability.name))
-            .map(|offer| offer.definition.tree());
+        let twin = twin.map(|offer| offer.definition.tree());
         let unknown = is_live.then_some(&Schema::Null);
         let schema = schema.or(twin.as_ref().and_then(|twin| twin.get("inputSchema"))).or(unknown);
         mounted.layers.ability_rules(dispatcher.unwrap_or(tool), &ability, schema)

@@ -137,6 +137,36 @@ fn take_escape(raw: &mut &[u8]) -> Option<u16> {
 
 /// Appends `text` as a JSON string.
 pub fn quote(text: &str, out: &mut Vec<u8>) {
-    // Writing a string to a vector cannot fail.
-    let _ = serde_json::to_writer(out, text);
+    out.reserve(text.len() + 18);
+    out.push(b'"');
+    let (text, mut at) = (text.as_bytes(), 0);
+    while at < text.len() {
+        let bytes: [u8; 16] = padded(text, at);
+        let lane = u8x16::from_array(bytes);
+        let plain =
+            ((equal(lane, b'"') | equal(lane, b'\\') | control(lane)).to_bitmask() | 1 << 16).trailing_zeros() as usize;
+        // Copying the whole lane and cutting it back is faster than a copy of unknown length.
+        out.extend_from_slice(&bytes);
+        out.truncate(out.len() - 16 + plain);
+        at += plain;
+        if let Some(&special) = text.get(at).filter(|_| plain < 16) {
+            escape(special, out);
+            at += 1;
+        }
+    }
+    out.push(b'"');
+}
+
+#[inline]
+fn escape(byte: u8, out: &mut Vec<u8>) {
+    let letter = match byte {
+        b'"' | b'\\' => byte,
+        0x08 => b'b',
+        b'\t' => b't',
+        b'\n' => b'n',
+        0x0c => b'f',
+        b'\r' => b'r',
+        _ => return out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
+    };
+    out.extend_from_slice(&[b'\\', letter]);
 }

@@ -70,6 +70,13 @@ proptest! {
     }
 
     #[test]
+    fn a_string_is_quoted_as_serde_json_quotes_it(text in "[a-f\"\\\\\\x00-\\x20é😀]{0,70}") {
+        let mut quoted = Vec::new();
+        string::quote(&text, &mut quoted);
+        prop_assert_eq!(quoted, serde_json::to_vec(&text).unwrap());
+    }
+
+    #[test]
     fn damaged_text_is_judged_as_serde_json_judges_it(value in any_json(), at: usize, byte in "[\\\\\"{}\\[\\],:0-9eu.\n -]") {
         let mut text = value.to_string().into_bytes();
         let at = at % text.len();

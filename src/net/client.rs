@@ -10,11 +10,9 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::Name;
-use hyper_util::client::legacy::{self, ResponseFuture};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::ConfigVerifierExt;
@@ -22,17 +20,12 @@ use tower::timeout::Timeout;
 use tower::util::BoxCloneSyncService;
 
 use super::Body;
+use super::pool::{Connector, Pool, SendError};
 use crate::config::Roots;
 
 pub const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("sitewarden/", env!("CARGO_PKG_VERSION")));
 
-/// Below the five seconds after which Apache, Node and uvicorn close a connection. A write that
-/// crossed such a close could not be told from one that ran.
-const IDLE: Duration = Duration::from_secs(4);
-
 type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, std::io::Error>;
-type Connector = BoxCloneSyncService<http::Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, tower::BoxError>;
-type Pool = legacy::Client<Connector, Body>;
 
 /// How connections are made. Clients that agree on it share their connections.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,14 +101,15 @@ impl Client {
             .https_or_http()
             .enable_http1()
             .wrap_connector(tcp);
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_idle_timeout(IDLE).pool_timer(TokioTimer::new());
-        Self(Arc::new(builder.build(Connector::new(Timeout::new(tls, reach.connect_timeout)))))
+        Self(Pool::new(Connector::new(Timeout::new(tls, reach.connect_timeout))))
     }
 
-    pub fn send(&self, mut request: Request<Body>) -> ResponseFuture {
+    pub fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<> {
         request.headers_mut().entry(http::header::USER_AGENT).or_insert(USER_AGENT);
-        self.0.request(request)
+        self.0.clone().send(request)
     }
 
     /// Sends a request and reads its whole reply, within caps on size and time.

@@ -2,9 +2,11 @@
 
 mod body;
 mod client;
+mod pool;
 
 pub use body::{Body, ReadError, gather};
 pub use client::{Client, Fetched, Reach, USER_AGENT, explain};
+pub use pool::SendError;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use serde_json::Value as Schema;
 
 use super::argument::{Check, Condition, Constraint};
 use super::file::{ArgumentRule, Entry, When};
-use super::layers::{Layer, Merged};
+use super::layers::{Effect, Layer, Merged};
 use super::path::Argument;
 use super::rules::{Cap, Case, DryRun};
 use super::{Counter, LayerKind, Layers, Level, MaxLevel, Path, Per, Quota, Role, Rules, Switch, Target, TargetKind};
@@ -63,7 +63,9 @@ impl<'a> Compiler<'a> {
                 .filter(|(on, _)| on.value)
                 .map(|(on, policy)| policy.rule(&on.span))
         });
-        let approvals = layers.iter().filter_map(|layer| layer.widest_match(|file| &file.approve, &self.targets()));
+        let approvals = layers
+            .iter()
+            .filter_map(|layer| layer.widest_match(|file| &file.approve, &self.targets(), Effect::Restricts));
         Rules {
             via: self.dispatcher.map(|dispatcher| dispatcher.name.clone()),
             switches: layers.map(|layer| self.switch(layer)),
@@ -181,8 +183,8 @@ impl<'a> Compiler<'a> {
         let read_only = (layer.kind == LayerKind::Site).then(|| (MaxLevel::UpTo(Level::Readonly), "default".into()));
         Switch {
             layer: layer.kind,
-            deny: layer.widest_match(|file| &file.deny, &denied),
-            allow: layer.widest_match(|file| &file.allow, &[&self.target]).map(|(_, rule)| rule),
+            deny: layer.widest_match(|file| &file.deny, &denied, Effect::Restricts),
+            allow: layer.widest_match(|file| &file.allow, &[&self.target], Effect::Permits).map(|(_, rule)| rule),
             max_level: max_level.or(read_only),
             allows_others: layer.policies.iter().any(|policy| !policy.file.allow.is_empty()),
         }

@@ -51,22 +51,33 @@ pub(super) struct Layer {
     pub kind: LayerKind,
     /// In merging order, without those that `except` takes out.
     pub policies: Vec<Arc<Policy>>,
+    /// Those of the site's layer, whose groups every layer may allow.
+    of_site: Vec<Arc<Policy>>,
     library: Arc<Library>,
+}
+
+/// What a selector is used for, which decides where the members of a group may come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    Restricts,
+    Permits,
 }
 
 impl Layers {
     pub fn new(library: &Arc<Library>, binding: Binding<'_>) -> Self {
-        let layer = |kind, names: &[&[String]]| {
+        let policies = |kind, names: &[&[String]]| {
             let always = (kind == LayerKind::Site).then_some(Library::WORDPRESS);
             let mut policies =
                 library.expand(always.into_iter().chain(names.iter().copied().flatten().map(String::as_str)));
             policies.retain(|policy| !binding.is_excepted_by(policy));
-            Layer { kind, policies, library: library.clone() }
+            policies
         };
+        let of_site = policies(LayerKind::Site, &[binding.upstream_policies, binding.site_policies]);
+        let layer = |kind, policies| Layer { kind, policies, of_site: of_site.clone(), library: library.clone() };
         Self {
-            baseline: layer(LayerKind::Baseline, &[binding.baseline]),
-            site: layer(LayerKind::Site, &[binding.upstream_policies, binding.site_policies]),
-            caller: layer(LayerKind::Caller, &[binding.caller_policies]),
+            baseline: layer(LayerKind::Baseline, policies(LayerKind::Baseline, &[binding.baseline])),
+            site: layer(LayerKind::Site, of_site.clone()),
+            caller: layer(LayerKind::Caller, policies(LayerKind::Caller, &[binding.caller_policies])),
         }
     }
 
@@ -111,7 +122,7 @@ impl Layers {
 
     /// Whether a selector names the target, with groups read as the site's layer has them.
     pub fn selects(&self, selector: &Selector, target: &Target, level: Level) -> bool {
-        self.site.lowest_match(selector, target).is_some_and(|from| level >= from)
+        self.site.lowest_match(selector, target, Effect::Permits).is_some_and(|from| level >= from)
     }
 }
 
@@ -122,9 +133,10 @@ impl Layer {
     }
 
     /// A group as this layer defines it. The presets' definitions add up, so that `personal-data`
-    /// spans them all. A file's own replaces them, unless it names the group itself. A layer that defines none gets every definition that there is, and so no
-    /// other layer can empty a group that this one denies.
-    fn group<'a>(&'a self, name: &'a str) -> Vec<&'a At<Selector>> {
+    /// spans them all. A file's own replaces them, unless it names the group itself. A layer
+    /// that defines none restricts by every definition that there is, so that no other layer can empty a
+    /// group that it denies, and permits only by the presets' and the site's.
+    fn group<'a>(&'a self, name: &'a str, effect: Effect) -> Vec<&'a At<Selector>> {
         let own = self.policies.iter().rev().find(|policy| policy.group(name).is_some());
         let names_itself = |own: &Policy| {
             own.group(name)
@@ -138,35 +150,48 @@ impl Layer {
                 policy.is_preset() || self.policies.iter().any(|other| other.name == policy.name)
             }
             Some(own) => own.name == policy.name,
-            None => true,
+            None => {
+                effect == Effect::Restricts
+                    || policy.is_preset()
+                    || self.of_site.iter().any(|own| own.name == policy.name)
+            }
         };
         self.library.policies().filter(counts).filter_map(|policy| policy.group(name)).flatten().collect()
     }
 
     /// The lowest level of call at which the selector names the target.
-    pub fn lowest_match(&self, selector: &Selector, target: &Target) -> Option<Level> {
+    pub fn lowest_match(&self, selector: &Selector, target: &Target, effect: Effect) -> Option<Level> {
         match selector {
             Selector::Level(level) => Some(*level),
-            selector => self.names(selector, target, &mut Vec::new()).then_some(Level::LOWEST),
+            selector => self.names(selector, target, effect, &mut Vec::new()).then_some(Level::LOWEST),
         }
     }
 
-    fn names<'a>(&'a self, selector: &'a Selector, target: &Target, seen: &mut Vec<&'a str>) -> bool {
+    fn names<'a>(&'a self, selector: &'a Selector, target: &Target, effect: Effect, seen: &mut Vec<&'a str>) -> bool {
         match selector {
             Selector::Group(name) if seen.contains(&name.as_str()) => false,
             Selector::Group(name) => {
                 seen.push(name);
-                self.group(name).into_iter().any(|member| self.names(member, target, seen))
+                self.group(name, effect).into_iter().any(|member| self.names(member, target, effect, seen))
             }
             selector => target.is_named_by(selector),
         }
     }
 
     /// Of the selectors in a list that adds up over files, the one that names a target from the lowest level on.
-    pub fn widest_match(&self, list: fn(&PolicyFile) -> &[At<Selector>], targets: &[&Target]) -> Option<(Level, Rule)> {
+    pub fn widest_match(
+        &self,
+        list: fn(&PolicyFile) -> &[At<Selector>],
+        targets: &[&Target],
+        effect: Effect,
+    ) -> Option<(Level, Rule)> {
         let selectors = self.policies.iter().flat_map(|policy| list(&policy.file).iter().map(move |one| (policy, one)));
         let matches = selectors.filter_map(|(policy, selector)| {
-            Some((targets.iter().filter_map(|target| self.lowest_match(selector, target)).min()?, policy, selector))
+            Some((
+                targets.iter().filter_map(|target| self.lowest_match(selector, target, effect)).min()?,
+                policy,
+                selector,
+            ))
         });
         matches.min_by_key(|(from, ..)| *from).map(|(from, policy, selector)| (from, policy.rule(&selector.span)))
     }
@@ -177,7 +202,10 @@ impl Layer {
         let mut merged: Vec<Merged> = Vec::new();
         for (position, policy) in self.policies.iter().enumerate() {
             for (selector, entry) in policy.file.tools.iter() {
-                let Some(from) = self.lowest_match(selector, target) else { continue };
+                let can_permit = entry.level.is_some() || !entry.cases.is_empty() || entry.dry_run.is_some();
+                let effect =
+                    if can_permit && self.kind == LayerKind::Site { Effect::Permits } else { Effect::Restricts };
+                let Some(from) = self.lowest_match(selector, target, effect) else { continue };
                 let is_exact = matches!(selector.value, Selector::Name(_));
                 let part = Part { position, policy, selector, entry };
                 let is_same = |other: &&mut Merged| (is_exact && other.is_exact) || other.selector == &selector.value;

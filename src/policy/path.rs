@@ -108,6 +108,9 @@ fn replace(steps: &[String], value: Value<'_>, new: &Bytes) -> Bytes {
         return value.map_elements(|element| Some(replace(rest, element, new)));
     }
     // A value in the wrong place or case is refused, but it is recorded, and is no less secret.
+    if !value.is_object() && !is_nothing(value) {
+        return new.clone();
+    }
     let members = value.members().filter(|(key, _)| key.is(step) || differs_in_case(*key, step));
     members.fold(value.bytes(), |object, (key, inner)| {
         Json::own(object).value().with(&key.as_str().unwrap_or_default(), &replace(rest, inner, new))

@@ -104,7 +104,7 @@ impl Target {
         self.names.contains(&normalize(name))
     }
 
-    pub(super) fn add_name(&mut self, name: &str) {
+    pub fn add_name(&mut self, name: &str) {
         self.names.push(normalize(name));
     }
 

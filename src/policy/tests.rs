@@ -173,3 +173,12 @@ fn a_group_that_names_itself_adds_to_the_presets() {
         [false, false, true]
     );
 }
+
+#[test]
+fn a_group_from_a_file_that_nobody_names_restricts_and_never_permits() {
+    let is_on = |site, caller| rules(&layers(["", site, caller]), "crm-list").is_on();
+    assert!(!is_on("allow = [\"group:crm\"]", ""));
+    assert!(!is_on("tools.\"group:crm\".level = \"readonly\"", ""));
+    assert!(!is_on("allow = [\"*\"]", "deny = [\"group:crm\"]"));
+    assert!(is_on("extends = [\"groups\"]\nallow = [\"*\"]", "max_level = \"none\"\nallow = [\"group:crm\"]"));
+}

@@ -16,6 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -28,6 +29,10 @@ use crate::edge::Edge;
 use crate::gateway::Gateway;
 use crate::{disk, sinks, telemetry};
 use connections::Connections;
+
+/// Under load, calls that arrived together then take each step together, which is kinder to the
+/// processor's caches than tokio's usual 61.
+const POLLS_BETWEEN_EVENTS: u32 = 1024;
 
 /// Everything that a request can need.
 #[derive(Clone)]
@@ -49,16 +54,11 @@ pub struct Server {
     _only_one: File,
 }
 
-/// One thread serves with less overhead than a pool of one.
 pub fn runtime(workers: Option<usize>) -> std::io::Result<tokio::runtime::Runtime> {
-    match workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)) {
-        1 => tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build(),
-        workers => tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(workers)
-            .enable_all()
-            .max_blocking_threads(32)
-            .build(),
-    }
+    let workers = workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    // One thread serves with less overhead than a pool of one.
+    let mut builder = if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(workers).event_interval(POLLS_BETWEEN_EVENTS).max_blocking_threads(32).enable_all().build()
 }
 
 impl Server {
@@ -90,7 +90,7 @@ impl Server {
         let (gateway, edge) = (app.gateway.clone(), app.edge.clone());
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         // Past a file size limit a write must fail, as on a full disk, and not kill the process.
-        let _too_large = signal(SignalKind::from_raw(25))?;
+        let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let (clients, operators) = (Arc::<Connections>::default(), Arc::<Connections>::default());
         let acceptor = gateway.fleet().config.tls.is_some().then(|| certificates.acceptor());
         gateway.metrics.config_ok.set(1);

@@ -137,7 +137,8 @@ impl State {
         request.id = format!("{owner}-{bound}-{:08x}", rand::random::<u32>());
         let key = key_of(&request.id);
         let covers = |known: &Approval| {
-            known.status == Status::Denied || (request.items <= known.items && request.level <= known.level)
+            let is_within = request.items <= known.items && (request.is_counted || !known.is_counted);
+            known.status == Status::Denied || (is_within && request.level <= known.level)
         };
         let known = self.read::<Approval>(Table::Approvals, &key)?;
         if let Some(known) = known.clone().filter(covers) {

@@ -147,11 +147,17 @@ impl<'a> Exchange<'a> {
             return std::future::pending().await;
         }
         let is_turned_away = matches!(head.status.as_u16(), 300..=399 | 401 | 403 | 405 | 429);
-        match self.upstream.message_in(&body).filter(|_| !is_turned_away) {
-            // An error that comes straight back is ours, whatever id it has.
-            Some(Message::Response { outcome: Err(error), .. }) => self.answer(Err(error), head.status),
-            Some(Message::Response { id: Some(id), outcome }) if number_in(id.value()) == Some(self.id) => {
+        // A user who may not use one tool has still signed in.
+        let is_tools_own = head.status == StatusCode::FORBIDDEN && self.request.method == Method::CallTool;
+        match self.upstream.message_in(&body) {
+            Some(Message::Response { id: Some(id), outcome })
+                if number_in(id.value()) == Some(self.id) && (outcome.is_ok() || is_tools_own) =>
+            {
                 self.answer(outcome, head.status)
+            }
+            // An error that comes straight back is ours, whatever id it has.
+            Some(Message::Response { outcome: Err(error), .. }) if !is_turned_away => {
+                self.answer(Err(error), head.status)
             }
             _ => Err(self.upstream.diagnose(&head, &body, self.session.has_id() || self.session.answers_apart)),
         }
@@ -220,7 +226,12 @@ impl<'a> Exchange<'a> {
         match message {
             Message::Response { id, outcome } => {
                 let is_ours = id.map_or(outcome.is_err(), |id| number_in(id.value()) == Some(self.id));
-                return is_ours.then(|| self.answer(outcome, StatusCode::OK));
+                // No server opens a stream for a session that it does not know.
+                let answer = |outcome: Answer| match outcome {
+                    Err(error) if error.code == RpcError::INVALID_PARAMS => Ok(Err(error)),
+                    outcome => self.answer(outcome, StatusCode::OK),
+                };
+                return is_ours.then(|| answer(outcome));
             }
             Message::Request { id, method, params } => self.ask(id, method, self.masked(params)),
             Message::Notification { method, params } => match method.as_str() {

@@ -1,6 +1,7 @@
 //! What can go wrong at a site, sorted by what is known about whether the call ran.
 
 use crate::buffers::Overflow;
+use crate::net::SendError;
 use crate::refusal::{Code, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +13,10 @@ pub enum FailureKind {
     SignIn,
     /// The site no longer knows our session. It checks that before it runs a call.
     SessionGone,
+    /// A bare 404, which a lost session gets, but which could also follow a call that ran.
+    SessionInDoubt,
+    /// We took the request back before it left.
+    Withheld,
     /// The site does not speak the revision that it spoke before.
     WrongRevision,
     /// The request was sent and may have run.
@@ -28,7 +33,7 @@ impl FailureKind {
     }
 
     pub(super) fn voids_session(self) -> bool {
-        matches!(self, Self::SessionGone | Self::WrongRevision)
+        matches!(self, Self::SessionGone | Self::SessionInDoubt | Self::WrongRevision)
     }
 }
 
@@ -58,10 +63,10 @@ impl Failure {
         }
     }
 
-    pub(super) fn of_connection(error: &hyper_util::client::legacy::Error) -> Self {
-        match error.is_connect() {
-            true => Self::new(FailureKind::Unreachable, crate::net::explain(error)),
-            false => Self::bad_reply("it closed the connection without answering"),
+    pub(super) fn of_connection(error: &SendError) -> Self {
+        match error {
+            SendError::NotSent(_) => Self::new(FailureKind::Unreachable, crate::net::explain(error)),
+            SendError::Unanswered(_) => Self::bad_reply("it closed the connection without answering"),
         }
     }
 

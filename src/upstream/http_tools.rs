@@ -157,6 +157,16 @@ impl Upstream {
         if matches!(head.status.as_u16(), 300..=399 | 401 | 500 | 502..) {
             return Err(self.diagnose(&head, &body, false));
         }
+        // With plain permalinks, WordPress answers any such URL with its home page.
+        let is_page =
+            header::text(&head.headers, CONTENT_TYPE).is_some_and(|kind| header::is_media_type(kind, "text/html"));
+        if is_page
+            && head.status == http::StatusCode::OK
+            && self.config.url.path().contains("/wp-json")
+            && self.json_in(&body).is_none()
+        {
+            return Err(self.diagnose(&head, &body, false));
+        }
         Ok(Ok(self.tool_result(&head, &body)))
     }
 

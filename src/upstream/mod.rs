@@ -30,6 +30,7 @@ pub use watch::{Change, Notice, Watch};
 use crate::buffers::{Buffers, Lease};
 use crate::config::{Limits, UpstreamConfig};
 use crate::mask::{Known, Masker};
+use crate::mcp::Method;
 use crate::net::{Client, Reach};
 
 /// Shorter credentials could be ordinary words, and masking those would spoil replies.
@@ -88,7 +89,7 @@ pub struct Upstream {
     commons: Arc<Commons>,
     turnstile: Turnstile,
     client: OnceLock<Client>,
-    /// Masks this upstream's own credentials in all that it sends.
+    /// Masks the site's own credentials in all that it sends.
     masker: Masker,
     sessions: session::Sessions,
     watches: watch::Watches,
@@ -141,7 +142,8 @@ impl Upstream {
             None => self.send_in_session(request).await,
         };
         // A declared list says nothing about the site.
-        if self.config.http_tools.is_none() || request.method == crate::mcp::Method::CallTool {
+        let is_withheld = outcome.as_ref().is_err_and(|failure| failure.kind == FailureKind::Withheld);
+        if !is_withheld && (self.config.http_tools.is_none() || request.method == Method::CallTool) {
             self.health.observe(outcome.as_ref().err());
         }
         outcome
@@ -150,13 +152,25 @@ impl Upstream {
     async fn send_in_session(self: &Arc<Self>, request: &Request<'_>) -> Result<Answer, Failure> {
         let mut has_retried = false;
         loop {
-            let session = match self.sessions.find(self, request.peer) {
+            let open = self.sessions.find(self, request.peer);
+            let has_waited = has_retried || open.is_none();
+            let session = match open {
                 Some(session) => session,
                 None => timeout_at(self.deadline(request), Box::pin(self.session(request.peer)))
                     .await
                     .map_err(|_| Failure::new(FailureKind::NotRun, "it did not finish the MCP handshake in time"))??,
             };
+            if has_waited && request.may_still_go.is_some_and(|may_still_go| !may_still_go()) {
+                return Err(Failure::new(FailureKind::Withheld, "the call was stopped while it waited"));
+            }
             match self.exchange(&session, request).await {
+                Err(failure)
+                    if failure.kind == FailureKind::SessionInDoubt
+                        && request.is_write
+                        && !Box::pin(self.has_lost(&session)).await =>
+                {
+                    return Err(Failure::bad_reply("it answered HTTP 404"));
+                }
                 Err(failure) if failure.kind.voids_session() => {
                     self.sessions.forget(&session, failure.kind == FailureKind::WrongRevision);
                     if std::mem::replace(&mut has_retried, true) {
@@ -166,6 +180,12 @@ impl Upstream {
                 outcome => return outcome,
             }
         }
+    }
+
+    async fn has_lost(self: &Arc<Self>, session: &Arc<session::Session>) -> bool {
+        self.exchange(session, &Request::own(Method::Ping, &[]))
+            .await
+            .is_err_and(|failure| failure.kind.voids_session())
     }
 
     fn deadline(&self, request: &Request<'_>) -> Instant {

@@ -23,6 +23,8 @@ const SCAN: Scan = Scan::to_depth(2);
 /// Compressed input is taken in steps so small that one cannot inflate to more than a megabyte.
 const GZIP_STEP: usize = 1024;
 
+static ABOUT_SESSION: LazyLock<regex::Regex> = LazyLock::new(|| regex("(?i-u)session|not initialized"));
+
 /// A body's chunks, decompressed.
 pub(super) struct Chunks {
     body: Incoming,
@@ -134,7 +136,6 @@ impl Upstream {
 
     /// What an error of the site's says about our request rather than about the call.
     pub(super) fn protocol_failure(&self, error: &RpcError, status: StatusCode, session: &Session) -> Option<Failure> {
-        static ABOUT_SESSION: LazyLock<regex::Regex> = LazyLock::new(|| regex("(?i-u)session|not initialized"));
         let is_turned_away = matches!(status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND);
         let is_about_session = match error.code {
             -32005 | -32001 | -32000 | RpcError::INVALID_REQUEST => {
@@ -156,7 +157,7 @@ impl Upstream {
 
     /// Why a reply that holds no answer is of no use.
     pub(super) fn diagnose(&self, head: &http::response::Parts, body: &Bytes, has_session: bool) -> Failure {
-        use FailureKind::{BadReply, NotRun, SessionGone, SignIn};
+        use FailureKind::{BadReply, NotRun, SessionGone, SessionInDoubt, SignIn};
         let json = self.json_in(body).map(|json| json.value().expand());
         let member = |key| {
             json.as_ref().and_then(|json| {
@@ -173,8 +174,9 @@ impl Upstream {
             300..=399 => {
                 let target = header::text(&head.headers, LOCATION).and_then(|target| self.config.url.join(target).ok());
                 let target = target.map_or("nowhere".into(), |target| self.quote(target.as_str()));
-                // PHP redirects with 302 and 303 after it has done its work. The others come from the web server.
-                let kind = if matches!(status, 302 | 303) { BadReply } else { NotRun };
+                // PHP may redirect after it has done its work. The web server does so before.
+                let is_by_php = matches!(status, 302 | 303) || head.headers.contains_key("x-redirect-by");
+                let kind = if is_by_php { BadReply } else { NotRun };
                 (
                     kind,
                     format!(
@@ -195,7 +197,10 @@ impl Upstream {
             404 if member("code").is_some_and(|code| code == "rest_no_route") => {
                 (NotRun, "WordPress has no such route: is the MCP plugin active, and the URL right?".into())
             }
-            404 if has_session && !is_html => (SessionGone, "it keeps forgetting our session".into()),
+            404 if has_session && !is_html => {
+                let is_named = ABOUT_SESSION.is_match(&String::from_utf8_lossy(body));
+                (if is_named { SessionGone } else { SessionInDoubt }, "it keeps forgetting our session".into())
+            }
             404 if is_html => {
                 (NotRun, "it answered HTTP 404 with an HTML page: is the URL right, and are permalinks plain?".into())
             }

@@ -69,6 +69,8 @@ pub struct Request<'a> {
     pub is_write: bool,
     /// A deadline that may come before the upstream's own timeout.
     pub deadline: Option<Instant>,
+    /// Asked after each wait for a session.
+    pub may_still_go: Option<&'a (dyn Fn() -> bool + Sync)>,
     /// Called when the site starts to wait for a person.
     pub on_ask: Option<&'a (dyn Fn() + Sync)>,
 }
@@ -86,6 +88,7 @@ impl<'a> Request<'a> {
             masker: None,
             is_write: false,
             deadline: None,
+            may_still_go: None,
             on_ask: None,
         }
     }

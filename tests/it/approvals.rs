@@ -51,13 +51,15 @@ fn a_denial_tells_the_agent_why() {
 }
 
 #[test]
-fn a_selection_that_has_grown_needs_a_new_approval() {
+fn a_selection_that_has_grown_or_lost_its_count_needs_a_new_approval() {
     let site = Site::start();
     let proxy = Proxy::before(&site, APPROVE);
-    let id = ask(&proxy, "write_many", json!({"filter": {"matches": 3}}));
-    proxy.ok(&format!("approval approve {id}"));
-    site.result_once(json!({"content": [], "structuredContent": {"matched": 4}}));
-    assert_ne!(ask(&proxy, "write_many", json!({"filter": {"matches": 3}})), id);
+    for (first, second) in [(3, json!(4)), (5, Value::Null)] {
+        let id = ask(&proxy, "write_many", json!({"filter": {"matches": first}}));
+        proxy.ok(&format!("approval approve {id}"));
+        site.result_once(json!({"content": [], "structuredContent": {"matched": second}}));
+        assert_ne!(ask(&proxy, "write_many", json!({"filter": {"matches": first}})), id);
+    }
     assert!(site.ran().iter().all(|arguments| arguments["dry_run"] == true));
 }
 
@@ -81,4 +83,24 @@ fn a_freeze_stops_writes_that_already_wait_in_the_queue() {
     assert_eq!(["read_post", "send_mail"].map(|tool| proxy.call(tool, json!({})).code()), ["ok", "ok"]);
     proxy.ok("unfreeze --site acme");
     eventually(|| proxy.call("write_post", json!({})).code() == "ok");
+}
+
+#[test]
+fn a_freeze_stops_a_write_that_waits_for_a_handshake() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, "");
+    proxy.call("read_post", json!({}));
+    site.inside().sessions.clear();
+    site.inside().held_method = "initialize";
+    site.hold(true);
+    in_parallel(2, |index| {
+        if index == 0 {
+            return assert_eq!(proxy.call("write_post", json!({})).code(), "frozen");
+        }
+        eventually(|| !site.inside().sessions.is_empty());
+        proxy.ok("freeze");
+        eventually(|| proxy.metric("sitewarden_freezes") == 1.0);
+        site.hold(false);
+    });
+    assert_eq!(site.ran().len(), 1);
 }

@@ -19,6 +19,12 @@ fn a_record_says_who_did_what_and_holds_no_secret() {
     expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&record[key], value));
     assert_eq!(record["arguments"]["title"], "Hello");
 
+    site.reply_once(400, r#"{"code":"bad","message":"Bad value kept-quiet"}"#);
+    proxy.call("write_post", json!({"note": "kept-quiet"}));
+    proxy.call(
+        "mcp-adapter-execute-ability",
+        json!({"ability_name": "write_post", "parameters": r#"{"note":"kept-quiet"}"#}),
+    );
     proxy.stop(Signal::TERM);
     let written = proxy.audit_log() + &proxy.read("log");
     for secret in ["hunter2", TOKEN, PASSWORD, "kept-quiet"] {
@@ -154,4 +160,13 @@ fn no_metric_label_is_chosen_by_a_client() {
     proxy.call_as(TOKEN, "/mcp", "read_post", json!({"site": "made_up"}));
     assert!(!get(&format!("{}/metrics", proxy.admin)).text.contains("made_up"));
     assert_eq!(proxy.metric(r#"sitewarden_calls_total{outcome="ok",site="acme",tool="read_post"}"#), 1.0);
+}
+
+#[test]
+fn an_ability_that_fails_is_no_success() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, "");
+    site.result_once(json!({"content": [], "structuredContent": {"success": false, "error": "No such post"}}));
+    proxy.call("mcp-adapter-execute-ability", json!({"ability_name": "write_post"}));
+    assert_eq!(proxy.records("call", 1)[0]["outcome"], "tool_error");
 }

@@ -109,3 +109,47 @@ fn changed_wording_reaches_no_agent_until_it_is_accepted() {
         eventually(|| listed().contains("every password"));
     }
 }
+
+#[test]
+fn a_rule_on_a_prefixed_name_holds_through_another_upstreams_dispatcher() {
+    let (plugin, adapter) = (Site::start(), Site::start());
+    adapter.inside().tools.drain(..6);
+    let second = adapter.config("acme").split_once("[[").map(|(_, upstream)| format!("[[{upstream}")).unwrap();
+    let proxy =
+        Proxy::new(&(plugin.config_with("acme", "", "prefix = \"crm_\"") + &second), "deny = [\"crm_send_mail\"]")
+            .started();
+    proxy.tools("/sites/acme/mcp");
+    assert_eq!(proxy.call("mcp-adapter-execute-ability", json!({"ability_name": "send_mail"})).code(), "tool_off");
+}
+
+#[test]
+fn an_ability_that_cannot_be_described_is_not_run() {
+    let site = Site::start();
+    site.inside().tools[0]["name"] = "mcp-adapter-get-ability-info".into();
+    let proxy = Proxy::before(&site, "[tools.write_rows]\nitems = [\"per_page\"]\nmax_per_call = 10");
+    site.reply_once(500, "");
+    assert_eq!(
+        proxy.call("mcp-adapter-execute-ability", json!({"ability_name": "write_rows"})).code(),
+        "site_unavailable"
+    );
+    assert_eq!(site.ran().len(), 1);
+}
+
+#[test]
+fn a_call_that_waits_in_the_queue_meets_the_newest_policy() {
+    let site = Site::start();
+    let proxy = Proxy::new(&site.config_with("acme", "max_concurrency = 1", ""), "").started();
+    site.hold(true);
+    let mut codes = in_parallel(3, |index| {
+        if index > 0 {
+            return Some(proxy.call("write_post", json!({})).code());
+        }
+        eventually(|| proxy.metric("sitewarden_calls_queued") == 1.0 && site.ran().len() == 1);
+        proxy.write("policies/own.toml", "extends = [\"base\"]\ndeny = [\"write_post\"]");
+        proxy.reload();
+        site.hold(false);
+        None
+    });
+    codes.sort();
+    assert_eq!(codes, [None, Some("ok".into()), Some("tool_off".into())]);
+}

@@ -66,6 +66,7 @@ fn a_failure_says_whether_the_call_may_have_run_and_nothing_is_sent_twice() {
         (500, "read_post", "site_bad_reply"),
         (200, "write_post", "outcome_unknown"),
         (302, "write_post", "outcome_unknown"),
+        (404, "write_post", "outcome_unknown"),
         (301, "write_post", "site_unavailable"),
         (401, "write_post", "site_auth_failed"),
     ];
@@ -138,4 +139,27 @@ fn an_argument_of_an_http_tool_stays_in_its_place() {
     for arguments in [json!({"slug": ".."}), json!({"slug": "a?b"}), json!({"slug": "a", "force": true}), json!({})] {
         assert_eq!(proxy.call("read_post", arguments).code(), "invalid_argument");
     }
+}
+
+#[test]
+fn an_answer_to_the_call_counts_under_any_status() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, "");
+    site.reply_once(429, r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":{"0":{"type":"text","text":"a"},"2":{"type":"text","text":"b"}}}}"#);
+    assert_eq!(proxy.call("write_post", json!({})).result()["content"][1]["text"], "b");
+    site.reply_once(403, r#"{"jsonrpc":"2.0","id":$ID,"error":{"code":-32008,"message":"Permission denied"}}"#);
+    assert_ne!(proxy.call("write_post", json!({})).json()["error"], Value::Null);
+    assert_eq!(proxy.metric("sitewarden_site_up"), 1.0);
+}
+
+#[test]
+fn one_upstream_cannot_show_anothers_token() {
+    let site = Site::start();
+    let second = format!(
+        "[[sites.acme.upstreams]]\nurl = \"{}/none\"\nauth = {{ bearer = \"second-9Kd2Wq7Xn4\" }}",
+        site.origin
+    );
+    let proxy = Proxy::new(&(site.config("acme") + &second), "").started();
+    site.result_once(json!({"content": [], "structuredContent": {"option": "second-9Kd2Wq7Xn4"}}));
+    assert_eq!(proxy.call("read_post", json!({})).result()["structuredContent"]["option"], "[masked]");
 }

@@ -26,7 +26,8 @@ pub struct Inside {
     /// Stand in for the next replies to calls: a status, and a body in which `$ID` is the request's id.
     pub replies: VecDeque<(u16, String)>,
     pub password: String,
-    /// Calls wait while this is true.
+    pub held_method: &'static str,
+    /// Requests of that method wait while this is true.
     pub is_held: watch::Sender<bool>,
 }
 
@@ -57,6 +58,7 @@ impl Site {
         let inside = Arc::new(Mutex::new(Inside {
             tools: names.map(tool).into(),
             password: PASSWORD.into(),
+            held_method: "tools/call",
             ..Inside::default()
         }));
         let index = json!({"name": "Acme Ltd", "namespaces": ["wp/v2", "mcp"], "routes": {"/mcp/mcp-adapter-default-server": {}}});
@@ -99,11 +101,11 @@ impl Site {
 }
 
 async fn answer(State(inside): State<Arc<Mutex<Inside>>>, headers: HeaderMap, Json(message): Json<Value>) -> Response {
-    let (reply, mut is_held) = {
+    let (reply, mut is_held, method) = {
         let mut inside = inside.lock();
-        (inside.answer(headers, &message), inside.is_held.subscribe())
+        (inside.answer(headers, &message), inside.is_held.subscribe(), inside.held_method)
     };
-    is_held.wait_for(|is_held| !is_held || message["method"] != "tools/call").await.unwrap();
+    is_held.wait_for(|is_held| !is_held || message["method"] != method).await.unwrap();
     reply
 }
 
