@@ -3,34 +3,33 @@
 //! The library exists for the binary, its tests and its benchmarks. Its API is not stable.
 //! `docs/architecture.md` says how the modules fit together.
 
-pub mod audit;
-pub mod auth;
-pub mod buffers;
-pub mod call;
-pub mod catalog;
+mod audit;
+mod auth;
+mod buffers;
+mod call;
+mod catalog;
 pub mod cli;
-pub mod config;
-pub mod connect;
-pub mod console;
-pub mod demo;
-pub mod disk;
-pub mod edge;
-pub mod gateway;
-pub mod intern;
+mod config;
+mod connect;
+mod console;
+mod disk;
+mod edge;
+mod gateway;
+mod intern;
 pub mod json;
 pub mod mask;
 pub mod mcp;
-pub mod net;
-pub mod pages;
+mod net;
+mod pages;
 pub mod policy;
-pub mod refusal;
-pub mod server;
-pub mod sinks;
-pub mod stack;
+mod refusal;
+mod server;
+mod sinks;
+mod stack;
 pub mod store;
-pub mod telemetry;
+mod telemetry;
 #[cfg(test)]
 mod testing;
-pub mod upstream;
-pub mod words;
+mod upstream;
+mod words;
 pub mod written;

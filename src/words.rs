@@ -1,4 +1,4 @@
-//! Enums that are written as one of a fixed set of words, and help for those who misspell them.
+//! Words for people: enums that are written as one, help for those who misspell them, and small phrases.
 
 /// Declares an enum with the word for each variant, in serde, JSON Schema and text alike.
 macro_rules! words {
@@ -11,6 +11,7 @@ macro_rules! words {
         }
 
         impl $name {
+            #[allow(dead_code, reason = "not every enum is listed")]
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             pub const fn as_str(self) -> &'static str {

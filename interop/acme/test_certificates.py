@@ -4,24 +4,25 @@ import unittest
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from authority import pebble
+from authority import Authority, pebble
 from loopback import eventually, free_ports
 from proxy import HOST, Proxy, list_sites
 
 
-def expiry(certificate):
+def expiry(certificate: dict[str, Any]) -> int:
     return ssl.cert_time_to_seconds(certificate["notAfter"])
 
 
 class Certificates(unittest.TestCase):
-    def prepare(self, lifetime_seconds=86400, is_reachable=True):
+    def prepare(self, lifetime_seconds: int = 86400, is_reachable: bool = True) -> tuple[Authority, Proxy]:
         folder = Path(self.enterContext(TemporaryDirectory(prefix="sitewarden-acme-")))
         port, closed_port = free_ports(2)
         authority = self.enterContext(pebble(folder, port if is_reachable else closed_port, lifetime_seconds))
         return authority, Proxy(folder, port, authority)
 
-    def issued(self, proxy):
+    def issued(self, proxy: Proxy) -> dict[str, Any]:
         try:
             return eventually(proxy.certificate, "a certificate")
         except AssertionError as error:

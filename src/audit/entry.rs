@@ -52,7 +52,7 @@ impl std::fmt::Debug for RequestId {
     }
 }
 
-/// The first `N` hex digits of these bytes.
+/// The first `N` hex digits of these bytes, without allocating or failing.
 pub(super) fn to_hex<const N: usize>(bytes: &[u8]) -> [u8; N] {
     let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
     let mut digits = [b'0'; N];

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -96,14 +96,11 @@ pub struct Journal {
 
 impl Journal {
     pub fn open(config: &Config, keys: &Keys) -> io::Result<Self> {
-        Self::open_in(&super::dir(config), keys.audit, &super::node_name(config))
-    }
-
-    pub fn open_in(dir: &Path, key: [u8; 32], node: &str) -> io::Result<Self> {
-        disk::private_dir(dir)?;
+        let (dir, key, node) = (super::dir(config), keys.audit, super::node_name(config));
+        disk::private_dir(&dir)?;
         let (lock, node) = (disk::private_file(&dir.join(".lock"))?, json::to_bytes(&node));
         Ok(Self {
-            dir: dir.into(),
+            dir,
             key,
             node,
             lock,

@@ -32,6 +32,18 @@ impl Filter {
         self
     }
 
+    /// An ability is recorded under its tool's name.
+    pub fn tool(self, name: Option<&str>) -> Self {
+        self.with(
+            "tool",
+            name.map(|name| if name.contains("://") { name.into() } else { name.replace('/', "-") }).as_deref(),
+        )
+    }
+
+    pub fn event(self, word: &str) -> Self {
+        self.with("event", Some(word).filter(|word| *word != "all"))
+    }
+
     /// From `since` on, and before `until`.
     pub fn between(self, since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
         let as_written = |time: Timestamp| format!("{time:.3}");

@@ -3,6 +3,7 @@
 mod jwt;
 pub mod login;
 pub mod oauth;
+pub mod operator;
 mod provider;
 mod throttle;
 

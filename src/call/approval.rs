@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{Judged, Stop};
+use super::{Judged, Stop, without_secrets};
 use crate::audit::{Entry, Event};
 use crate::config::Config;
+use crate::json::Json;
+use crate::mask::Masker;
 use crate::refusal::{Code, Refusal};
 use crate::store::approvals::{Approval, LIFETIME, MAX_WAITING, Standing, Status, WaitingCall};
 
@@ -110,4 +112,10 @@ impl Approval {
         (refusal.approval_id, refusal.approval_url) = (Some(id.clone()), Some(url));
         refusal
     }
+}
+
+/// The whole of a call's arguments, with secrets masked but not personal data: an approver must see who gets the mail.
+pub fn shown_arguments(call: &WaitingCall, config: &Config) -> Json {
+    Masker::new(config.secrets.clone(), &[])
+        .value(without_secrets(&Json::own(call.arguments.clone()), &call.secret_paths()))
 }

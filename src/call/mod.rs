@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::ServiceBuilder;
 
+pub use approval::shown_arguments;
 pub use context::describe_site;
 pub use judge::rejudge;
 pub use name::text_result;
@@ -42,7 +43,7 @@ pub fn run(call: Call) -> BoxFuture<'static, Outcome> {
     let stack = ServiceBuilder::new()
         .layer(step(record::audit_and_count))
         .layer(step(name::name_and_mask))
-        // From here down there is a permit.
+        // Makes the permit that every step below needs.
         .layer(step(judge::decide))
         // Rates are spent once the policy allows a call, so that refusals cost nothing.
         .layer(step(rates::spend))

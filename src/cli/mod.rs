@@ -1,15 +1,20 @@
 //! The commands.
 
-mod access;
+mod approval;
 mod audit;
 mod check;
-mod control;
+mod demo;
 mod doctor;
+mod filters;
+mod freeze;
+mod grant;
 mod output;
 mod policy;
 mod report;
 mod setup;
 mod site;
+mod status;
+mod token;
 mod workshop;
 
 use std::path::PathBuf;
@@ -17,8 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use output::{BAD, say};
-pub(crate) use output::{BOLD, GOOD, QUIET, WARN};
+use output::{BAD, BOLD, GOOD, QUIET, WARN, say};
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 110, after_help = EXAMPLES)]
@@ -54,7 +58,7 @@ Exit status: 0 fine, 1 a finding or a failure, 2 wrong usage.";
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy before sample sites, with no set-up, and show what to try
-    Demo(crate::demo::Options),
+    Demo(demo::Options),
     /// Write a starter configuration
     Init,
     /// Run the proxy. SIGHUP or a change to a file reloads; SIGTERM finishes the calls in flight
@@ -73,10 +77,10 @@ enum Command {
     },
     /// Make and revoke tokens
     #[command(subcommand)]
-    Token(access::Token),
+    Token(token::Token),
     /// List and revoke OAuth grants
     #[command(subcommand)]
-    Grant(access::Grant),
+    Grant(grant::Grant),
     /// Print a client's set-up
     Connect(setup::Connect),
     /// Test, explain and compare policies, without reaching any site
@@ -87,11 +91,11 @@ enum Command {
     Audit(audit::Command),
     /// Decide calls that wait for a person
     #[command(subcommand)]
-    Approval(control::Approval),
+    Approval(approval::Approval),
     /// Stop all writes in a scope, within a second
-    Freeze(control::Freeze),
+    Freeze(freeze::Freeze),
     /// Lift the freeze of exactly this scope
-    Unfreeze(control::Scoped),
+    Unfreeze(freeze::Scoped),
     /// Print the JSON Schema of a kind of file, for editors
     Schema { kind: setup::FileKind },
     /// Print a shell's completions
@@ -151,12 +155,12 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, global: &Global) -> Done {
     match command {
-        Command::Demo(options) => crate::demo::run(&options).map(|()| Exit::Fine),
+        Command::Demo(options) => demo::run(&options).map(|()| Exit::Fine),
         Command::Init => setup::init(global),
         Command::Serve => setup::serve(global),
         Command::Check(check) => check.run(global),
         Command::Site(command) => command.run(global),
-        Command::Status => doctor::status(global),
+        Command::Status => status::status(global),
         Command::Doctor { id } => doctor::doctor(global, id.as_deref()),
         Command::Token(command) => command.run(global),
         Command::Grant(command) => command.run(global),

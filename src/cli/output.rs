@@ -1,4 +1,4 @@
-//! Writing for people and for programs. Colours go where there is no terminal or NO_COLOR is set.
+//! Writing for people and for programs. Colours are left out where there is no terminal or NO_COLOR is set.
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};

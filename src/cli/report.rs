@@ -10,7 +10,7 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde_json::json;
 
-use super::audit::Filters;
+use super::filters::Filters;
 use super::output::{self, say};
 use super::{Global, workshop};
 use crate::audit::Line;

@@ -13,6 +13,7 @@ use crate::config::{self, Caller, Config, Loaded};
 use crate::gateway::{Fleet, Site};
 use crate::store::State;
 use crate::store::controls::Controls;
+use crate::store::grants::Grant;
 use crate::telemetry::Metrics;
 use crate::upstream::Commons;
 use crate::words::{count, suggestion};
@@ -79,6 +80,13 @@ impl Desk {
     pub fn operator(&self) -> String {
         let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         format!("{} (command line)", user.as_deref().unwrap_or("unknown"))
+    }
+
+    /// Returns how many there were.
+    pub fn end_grants(&self, is_meant: impl Fn(&Grant) -> bool) -> anyhow::Result<usize> {
+        let meant: Vec<_> = self.state.grants()?.into_iter().filter(is_meant).collect();
+        meant.iter().try_for_each(|grant| self.state.end_grant(&grant.id))?;
+        Ok(meant.len())
     }
 
     pub fn append(&self, entries: &[Entry]) -> anyhow::Result<()> {

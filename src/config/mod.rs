@@ -1,6 +1,7 @@
 //! Loading and checking the files, into one immutable snapshot.
 
 mod access;
+mod across;
 pub mod edit;
 mod file;
 mod http_tools;
@@ -20,7 +21,7 @@ pub use file::{
     AuditSettings, ConfigFile, Expiry, Limits, Name, OperatorRole, Protocol, Sessions, SiteId, Transport, WebhookEvent,
     WebhookFormat,
 };
-pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, ParameterType, Place};
+pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, Place};
 pub use load::{Loaded, load, load_defaults, load_with_policies};
 pub use reading::{Paths, Roots, is_loopback, is_loopback_host};
 pub use services::{Acme, Issuer, Login, StoreConfig, Tls, Webhook};
@@ -68,6 +69,11 @@ impl Config {
     /// `public_url` without a final slash.
     pub fn base_url(&self) -> &str {
         self.public_url.as_str().trim_end_matches('/')
+    }
+
+    /// An operator's reason, fit to be stored and told to agents.
+    pub fn reason(&self, text: &str) -> String {
+        crate::words::shorten(&self.masker.text(text), 500).into_owned()
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {

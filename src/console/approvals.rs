@@ -6,15 +6,13 @@ use axum::extract::{Path, Query};
 use serde::Deserialize;
 
 use super::session::Visitor;
-use super::{Page, filled, indented, not_found, when};
-use crate::call::without_secrets;
-use crate::config::{Config, OperatorRole};
-use crate::json::Json;
-use crate::mask::Masker;
+use super::{Page, filled, not_found, when};
+use crate::call::shown_arguments;
+use crate::config::OperatorRole;
+use crate::json::indented;
 use crate::pages::{self, thousands};
 use crate::store::approvals::{Approval, Status, WaitingCall};
 use crate::store::{self, State};
-use crate::words::shorten;
 
 #[derive(Template)]
 #[template(path = "console/approvals.html")]
@@ -57,12 +55,6 @@ fn class_of(approval: &Approval) -> &'static str {
     }
 }
 
-/// The whole of a call's arguments, with secrets masked but not personal data: an approver must see who gets the mail.
-pub fn shown_arguments(call: &WaitingCall, config: &Config) -> Json {
-    Masker::new(config.secrets.clone(), &[])
-        .value(without_secrets(&Json::own(call.arguments.clone()), &call.secret_paths()))
-}
-
 pub(super) async fn list(visitor: Visitor, Query(Done { decided }): Query<Done>) -> Page {
     let mut approvals = visible(&visitor).await?;
     approvals.sort_by_key(|approval| approval.status);
@@ -96,8 +88,7 @@ pub(super) async fn decide(visitor: Visitor, Path(id): Path<String>, Form(form):
     visitor.permit(&form.form_key, OperatorRole::Approver)?;
     let (approval, _) = find(&visitor, id).await?;
     let (id, by) = (approval.id.clone(), visitor.name.clone());
-    let reason =
-        filled(&form.reason).map(|reason| shorten(&visitor.fleet.config.masker.text(reason), 500).into_owned());
+    let reason = filled(&form.reason).map(|reason| visitor.fleet.config.reason(reason));
     let decided = visitor
         .gateway
         .state

@@ -12,8 +12,9 @@ use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 use serde::Deserialize;
 
 use super::session::Visitor;
-use super::{Page, filled, indented, not_found};
+use super::{Page, filled, not_found};
 use crate::audit::{self, Exporter, Filter, Format, Line, Order, Outcome, Record};
+use crate::json::indented;
 use crate::pages::Notice;
 
 const PAGE: usize = 50;
@@ -47,17 +48,12 @@ impl Search {
                 .transpose()
                 .map_err(|_| Notice::new(StatusCode::BAD_REQUEST, "That is not a date", "Write it as 2027-01-31."))
         };
-        let event = Some(filled(&self.event).unwrap_or("call")).filter(|event| *event != "all");
-        let members = [
-            ("site", &self.site),
-            ("caller", &self.caller),
-            ("subject", &self.subject),
-            ("tool", &self.tool),
-            ("outcome", &self.outcome),
-        ];
+        let members =
+            [("site", &self.site), ("caller", &self.caller), ("subject", &self.subject), ("outcome", &self.outcome)];
         let filter =
             members.into_iter().fold(Filter::default(), |filter, (key, field)| filter.with(key, filled(field)));
-        Ok(filter.with("event", event).between(day(&self.since, 0)?, day(&self.until, 1)?).before(self.before))
+        let filter = filter.tool(filled(&self.tool)).event(filled(&self.event).unwrap_or("call"));
+        Ok(filter.between(day(&self.since, 0)?, day(&self.until, 1)?).before(self.before))
     }
 
     fn text(field: &Option<String>) -> &str {

@@ -1,8 +1,6 @@
 //! Operators signing in, and what each may see and do.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{FromRequestParts, State};
@@ -10,39 +8,18 @@ use axum::response::Response;
 use axum::{Extension, Form};
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Console, Page, filled};
-use crate::audit::{Entry, Event};
+use crate::audit::Entry;
 use crate::auth::ClientIp;
 use crate::auth::login::Errand;
 use crate::auth::oauth::sign_in_failed;
-use crate::config::{Account, Operator, OperatorRole, token_digest};
+use crate::auth::operator::{LIFETIME, Session, cookie, open_session, operator_of};
+use crate::config::{Operator, OperatorRole, token_digest};
 use crate::gateway::{Fleet, Gateway, Proof, Site};
-use crate::pages::{self, Cookie, Forms, Notice};
-use crate::store::{Purpose, millis, now_ms, random_token};
-
-const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-
-#[derive(Serialize, Deserialize)]
-struct Session {
-    id: String,
-    proof: Proof,
-    expires: u64,
-}
-
-fn cookie() -> Cookie {
-    Cookie::new("sitewarden-console".into())
-}
-
-/// Looked up on every request, so that removing an operator takes effect at once. A caller's token is no operator's.
-fn operator_of(gateway: &Gateway, fleet: &Fleet, proof: &Proof) -> Option<Arc<Operator>> {
-    let mut operators = fleet.config.operators.values();
-    match proof {
-        Proof::Token(_) => operators.find(|operator| proof.opens(&operator.account, &gateway.controls())).cloned(),
-        Proof::Person(person) => Account::of_person(operators, |operator| &operator.account, person).cloned(),
-    }
-}
+use crate::pages::{self, Forms, Notice};
+use crate::store::{Purpose, now_ms};
 
 /// A signed-in operator, for one request.
 pub(super) struct Visitor {
@@ -182,29 +159,6 @@ impl Visitor {
     }
 }
 
-/// Signs an operator in and sends the browser on, if the proof is an operator's.
-pub fn open_session(gateway: &Gateway, proof: Proof, next: &str, ip: IpAddr) -> Option<Response> {
-    let fleet = gateway.fleet();
-    let operator = operator_of(gateway, &fleet, &proof)?;
-    let mut entry = Entry::new(Event::SignIn);
-    let detail = format!("Signed in to the console as {} ({}).", operator.account.name, operator.role);
-    entry.text("subject", proof.subject().unwrap_or(&operator.account.name)).value("ip", ip).text("detail", &*detail);
-    gateway.audit.record(entry);
-
-    let lifetime = fleet
-        .config
-        .login
-        .as_ref()
-        .filter(|_| proof.subject().is_some())
-        .map_or(LIFETIME, |login| login.max_age.min(LIFETIME));
-    let session = Session { id: random_token(""), proof, expires: now_ms() + millis(lifetime) };
-    let is_ours = next.starts_with("/console")
-        && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
-        && !next.contains("//");
-    let onward = pages::redirect(if is_ours { next } else { "/console" });
-    Some(cookie().set(&fleet.config, &gateway.state.keys.seal(Purpose::Console, &[], &session), lifetime, onward))
-}
-
 #[derive(Deserialize)]
 pub(super) struct SignIn {
     token: Option<String>,
@@ -253,4 +207,10 @@ pub(super) async fn sign_out(visitor: Visitor, Form(form): Form<Keyed>) -> Page 
     visitor.gateway.state.run(move |state| state.revoke(&id, Some(LIFETIME))).await?;
     visitor.did(None, "sign out", "Signed out of the console.").await;
     Ok(cookie().clear(&visitor.fleet.config, pages::redirect("/console")))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Chosen {
+    pub form_key: Option<String>,
+    pub id: String,
 }

@@ -189,7 +189,7 @@ impl Edge {
                     ),
                 });
             }
-            Ok(Err(ReadError::Broken(_))) => {
+            Ok(Err(ReadError::Broken)) => {
                 return Err(reject(StatusCode::BAD_REQUEST, "The request's body broke off".into()));
             }
             Err(_) => {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Site;
-use super::view::Shared;
+use super::shelf::Shared;
 use crate::config::{Caller, Config, TokenDigest};
 use crate::mask::Masker;
 use crate::store::State;

@@ -1,8 +1,10 @@
 //! What a running server holds: the sites of the current configuration, and all that outlives a reload.
 
 mod fleet;
+mod offer;
 mod own_tools;
 mod rates;
+mod shelf;
 mod site;
 mod status;
 mod upkeep;
@@ -19,10 +21,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use fleet::Fleet;
+pub use offer::Offer;
 pub use own_tools::OwnTool;
+pub use shelf::{Mounted, list_result};
 pub use site::{Label, Place, Site};
-pub use status::{Changed, NodeStatus, SiteStatus, changes_across};
-pub use view::{Mounted, Offer, View, list_result};
+pub use status::{Changed, NodeStatus, changes_across};
+pub use view::View;
 pub use who::{Proof, Who};
 
 use crate::audit::{Audit, Journal};

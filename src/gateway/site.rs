@@ -11,7 +11,8 @@ use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::view::{Shared, View};
+use super::View;
+use super::shelf::Shared;
 use crate::catalog::Feed;
 use crate::config::{Caller, Config, Mount, SiteConfig};
 use crate::json::to_bytes;

@@ -11,23 +11,8 @@ use crate::store::controls::Controls;
 /// What a caller came in with.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Proof {
-    Token(#[serde(with = "as_hex")] TokenDigest),
+    Token(#[serde(with = "hex")] TokenDigest),
     Person(Person),
-}
-
-/// Half the length of a list of numbers, in every access token and cookie.
-mod as_hex {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::TokenDigest;
-
-    pub fn serialize<S: Serializer>(digest: &TokenDigest, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&hex::encode(digest))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<TokenDigest, D::Error> {
-        hex::FromHex::from_hex(<&str>::deserialize(from)?).map_err(serde::de::Error::custom)
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -4,6 +4,7 @@
 //! goes through the index, and writing splices slices of the input, so number text and unknown
 //! members pass through untouched.
 
+mod indent;
 mod scan;
 mod splice;
 pub mod string;
@@ -14,6 +15,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 
+pub use indent::indented;
 use scan::Node;
 pub use scan::{Fault, Scan, ScanError};
 pub use splice::{Edit, Patched, Rope};

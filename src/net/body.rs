@@ -79,13 +79,13 @@ impl hyper::body::Body for Body {
 #[derive(Debug)]
 pub enum ReadError {
     Overflow(Overflow),
-    Broken(hyper::Error),
+    Broken,
 }
 
 /// Reads a whole body into one piece.
 pub async fn gather(body: &mut hyper::body::Incoming, mut gather: Gather) -> Result<Bytes, ReadError> {
     while let Some(frame) = body.frame().await {
-        if let Some(chunk) = frame.map_err(ReadError::Broken)?.data_ref() {
+        if let Some(chunk) = frame.map_err(|_| ReadError::Broken)?.data_ref() {
             gather.push(chunk).map_err(ReadError::Overflow)?;
         }
     }

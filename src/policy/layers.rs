@@ -160,7 +160,7 @@ impl Layer {
     }
 
     /// The lowest level of call at which the selector names the target.
-    pub fn lowest_match(&self, selector: &Selector, target: &Target, effect: Effect) -> Option<Level> {
+    fn lowest_match(&self, selector: &Selector, target: &Target, effect: Effect) -> Option<Level> {
         match selector {
             Selector::Level(level) => Some(*level),
             selector => self.names(selector, target, effect, &mut Vec::new()).then_some(Level::LOWEST),

@@ -118,6 +118,10 @@ impl Library {
         })
     }
 
+    pub fn find_all(&self, names: &[String]) -> anyhow::Result<()> {
+        names.iter().try_for_each(|name| self.find(name).map(drop)).map_err(anyhow::Error::msg)
+    }
+
     /// The text of the line that a rule names.
     pub fn line_at(&self, rule: &str) -> Option<&str> {
         let (file, line) = rule.rsplit_once(':')?;

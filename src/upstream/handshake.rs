@@ -21,7 +21,7 @@ impl Upstream {
     /// What the server says of itself. This is also where an upgrade is noticed while old sessions still work.
     pub async fn hello(self: &Arc<Self>) -> Result<Hello, Failure> {
         if self.config.http_tools.is_some() {
-            return Ok(Hello { has_tools: true, ..Hello::default() });
+            return Ok(Hello::default());
         }
         if self.sessions.known_old_for().is_some_and(|age| age >= RECHECK) {
             self.sessions.note_old();

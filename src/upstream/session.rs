@@ -25,7 +25,6 @@ const MOST_SESSIONS: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub revision: Option<Revision>,
-    pub has_tools: bool,
     pub has_prompts: bool,
     pub has_resources: bool,
     pub has_subscriptions: bool,
@@ -42,7 +41,6 @@ impl Hello {
         let offers = |name, part| capability(name).and_then(|all| all.get(part)?.as_bool()) == Some(true);
         Self {
             revision: Some(revision),
-            has_tools: capability("tools").is_some(),
             has_prompts: capability("prompts").is_some(),
             has_resources: capability("resources").is_some(),
             has_subscriptions: offers("resources", "subscribe"),

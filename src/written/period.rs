@@ -1,3 +1,5 @@
+//! Lengths of time as files and messages write them.
+
 use std::str::FromStr;
 use std::time::Duration;
 

@@ -181,7 +181,7 @@ async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callbac
     let (subject, is_verified) = (person.subject().to_owned(), person.email.is_some());
     let response = match errand {
         Errand::Consent(pending) => auth.grant(&pending, Proof::Person(person), headers),
-        Errand::Console(path) => crate::console::open_session(&auth.gateway, Proof::Person(person), &path, ip),
+        Errand::Console(path) => crate::auth::operator::open_session(&auth.gateway, Proof::Person(person), &path, ip),
     };
     response.ok_or_else(|| {
         auth.note_failure(ip, &format!("{subject} signed in, but has no access."));

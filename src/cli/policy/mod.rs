@@ -42,7 +42,7 @@ pub enum Command {
         /// Stands in for policy_dir
         other_dir: PathBuf,
         #[command(flatten)]
-        filters: Box<super::audit::Filters>,
+        filters: Box<super::filters::Filters>,
     },
 }
 

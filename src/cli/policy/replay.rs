@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::bench::{Bench, Trial};
 use crate::audit::Record;
-use crate::cli::audit::Filters;
+use crate::cli::filters::Filters;
 use crate::cli::output::{self, say};
 use crate::cli::workshop::Workshop;
 use crate::cli::{Done, Exit, Global};

@@ -35,7 +35,7 @@ const fn plugin(route: &'static str, signs: &'static [&'static str], preset: Opt
     Plugin { route, signs, preset, prefix: None, token_header: None }
 }
 
-pub const PLUGINS: [Plugin; 4] = [
+const PLUGINS: [Plugin; 4] = [
     plugin("/fluent-crm/mcp", &["fluent-crm"], Some("builtin:fluentcrm")),
     Plugin {
         prefix: Some("automator_"),

@@ -102,7 +102,7 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> Done {
 }
 
 async fn bring_in(config: &Config, wanted: &Wanted) -> anyhow::Result<(Outcome, Option<String>)> {
-    wanted.policies.iter().try_for_each(|policy| config.library.find(policy).map(drop)).map_err(anyhow::Error::msg)?;
+    config.library.find_all(&wanted.policies)?;
     if let Some(site) = config.sites.get(&wanted.id) {
         // An old copy of a sheet must not replace the only copy of a password that works.
         ensure!(

@@ -132,10 +132,7 @@ impl Add {
             !desk.config.sites.contains_key(id),
             "the site `{id}` exists already: edit its file, or remove it first"
         );
-        self.policies
-            .iter()
-            .try_for_each(|policy| desk.config.library.find(policy).map(drop))
-            .map_err(anyhow::Error::msg)?;
+        desk.config.library.find_all(&self.policies)?;
         let url = discover::address(&self.url, self.insecure_http)?;
         let wanted = Wanted {
             id: id.clone(),
@@ -226,6 +223,7 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
     let config = &desk.config;
     let site = config.sites.get(id).ok_or_else(|| workshop::no_such_site(config, id))?;
     let path = config.dir().join(&site.source.name);
+    desk.end_grants(|grant| grant.endpoint.as_deref() == Some(id))?;
     let mut editor = Editor::open(&path)?;
     editor.remove("sites", id).with_context(|| format!("{} does not define it", path.display()))?;
     if editor.has_content() || path.file_stem().is_none_or(|stem| stem != id) {
@@ -233,6 +231,7 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
     } else {
         std::fs::remove_file(&path)?
     }
+    desk.record(Some(id), "site remove", &format!("Removed the site {id}."))?;
     let still_used = crate::config::load(&global.config)?
         .paths
         .files
@@ -240,12 +239,8 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
         .filter_map(|file| file.canonicalize().ok())
         .collect();
     let secrets = write::remove_secrets(config, id, &still_used)?;
-    Feed::forget_site(&desk.state, id)?;
-    for grant in desk.state.grants()?.iter().filter(|grant| grant.endpoint.as_deref() == Some(id)) {
-        desk.state.end_grant(&grant.id)?;
-    }
     let done = format!("Removed the site {id} and {}.", count(secrets, "secret file"));
-    desk.record(Some(id), "site remove", &done)?;
+    Feed::forget_site(&desk.state, id)?;
     let naming: Vec<_> = config
         .accounts()
         .filter(|account| account.reach.0.iter().any(|entry| entry.value == id))

@@ -1,4 +1,4 @@
-//! `token` and `grant`.
+//! `token`.
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
@@ -9,8 +9,9 @@ use super::workshop::{self, Desk};
 use super::{Done, Exit, Global, one_of};
 use crate::config::edit::Editor;
 use crate::config::{Account, Config, Expiry, Name, OperatorRole, Reach, token_digest};
-use crate::store::{grants, random_token};
+use crate::store::random_token;
 use crate::words::{count, nearest, suggestion};
+use crate::written::At;
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -105,6 +106,8 @@ impl New {
             None if sites == ["*"] => format!("Added the {kind} {name}, who may reach every site."),
             None => format!("Added the {kind} {name}, who may reach {}.", sites.join(", ")),
         };
+        // The token is shown even if this fails.
+        let recorded = desk.record(None, "token new", &done);
         if global.json {
             output::json(&json!({"name": name, "kind": kind, "token": token}))?;
         } else {
@@ -114,7 +117,7 @@ impl New {
                 path.strip_prefix(".").unwrap_or(&path).display()
             );
         }
-        desk.record(None, "token new", &done).map(|()| Exit::Fine)
+        recorded.map(|()| Exit::Fine)
     }
 
     fn check_new(&self, config: &Config) -> anyhow::Result<()> {
@@ -147,49 +150,31 @@ impl New {
         for tag in self.sites.iter().map(|entry| entry.trim_start_matches('!')).filter(is_unused) {
             anstream::eprintln!("No site has `{tag}` yet.");
         }
-        self.policies.iter().try_for_each(|policy| config.library.find(policy).map(drop).map_err(anyhow::Error::msg))
+        config.library.find_all(&self.policies)
     }
 }
 
 /// The store is told first, which takes effect even while some file keeps the server from reloading.
 fn revoke(global: &Global, name: &str, prefix: &str) -> Done {
     let desk = Desk::open(global)?;
-    let (config, mut revoked) = (&desk.config, 0);
+    let config = &desk.config;
     ensure!(
         accounts(config, name).next().is_some(),
         "there is no caller or operator `{name}`: {}",
         suggestion(name, config.accounts().map(|account| &*account.name))
     );
-    for (section, account) in accounts(config, name) {
-        let digests: Vec<_> = account
-            .tokens
-            .iter()
-            .map(|token| (hex::encode(token.digest), &token.span))
-            .filter(|(digest, _)| digest.starts_with(prefix))
-            .collect();
-        digests.iter().try_for_each(|(digest, _)| desk.state.revoke(digest, None))?;
-        let mut editor = Editor::open(&config.dir().join(&account.source.name))?;
-        let is_kept = |written: String| {
-            !prefix.is_empty()
-                && !digests.iter().any(|(digest, span)| {
-                    written.to_lowercase().contains(digest)
-                        || account.source.text().get((*span).clone()) == Some(written.trim())
-                })
-        };
-        match editor.entry(section, name)?.get_mut("tokens") {
-            Some(toml_edit::Item::ArrayOfTables(tokens)) => tokens.retain(|token| is_kept(token.to_string())),
-            tokens => tokens
-                .and_then(toml_edit::Item::as_array_mut)
-                .into_iter()
-                .for_each(|tokens| tokens.retain(|token| is_kept(token.to_string()))),
-        }
-        editor.save()?;
-        revoked += digests.len();
-    }
+    let digests =
+        accounts(config, name).flat_map(|(_, account)| &account.tokens).map(|token| hex::encode(token.digest));
+    let digests: Vec<_> = digests.filter(|digest| digest.starts_with(prefix)).collect();
+    let revoked = digests.len();
     ensure!(prefix.is_empty() || revoked > 0, "`{name}` has no token whose digest starts with {prefix}");
-    let ended = end_grants(&desk, |grant| prefix.is_empty() && grant.caller == name)?;
+    digests.iter().try_for_each(|digest| desk.state.revoke(digest, None))?;
+    let ended = desk.end_grants(|grant| prefix.is_empty() && grant.caller == name)?;
     let done = format!("Revoked {} of {name}, and ended {}.", count(revoked, "token"), count(ended, "grant"));
     desk.record(None, "token revoke", &done)?;
+    accounts(config, name)
+        .try_for_each(|(section, account)| remove_tokens(config, section, account, prefix))
+        .context("the tokens are revoked, but could not be taken out of the file")?;
     if global.json {
         output::json(&json!({"tokens": revoked, "grants": ended}))?
     } else {
@@ -203,82 +188,22 @@ fn revoke(global: &Global, name: &str, prefix: &str) -> Done {
     Ok(Exit::Fine)
 }
 
-fn end_grants(desk: &Desk, is_meant: impl Fn(&grants::Grant) -> bool) -> anyhow::Result<usize> {
-    let meant: Vec<_> = desk.state.grants()?.into_iter().filter(is_meant).collect();
-    meant.iter().try_for_each(|grant| desk.state.end_grant(&grant.id))?;
-    Ok(meant.len())
-}
-
-#[derive(clap::Subcommand)]
-pub enum Grant {
-    /// List the clients that have signed in through OAuth
-    List,
-    /// End grants, within a second
-    #[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
-    Revoke {
-        /// A grant's id
-        #[arg(group = "which")]
-        id: Option<String>,
-        /// All grants of this caller
-        #[arg(long, group = "which")]
-        caller: Option<String>,
-        /// All grants of this person
-        #[arg(long, group = "which")]
-        subject: Option<String>,
-    },
-}
-
-impl Grant {
-    pub fn run(self, global: &Global) -> Done {
-        let desk = Desk::open(global)?;
-        let Self::Revoke { id, caller, subject } = self else { return list_grants(&desk, global) };
-        let fits = |wanted: &Option<String>, own: Option<&String>| {
-            wanted.as_ref().is_none_or(|wanted| own.is_some_and(|own| own.eq_ignore_ascii_case(wanted)))
+fn remove_tokens(config: &Config, section: &str, account: &Account, prefix: &str) -> anyhow::Result<()> {
+    let is_kept = |written: String| {
+        let is_meant = |token: &At<_>, digest: String| {
+            let is_it = written.to_lowercase().contains(&digest)
+                || account.source.text().get(token.span.clone()) == Some(written.trim());
+            is_it && digest.starts_with(prefix)
         };
-        let ended = end_grants(&desk, |grant| {
-            fits(&id, Some(&grant.id)) && fits(&caller, Some(&grant.caller)) && fits(&subject, grant.subject.as_ref())
-        })?;
-        ensure!(ended > 0, "there is no such grant: `sitewarden grant list` shows them");
-        let done = format!(
-            "Ended {} of {}.",
-            count(ended, "grant"),
-            [id, caller, subject].into_iter().flatten().collect::<Vec<_>>().join(", ")
-        );
-        desk.record(None, "grant revoke", &done)?;
-        if global.json {
-            output::json(&json!({"grants": ended}))?
-        } else {
-            say!("{done}")
+        !prefix.is_empty() && !account.tokens.iter().any(|token| is_meant(token, hex::encode(token.digest)))
+    };
+    let mut editor = Editor::open(&config.dir().join(&account.source.name))?;
+    match editor.entry(section, &account.name)?.get_mut("tokens") {
+        Some(toml_edit::Item::ArrayOfTables(tokens)) => tokens.retain(|token| is_kept(token.to_string())),
+        Some(toml_edit::Item::Value(toml_edit::Value::Array(tokens))) => {
+            tokens.retain(|token| is_kept(token.to_string()))
         }
-        Ok(Exit::Fine)
+        _ => {}
     }
-}
-
-fn list_grants(desk: &Desk, global: &Global) -> Done {
-    let grants = desk.state.grants()?;
-    if global.json {
-        let describe = |grant: &grants::Grant| {
-            json!({"id": grant.id, "caller": grant.caller, "subject": grant.subject, "client": grant.client_name, "endpoint": grant.endpoint,
-                "created": grant.created, "refreshed": grant.refreshed})
-        };
-        output::json(&grants.iter().map(describe).collect::<Vec<_>>())?;
-    } else {
-        let row = |grant: &grants::Grant| {
-            [
-                &grant.id,
-                &grant.caller,
-                grant.subject.as_deref().unwrap_or_default(),
-                &grant.client_name,
-                grant.reach(),
-                &format!("{:.0}", grant.refreshed),
-            ]
-            .map(String::from)
-        };
-        output::table(
-            ["ID", "CALLER", "PERSON", "CLIENT", "REACHES", "LAST REFRESHED"],
-            grants.iter().map(row),
-            "No client has signed in.",
-        )?;
-    }
-    Ok(Exit::Fine)
+    editor.save()
 }

@@ -1,0 +1,93 @@
+//! `approval`.
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::output::{self, plain, say};
+use super::workshop::Desk;
+use super::{BOLD, Done, Exit, Global, QUIET};
+use crate::call::shown_arguments;
+use crate::json::indented;
+use crate::store::approvals::{self, Status};
+
+#[derive(clap::Subcommand)]
+pub enum Approval {
+    /// Show the calls that wait, whole and with secrets masked
+    List {
+        /// Also those that have been approved but not run, or denied
+        #[arg(long)]
+        all: bool,
+    },
+    /// Let a waiting call run once
+    Approve(Decision),
+    /// Refuse a call that has not run
+    Deny(Decision),
+}
+
+#[derive(clap::Args)]
+pub struct Decision {
+    /// As `approval list` shows it
+    id: String,
+    /// Kept in the audit log. The agent sees the reason for a denial
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+impl Approval {
+    pub fn run(self, global: &Global) -> Done {
+        let desk = Desk::open(global)?;
+        let (Decision { id, reason }, status) = match self {
+            Self::List { all } => return list(&desk, global, all),
+            Self::Approve(decision) => (decision, Status::Approved),
+            Self::Deny(decision) => (decision, Status::Denied),
+        };
+        let reason = reason.map(|reason| desk.config.reason(&reason));
+        let Some(decided) = desk.state.decide_approval(&id, status, &desk.operator(), reason.as_deref())? else {
+            let known = desk
+                .state
+                .approval(&id)?
+                .context("there is no approval with exactly this id: it may have run or expired")?;
+            bail!("this call is {} already", known.status);
+        };
+        desk.record(Some(&decided.site), decided.command(), &decided.sentence())?;
+        if global.json {
+            output::json(&decided)?
+        } else {
+            say!("{}", plain(&decided.sentence()))
+        }
+        Ok(Exit::Fine)
+    }
+}
+
+/// The arguments stay text, so that an approver sees the very numbers that will be sent.
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    approval: approvals::Approval,
+    arguments: Option<Box<RawValue>>,
+}
+
+fn list(desk: &Desk, global: &Global, all: bool) -> Done {
+    let mut listed = Vec::new();
+    for approval in desk.state.approvals()?.into_iter().filter(|approval| all || approval.status == Status::Waiting) {
+        let arguments = desk.state.waiting_call(&approval.id)?.map(|call| shown_arguments(&call, &desk.config));
+        listed.push(Listed { approval, arguments: arguments.and_then(|arguments| arguments.value().deserialize()) });
+    }
+    if global.json {
+        return output::json(&listed).map(|()| Exit::Fine);
+    }
+    if listed.is_empty() {
+        say!("No call is waiting.");
+    }
+    for Listed { approval, arguments } in listed {
+        let (actor, action, items) = (plain(approval.actor()), plain(approval.action()), approval.extent());
+        say!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.status, approval.expires);
+        say!("  {actor} asks to run {action} on {} ({}, {items})", approval.site, approval.level);
+        for line in arguments.map(|arguments| indented(arguments.get().as_bytes())).unwrap_or_default().lines() {
+            say!("  {QUIET}{}{QUIET:#}", plain(line));
+        }
+        say!("");
+    }
+    Ok(Exit::Fine)
+}
