@@ -268,9 +268,9 @@ struct Judged {
 impl Judged {
     /// The name of the tool, prompt or resource at the upstream.
     fn upstream_name(&self) -> &str {
-        let prefix = self.view.mounts.get(self.mount).map_or("", |mount| &mount.prefix);
-        let is_resource = self.permit.rules().target.kind == crate::policy::TargetKind::Resource;
-        self.attempt.name.strip_prefix(prefix).filter(|_| !is_resource).unwrap_or(&self.attempt.name)
+        let has_prefix = self.permit.rules().target.kind != crate::policy::TargetKind::Resource;
+        let prefix = self.view.mounts.get(self.mount).filter(|_| has_prefix).map_or(0, |mount| mount.prefix.len());
+        self.attempt.name.get(prefix..).unwrap_or_default()
     }
 
     fn is_write(&self) -> bool {

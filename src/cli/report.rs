@@ -26,7 +26,7 @@ pub struct Report {
     #[command(flatten)]
     filters: Filters,
     /// A calendar month, such as 2026-12. Without it or --since, the last 30 days
-    #[arg(long, value_parser = |text: &str| format!("{text}-01").parse::<Date>(), conflicts_with_all = ["since", "until"])]
+    #[arg(long, value_parser = |text: &str| format!("{text}-01").parse::<Date>().map_err(|_| "write a month as 2026-12"), conflicts_with_all = ["since", "until"])]
     month: Option<Date>,
 }
 

@@ -170,6 +170,7 @@ fn revoke(global: &Global, name: &str, prefix: &str) -> Done {
     ensure!(prefix.is_empty() || revoked > 0, "`{name}` has no token whose digest starts with {prefix}");
     digests.iter().try_for_each(|digest| desk.state.revoke(digest, None))?;
     let ended = desk.end_grants(|grant| prefix.is_empty() && grant.caller == name)?;
+    desk.deny_approvals(|approval| prefix.is_empty() && approval.caller == name)?;
     let done = format!("Revoked {} of {name}, and ended {}.", count(revoked, "token"), count(ended, "grant"));
     desk.record(None, "token revoke", &done)?;
     accounts(config, name)

@@ -12,6 +12,7 @@ use crate::audit::{Entry, Journal};
 use crate::config::{self, Caller, Config, Loaded};
 use crate::gateway::{Fleet, Site};
 use crate::store::State;
+use crate::store::approvals::{Approval, Status};
 use crate::store::controls::Controls;
 use crate::store::grants::Grant;
 use crate::telemetry::Metrics;
@@ -87,6 +88,19 @@ impl Desk {
         let meant: Vec<_> = self.state.grants()?.into_iter().filter(is_meant).collect();
         meant.iter().try_for_each(|grant| self.state.end_grant(&grant.id))?;
         Ok(meant.len())
+    }
+
+    /// So that nobody is asked about the calls of someone who has gone.
+    pub fn deny_approvals(&self, is_meant: impl Fn(&Approval) -> bool) -> anyhow::Result<()> {
+        for approval in self.state.approvals()?.into_iter().filter(is_meant) {
+            self.state.decide_approval(
+                &approval.id,
+                Status::Denied,
+                &self.operator(),
+                Some("Access was withdrawn."),
+            )?;
+        }
+        Ok(())
     }
 
     pub fn append(&self, entries: &[Entry]) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! A call in flight, as its client sees it: notices and questions, and then the answer.
 //!
-//! The call runs as a task of its own, so that a write outlives its client's connection.
+//! The call becomes a task of its own when its client leaves or may be slow, so that a write runs to its end.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use dashmap::DashMap;
 use http::StatusCode;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
 
 use super::desk::MOST_SUBSCRIPTIONS;
 use super::perform::{self, Finished};
 use super::render::{self, Voice};
 use super::request::Request;
 use super::rounds::{self, Binding, Resume};
+use super::task::Task;
 use super::{Edge, Endpoint};
 use crate::call::{Ask, Reply, Round, Stop};
 use crate::json::{self, Json, Kind, Patched, Rope, Value};
@@ -31,7 +31,7 @@ const QUESTION: &str = "question";
 
 struct Running {
     interim: mpsc::Receiver<Interim>,
-    task: JoinHandle<Finished>,
+    task: Task<Finished>,
 }
 
 /// Calls on a site of the older era that wait, mid-stream, for a stateless client to come back with an answer.
@@ -122,12 +122,8 @@ impl Edge {
             self.cancellable.insert(self.call_key(desk, &exchange.voice.id), cancel);
             exchange.cancelled = Some(cancelled);
         }
-        let task = self.gateway.calls.spawn(rounds::drive(
-            exchange.endpoint.clone(),
-            ask,
-            exchange.voice.is_stateless(),
-            link,
-        ));
+        let (endpoint, is_stateless) = (exchange.endpoint.clone(), exchange.voice.is_stateless());
+        let task = Task::new(self.gateway.calls.track_future(rounds::drive(endpoint, ask, is_stateless, link)));
         exchange.running = Some(Running { interim, task });
         Ok(exchange)
     }
@@ -175,8 +171,7 @@ impl Exchange {
         let (_, HeldCall { running, question, .. }) = self.edge.held.remove(key).ok_or_else(gone)?;
         if let Some(refused) = perform::recheck(&self.endpoint, ask).await {
             let _ = question.answer.send(Err(RpcError::new(RpcError::CANCELLED, "The call is no longer allowed")));
-            self.running =
-                Some(Running { interim: mpsc::channel(1).1, task: tokio::spawn(std::future::ready(refused)) });
+            self.running = Some(Running { interim: mpsc::channel(1).1, task: Task::new(std::future::ready(refused)) });
             return Ok(self);
         }
         match responses.and_then(|responses| responses.get(QUESTION)) {
@@ -185,6 +180,11 @@ impl Exchange {
         }
         self.running = Some(running);
         Ok(self)
+    }
+
+    /// For a reader whose pace is the client's.
+    pub fn detach(&mut self) {
+        self.running.iter_mut().for_each(|running| running.task.detach());
     }
 
     /// The next message for the client. The last one comes with the HTTP status that it would have alone.
@@ -202,13 +202,19 @@ impl Exchange {
                 None => tokio::select! {
                     biased;
                     Some(interim) = running.interim.recv() => interim,
-                    finished = &mut running.task => break match finished {
-                        Ok(finished) => (self.conclude(finished.outcome, finished.id, finished.site.as_deref()), finished.site),
-                        Err(_) => (Err(RpcError::new(RpcError::INTERNAL, "Internal error")), None),
+                    finished = &mut running.task => match finished {
+                        // What the site sent just before its answer goes first.
+                        Some(finished) if !running.interim.is_empty() => {
+                            running.task = Task::new(std::future::ready(finished));
+                            continue;
+                        }
+                        Some(finished) => break (self.conclude(finished.outcome, finished.id, finished.site.as_deref()), finished.site),
+                        None => break (Err(RpcError::new(RpcError::INTERNAL, "Internal error")), None),
                     },
                     true = cancelled => break (Err(RpcError::new(RpcError::CANCELLED, "The request was cancelled")), None),
                 },
             };
+            self.detach();
             match interim {
                 Interim::Question(question) if self.voice.is_stateless() => break (self.hold(question), None),
                 interim => match self.notice(interim) {

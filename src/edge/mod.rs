@@ -13,6 +13,7 @@ mod perform;
 mod render;
 mod request;
 mod rounds;
+mod task;
 
 use std::sync::Arc;
 

@@ -73,7 +73,8 @@ impl Served {
         match self {
             Self::Accepted => stream::empty().boxed(),
             Self::Answer(_, answer) | Self::Session(_, answer) => stream::iter([answer]).boxed(),
-            Self::Running(exchange) => {
+            Self::Running(mut exchange) => {
+                exchange.detach();
                 stream::unfold(exchange, async |mut exchange| Some((exchange.next().await?.1, exchange))).boxed()
             }
             Self::Listening(listener) => {

@@ -85,7 +85,7 @@ impl Rules {
         let mut limits = Vec::new();
         limits.extend(hints.max_per_call.map(|max| format!("at most {} per call", count(max, "item"))));
         limits.extend(self.rates.iter().filter(binds).map(|rate| format!("calls {}", rate.quota)));
-        limits.extend(self.binding_budgets().map(|budget| format!("items {}", budget.quota)));
+        limits.extend(self.binding_budgets().map(|budget| format!("a budget of {}, in items", budget.quota)));
         if let Some((from, _)) = self.approval.as_ref().filter(|(from, _)| level >= *from) {
             let always = self.callable_levels().iter().all(|level| level >= from);
             limits.push(format!("{} a person's approval", if always { "needs" } else { "some calls need" }));

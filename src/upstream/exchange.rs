@@ -112,7 +112,8 @@ impl<'a> Exchange<'a> {
     /// The clock starts anew after each question: a person's time is not the site's.
     async fn time_out(&self) -> Duration {
         loop {
-            let (started, deadline) = (tokio::time::Instant::now(), self.upstream.deadline(self.request));
+            let started = tokio::time::Instant::now();
+            let deadline = self.upstream.deadline_from(started, self.request);
             sleep_until(deadline).await;
             let mut questions = self.questions.lock();
             let Some(open) = questions.as_mut().filter(|open| !open.is_empty()) else {

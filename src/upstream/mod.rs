@@ -189,7 +189,11 @@ impl Upstream {
     }
 
     fn deadline(&self, request: &Request<'_>) -> Instant {
-        let own = Instant::now() + self.config.timeout;
+        self.deadline_from(Instant::now(), request)
+    }
+
+    fn deadline_from(&self, start: Instant, request: &Request<'_>) -> Instant {
+        let own = start + self.config.timeout;
         request.deadline.map_or(own, |given| given.min(own))
     }
 

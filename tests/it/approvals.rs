@@ -104,3 +104,13 @@ fn a_freeze_stops_a_write_that_waits_for_a_handshake() {
     });
     assert_eq!(site.ran().len(), 1);
 }
+
+#[test]
+fn offboarding_leaves_no_call_waiting() {
+    for line in ["token revoke agent", "site remove acme"] {
+        let proxy = Proxy::before(&Site::start(), APPROVE);
+        ask(&proxy, "send_mail", json!({}));
+        proxy.ok(line);
+        assert_eq!(proxy.report("approval list"), json!([]));
+    }
+}

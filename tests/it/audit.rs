@@ -170,3 +170,19 @@ fn an_ability_that_fails_is_no_success() {
     proxy.call("mcp-adapter-execute-ability", json!({"ability_name": "write_post"}));
     assert_eq!(proxy.records("call", 1)[0]["outcome"], "tool_error");
 }
+
+#[test]
+fn a_write_is_followed_to_its_end_after_its_client_has_left() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, "");
+    site.hold(true);
+    let calls = ["write_post", "read_post"].map(|tool| {
+        let request = proxy.request(TOKEN, "/sites/acme/mcp", "tools/call", json!({"name": tool}));
+        RUNTIME.spawn(async { request.send().await })
+    });
+    eventually(|| site.ran().len() == 2);
+    calls.iter().for_each(tokio::task::JoinHandle::abort);
+    assert_eq!(proxy.records("call", 1)[0]["outcome"], "cancelled");
+    site.hold(false);
+    assert_eq!(proxy.records("call", 2)[1]["outcome"], "ok");
+}

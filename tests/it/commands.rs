@@ -48,7 +48,10 @@ fn tokens_and_passwords_do_not_cross_a_network_in_the_clear() {
 
 #[test]
 fn a_failing_policy_test_is_a_finding() {
-    let proxy = Proxy::new("", "[[tests]]\ntool = \"delete_all\"\nexpect = \"allow\"");
+    let proxy = Proxy::new(
+        "",
+        "[[tests]]\nsite = \"gone\"\ntool = \"a\"\nexpect = \"allow\"\n[[tests]]\ntool = \"delete_all\"\nexpect = \"allow\"",
+    );
     for line in ["policy test", "policy test own", "policy test policies/own.toml"] {
         let ran = proxy.run(line);
         assert!(ran.status == 1 && ran.out.contains("level_too_high"), "{ran:?}");

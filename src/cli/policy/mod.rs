@@ -118,11 +118,19 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> Done {
     let (mut results, mut failed) = (Vec::new(), 0);
     for (policy, test) in policies.iter().flat_map(|policy| policy.file.tests.iter().map(move |test| (policy, test))) {
         let place = policy.source.place(&test.span);
-        let trial = bench_for(workshop, policy, test).with_context(|| place.clone())?.judge(
-            &test.tool,
-            Json::of(&test.arguments),
-            test.matched,
-        )?;
+        let judge = |bench: Bench| bench.judge(&test.tool, Json::of(&test.arguments), test.matched);
+        let trial = match bench_for(workshop, policy, test).and_then(judge) {
+            Ok(trial) => trial,
+            // A test that names a site which has been removed must not keep the others from running.
+            Err(error) => {
+                failed += 1;
+                results.push(json!({"test": place, "name": test.name, "tool": test.tool, "ok": false, "problem": error.to_string()}));
+                if !global.json {
+                    say!("{BAD}FAILED{BAD:#} {place}  {error}\n");
+                }
+                continue;
+            }
+        };
         let level = trial.outcome.as_ref().ok().map(|permit| permit.level());
         let holds = trial.decision() == test.expect.as_str() && test.level.is_none_or(|wanted| level == Some(wanted));
         failed += usize::from(!holds);

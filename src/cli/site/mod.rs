@@ -224,6 +224,7 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
     let site = config.sites.get(id).ok_or_else(|| workshop::no_such_site(config, id))?;
     let path = config.dir().join(&site.source.name);
     desk.end_grants(|grant| grant.endpoint.as_deref() == Some(id))?;
+    desk.deny_approvals(|approval| approval.site == id)?;
     let mut editor = Editor::open(&path)?;
     editor.remove("sites", id).with_context(|| format!("{} does not define it", path.display()))?;
     if editor.has_content() || path.file_stem().is_none_or(|stem| stem != id) {
