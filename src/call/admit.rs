@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{Ask, Call, Judged, Outcome, Part, Reply, Round, Stop, approval, budgets_of, judge, record};
 use crate::audit::RequestId;
 use crate::catalog::data_of;
+use crate::gateway::Place;
 use crate::json::Value;
 use crate::mcp::RpcError;
 use crate::refusal::{Code, Refusal};
@@ -37,7 +38,11 @@ pub(super) async fn admit(mut judged: Judged, next: impl Next<Judged, Reply, Sto
     let approval = if is_charged { Box::pin(check_charges(&judged)).await? } else { None };
     judged.feed.upstream.check().map_err(|failure| failure.refusal(&attempt.site().label.title, false))?;
 
-    wait_for_place(&judged).await?;
+    let place = match attempt.site().enter_at_once() {
+        Some(place) => place,
+        None => Box::pin(wait_for_place(&judged)).await?,
+    };
+    *judged.place.lock() = Some(place);
     look_again(&judged, is_charged)?;
 
     let mut charges = Charges::default();
@@ -111,7 +116,7 @@ async fn check_charges(judged: &Judged) -> Result<Option<Approval>, Stop> {
     if judged.permit.approval().is_some() { approval::find_or_ask(judged).await.map(Some) } else { Ok(None) }
 }
 
-async fn wait_for_place(judged: &Judged) -> Result<(), Stop> {
+async fn wait_for_place(judged: &Judged) -> Result<Place, Stop> {
     let (attempt, arrived) = (&judged.attempt, Instant::now());
     let patience = attempt
         .deadline()
@@ -128,8 +133,7 @@ async fn wait_for_place(judged: &Judged) -> Result<(), Stop> {
             attempt.site().label.title
         ))
     };
-    *judged.place.lock() = Some(place.ok_or_else(busy)?);
-    Ok(())
+    Ok(place.ok_or_else(busy)?)
 }
 
 /// A call may have waited long, and the world may have changed meanwhile.

@@ -179,12 +179,13 @@ impl Site {
             }
         }
         let Queue { places, size, waiting } = &*self.queue;
-        if let Ok(place) = places.clone().try_acquire_owned() {
-            return Some(place);
-        }
         let (ahead, _waiting) = (waiting.fetch_add(1, Ordering::Relaxed), Waiting(waiting));
         (ahead < (size * 16).max(64)).then_some(())?;
-        Box::pin(tokio::time::timeout(patience, places.clone().acquire_owned())).await.ok()?.ok()
+        tokio::time::timeout(patience, places.clone().acquire_owned()).await.ok()?.ok()
+    }
+
+    pub fn enter_at_once(&self) -> Option<Place> {
+        self.queue.places.clone().try_acquire_owned().ok()
     }
 
     pub fn in_flight(&self) -> usize {

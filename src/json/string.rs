@@ -140,8 +140,7 @@ pub fn quote(text: &str, out: &mut Vec<u8>) {
     out.reserve(text.len() + 18);
     out.push(b'"');
     let (text, mut at) = (text.as_bytes(), 0);
-    while at < text.len() {
-        let bytes: [u8; 16] = padded(text, at);
+    while let Some(&bytes) = text.get(at..).and_then(<[u8]>::first_chunk::<16>) {
         let lane = u8x16::from_array(bytes);
         let plain =
             ((equal(lane, b'"') | equal(lane, b'\\') | control(lane)).to_bitmask() | 1 << 16).trailing_zeros() as usize;
@@ -153,6 +152,9 @@ pub fn quote(text: &str, out: &mut Vec<u8>) {
             escape(special, out);
             at += 1;
         }
+    }
+    for &byte in text.get(at..).unwrap_or_default() {
+        if matches!(byte, b'"' | b'\\' | ..0x20) { escape(byte, out) } else { out.push(byte) }
     }
     out.push(b'"');
 }

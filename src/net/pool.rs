@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::Body;
+use super::{Body, Joined};
 
 /// Below the five seconds after which Apache, Node and uvicorn close a connection. A write that
 /// crossed such a close could not be told from one that ran.
@@ -102,7 +102,7 @@ impl Pool {
     }
 
     async fn connect(self: &Arc<Self>, uri: &Uri) -> Result<SendRequest<Body>, BoxError> {
-        let (sender, connection) = http1::handshake(self.connector.clone().oneshot(uri.clone()).await?).await?;
+        let (sender, connection) = http1::handshake(Joined(self.connector.clone().oneshot(uri.clone()).await?)).await?;
         tokio::spawn(connection);
         self.sweeper.call_once(|| _ = tokio::spawn(sweep(Arc::downgrade(self))));
         Ok(sender)

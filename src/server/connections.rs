@@ -23,7 +23,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tower::{Service, ServiceExt};
 
-use crate::net::Body;
+use crate::net::{Body, Joined};
 
 const MOST_CONNECTIONS: usize = 65_536;
 /// Seconds for the TLS handshake and the head of the first request.
@@ -189,7 +189,7 @@ impl<H: Handler> Served<H> {
         });
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http2().max_concurrent_streams(256);
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+        let mut connection = std::pin::pin!(builder.serve_connection(Joined(TokioIo::new(stream)), service));
         tokio::select! {
             biased;
             _ = &mut connection => return,
