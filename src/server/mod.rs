@@ -9,6 +9,7 @@ mod routes;
 mod tls;
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -156,6 +157,19 @@ fn note(gateway: &Gateway, event: Event, detail: &str) {
     gateway.audit.record(entry);
 }
 
+/// A server that has just been killed holds its ports and its lock for a moment longer.
+fn once_free<T>(take: impl Fn() -> std::io::Result<T>) -> std::io::Result<T> {
+    for _ in 0..40 {
+        match take() {
+            Err(error) if matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::WouldBlock) => {
+                std::thread::sleep(Duration::from_millis(50))
+            }
+            taken => return taken,
+        }
+    }
+    take()
+}
+
 fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -163,14 +177,14 @@ fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
         socket.bind(address)?;
         socket.listen(4096)
     };
-    bind().with_context(|| format!("cannot listen on {address}, which `{key}` names"))
+    once_free(bind).with_context(|| format!("cannot listen on {address}, which `{key}` names"))
 }
 
 fn claim(config: &Config) -> anyhow::Result<File> {
     let dir = &config.data_dir;
     let file = disk::private_dir(dir).and_then(|()| disk::private_file(&dir.join(".serving")));
     let file = file.with_context(|| format!("cannot write in the data folder {}", dir.display()))?;
-    file.try_lock().map_err(|_| {
+    once_free(|| Ok(file.try_lock()?)).map_err(|_| {
         anyhow!("another Sitewarden is serving from {}: each node needs its own data_dir", dir.display())
     })?;
     Ok(file)

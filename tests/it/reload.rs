@@ -64,3 +64,17 @@ fn a_write_in_flight_outlives_a_reload_and_sigterm() {
     assert_eq!(proxy.stop(Signal::TERM), Some(0));
     assert_eq!(proxy.records("call", 1)[0]["outcome"], "ok");
 }
+
+#[test]
+fn a_start_waits_for_a_port_that_is_about_to_be_free_and_names_one_that_is_not() {
+    let mut proxy = Proxy::new("", "");
+    let taken = std::net::TcpListener::bind(proxy.url.trim_start_matches("http://")).unwrap();
+    let ran = proxy.run("serve");
+    assert!(ran.status == 1 && ran.err.contains("`listen`"), "{ran:?}");
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        drop(taken);
+    });
+    proxy.start();
+    assert_eq!(proxy.status_for(TOKEN, "none"), 404);
+}
