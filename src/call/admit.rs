@@ -11,6 +11,7 @@ use crate::catalog::data_of;
 use crate::gateway::Place;
 use crate::json::Value;
 use crate::mcp::RpcError;
+use crate::policy::{Path, Permit};
 use crate::refusal::{Code, Refusal};
 use crate::stack::Next;
 use crate::store::approvals::Approval;
@@ -31,8 +32,11 @@ pub(super) async fn admit(mut judged: Judged, next: impl Next<Judged, Reply, Sto
     let attempt = judged.attempt.clone();
     let is_charged =
         !attempt.is_paid() && (judged.permit.approval().is_some() || judged.permit.budgets().next().is_some());
-    if !attempt.is_paid() && judged.permit.count_by().is_some() {
-        judged.permit = judged.permit.clone().counted(Box::pin(count(&judged)).await?)?;
+    if !attempt.is_paid()
+        && let Some((dry_run, count_at)) = judged.permit.count_by()
+    {
+        let matched = Box::pin(count(&judged, dry_run, count_at)).await?;
+        judged.permit = judged.permit.clone().counted(matched)?;
         judge::note(&attempt, &judged.permit);
     }
     let approval = if is_charged { Box::pin(check_charges(&judged)).await? } else { None };
@@ -63,8 +67,7 @@ pub(super) async fn admit(mut judged: Judged, next: impl Next<Judged, Reply, Sto
 }
 
 /// Makes the dry run that says how many items a selection matches.
-async fn count(judged: &Judged) -> Result<Option<u64>, Stop> {
-    let Some((permit, count_at)) = judged.permit.count_by() else { return Ok(None) };
+async fn count(judged: &Judged, permit: Permit, count_at: &Path) -> Result<Option<u64>, Stop> {
     let attempt = &judged.attempt;
     let peer = crate::upstream::Peer { wants_progress: false, ..attempt.peer.clone() };
     let ask = Ask {

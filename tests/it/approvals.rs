@@ -65,20 +65,10 @@ fn a_selection_that_has_grown_or_lost_its_count_needs_a_new_approval() {
 
 #[test]
 fn a_freeze_stops_writes_that_already_wait_in_the_queue() {
-    let site = Site::start();
-    let proxy = Proxy::new(&site.config_with("acme", "max_concurrency = 1", ""), "").started();
-    site.hold(true);
-    let mut codes = in_parallel(3, |index| {
-        if index > 0 {
-            return Some(proxy.call("write_post", json!({})).code());
-        }
-        eventually(|| proxy.metric("sitewarden_calls_queued") == 1.0 && site.ran().len() == 1);
+    let (proxy, codes) = with_a_write_queued(|proxy| {
         proxy.ok("freeze --site acme --except send_mail");
         eventually(|| proxy.metric("sitewarden_freezes") == 1.0);
-        site.hold(false);
-        None
     });
-    codes.sort();
     assert_eq!(codes, [None, Some("frozen".into()), Some("ok".into())]);
     assert_eq!(["read_post", "send_mail"].map(|tool| proxy.call(tool, json!({})).code()), ["ok", "ok"]);
     proxy.ok("unfreeze --site acme");

@@ -137,19 +137,9 @@ fn an_ability_that_cannot_be_described_is_not_run() {
 
 #[test]
 fn a_call_that_waits_in_the_queue_meets_the_newest_policy() {
-    let site = Site::start();
-    let proxy = Proxy::new(&site.config_with("acme", "max_concurrency = 1", ""), "").started();
-    site.hold(true);
-    let mut codes = in_parallel(3, |index| {
-        if index > 0 {
-            return Some(proxy.call("write_post", json!({})).code());
-        }
-        eventually(|| proxy.metric("sitewarden_calls_queued") == 1.0 && site.ran().len() == 1);
+    let (_, codes) = with_a_write_queued(|proxy| {
         proxy.write("policies/own.toml", "extends = [\"base\"]\ndeny = [\"write_post\"]");
         proxy.reload();
-        site.hold(false);
-        None
     });
-    codes.sort();
     assert_eq!(codes, [None, Some("ok".into()), Some("tool_off".into())]);
 }

@@ -19,6 +19,25 @@ pub use waiting::{eventually, free_port, in_parallel};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
+/// Runs `meanwhile` with one write at the site and another in its queue. Returns their codes, sorted,
+/// after a `None` for `meanwhile` itself.
+pub fn with_a_write_queued(meanwhile: impl Fn(&Proxy) + Sync) -> (Proxy, Vec<Option<String>>) {
+    let site = Site::start();
+    let proxy = Proxy::new(&site.config_with("acme", "max_concurrency = 1", ""), "").started();
+    site.hold(true);
+    let mut codes = in_parallel(3, |index| {
+        if index > 0 {
+            return Some(proxy.call("write_post", json!({})).code());
+        }
+        eventually(|| proxy.metric("sitewarden_calls_queued") == 1.0 && site.ran().len() == 1);
+        meanwhile(&proxy);
+        site.hold(false);
+        None
+    });
+    codes.sort();
+    (proxy, codes)
+}
+
 /// Classifies every tool of [`Site`], and switches all but `delete_all` on.
 pub const POLICY: &str = r#"
 max_level = "destructive_send"
