@@ -8,9 +8,9 @@ use bytes::Bytes;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use serde_json::json;
 use sitewarden::json::{Edit, Json, Patched, Rope, Scan};
-use sitewarden::mask::{Known, Masker};
-use sitewarden::policy::{Binding, Layers, Library, Target, decide};
-use sitewarden::written::{Problems, Source};
+use sitewarden::mask::{KnownSecrets, Masker};
+use sitewarden::policy::{LayerSpec, Layers, Library, Target, decide};
+use sitewarden::toml_schema::{Problems, Source};
 
 /// A tool's result as WordPress sends it: JSON in a string, and the same again as data.
 fn reply(rows: usize, key: &str) -> Bytes {
@@ -41,7 +41,8 @@ fn deciding(criterion: &mut Criterion) {
         };
         let text = format!("max_level = \"destructive_send\"\n{}", (0..count).map(entry).collect::<String>());
         let library = Library::new([("site".into(), Source::new("site", &text))], &mut Problems::default());
-        let layers = Layers::new(&Arc::new(library), Binding { site_policies: &["site".into()], ..Binding::default() });
+        let layers =
+            Layers::new(&Arc::new(library), LayerSpec { site_policies: &["site".into()], ..LayerSpec::default() });
         let rules = Arc::new(layers.rules(&Target::tool("tool_7"), None));
         let arguments = Json::of(&json!({"ids": [1, 2, 3], "status": "draft", "title": "Hello"}));
         criterion.bench_function(&format!("decide/{count} rules"), |run| {
@@ -58,7 +59,7 @@ fn masking(criterion: &mut Criterion) {
         ("a near miss in each row", "meta_key", 3),
         ("a secret in each row", "api_key", 3),
     ] {
-        let known = Known::new((0..secrets).map(|n: u32| blake3::hash(&n.to_be_bytes()).to_string()), 8);
+        let known = KnownSecrets::new((0..secrets).map(|n: u32| blake3::hash(&n.to_be_bytes()).to_string()), 8);
         let (masker, text) = (Masker::new(Arc::new(known), &[]), reply(2000, key));
         group.throughput(Throughput::Bytes(text.len() as u64));
         group.bench_function(name, |run| run.iter(|| masker.json(&text)));

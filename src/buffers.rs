@@ -37,12 +37,12 @@ impl Buffers {
     /// Counts a copy that has been made already, so that others find less room until it is dropped.
     pub fn hold(self: &Arc<Self>, copy: String) -> Bytes {
         self.held.fetch_add(copy.len(), Ordering::Relaxed);
-        Lease { buffers: self.clone(), size: copy.len(), most: copy.len() }.attach(copy)
+        Lease { buffers: self.clone(), size: copy.len(), max: copy.len() }.attach(copy)
     }
 
     /// A share that can grow to `most` bytes.
-    pub fn lease(self: &Arc<Self>, most: usize) -> Lease {
-        Lease { buffers: self.clone(), size: 0, most }
+    pub fn lease(self: &Arc<Self>, max: usize) -> Lease {
+        Lease { buffers: self.clone(), size: 0, max }
     }
 }
 
@@ -51,12 +51,12 @@ impl Buffers {
 pub struct Lease {
     buffers: Arc<Buffers>,
     size: usize,
-    most: usize,
+    max: usize,
 }
 
 impl Lease {
     pub fn cover(&mut self, size: usize) -> Result<(), Overflow> {
-        if size > self.most {
+        if size > self.max {
             return Err(Overflow::TooLarge);
         }
         if let more @ 1.. = size.saturating_sub(self.size) {
@@ -78,7 +78,7 @@ impl Lease {
                 self.0.as_ref()
             }
         }
-        let fresh = self.buffers.lease(self.most);
+        let fresh = self.buffers.lease(self.max);
         Bytes::from_owner(Leased(bytes, std::mem::replace(self, fresh)))
     }
 }
@@ -92,17 +92,17 @@ impl Drop for Lease {
 }
 
 /// Gathers a body's chunks into one piece, within a lease.
-pub struct Gather {
+pub struct BodyBuffer {
     lease: Lease,
     expected: usize,
     bytes: Vec<u8>,
 }
 
-impl Gather {
+impl BodyBuffer {
     /// `expected` is the length that was announced, or 0. One over the limit is refused at once.
     pub fn new(lease: Lease, expected: u64) -> Result<Self, Overflow> {
         let expected =
-            usize::try_from(expected).ok().filter(|expected| *expected <= lease.most).ok_or(Overflow::TooLarge)?;
+            usize::try_from(expected).ok().filter(|expected| *expected <= lease.max).ok_or(Overflow::TooLarge)?;
         Ok(Self { lease, expected, bytes: Vec::new() })
     }
 

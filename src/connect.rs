@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::words::words;
+use crate::string_enum::string_enum;
 
-words! {
-    pub enum Client {
+string_enum! {
+    pub enum ClientApp {
         Claude = "claude",
         ClaudeCode = "claude-code",
         Chatgpt = "chatgpt",
@@ -25,7 +25,7 @@ words! {
 }
 
 #[derive(serde::Serialize)]
-pub struct SetUp {
+pub struct ClientSetup {
     /// Where the text goes.
     pub place: &'static str,
     pub text: String,
@@ -36,7 +36,7 @@ const SIGNS_IN: &str = "It signs in through the browser, where you give your tok
 const FROM_ENVIRONMENT: &str = "Put your token in the environment variable SITEWARDEN_TOKEN.";
 const PASTE: &str = "Replace YOUR_TOKEN with a token from `sitewarden token new NAME`.";
 
-impl Client {
+impl ClientApp {
     pub fn title(self) -> &'static str {
         match self {
             Self::Claude => "Claude web and Desktop",
@@ -63,7 +63,7 @@ impl Client {
     }
 
     /// `site` is `None` for the fleet endpoint.
-    pub fn set_up(self, config: &crate::config::Config, site: Option<&str>) -> SetUp {
+    pub fn setup(self, config: &crate::config::Config, site: Option<&str>) -> ClientSetup {
         let url = format!("{}{}", config.base_url(), crate::edge::path_of(site));
         let name = site.unwrap_or("sites");
         let bearer = |token: &str| json!({"Authorization": format!("Bearer {token}")});
@@ -156,6 +156,6 @@ impl Client {
         } else {
             ""
         };
-        SetUp { place, text, note: format!("{note}{warning}") }
+        ClientSetup { place, text, note: format!("{note}{warning}") }
     }
 }

@@ -27,9 +27,10 @@ mod server;
 mod sinks;
 mod stack;
 pub mod store;
+mod string_enum;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+mod text;
+pub mod toml_schema;
 mod upstream;
-mod words;
-pub mod written;

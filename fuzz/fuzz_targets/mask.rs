@@ -5,12 +5,12 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 use sitewarden::json::{Json, Scan};
-use sitewarden::mask::{Known, Masker, Personal};
+use sitewarden::mask::{KnownSecrets, Masker, Personal};
 
 const SECRET: &str = "Zq7Lm2Xw9Rt4Vb8N";
 
 static MASKERS: LazyLock<[Masker; 2]> = LazyLock::new(|| {
-    let known = Arc::new(Known::new([SECRET], 8));
+    let known = Arc::new(KnownSecrets::new([SECRET], 8));
     [Masker::new(known.clone(), &[]), Masker::new(known, &[Personal::Email, Personal::Phone])]
 });
 

@@ -5,9 +5,9 @@ use std::io::Write;
 use jiff::Timestamp;
 
 use crate::json::string;
-use crate::words::words;
+use crate::string_enum::string_enum;
 
-words! {
+string_enum! {
     pub enum Event {
         /// A finished or refused call.
         Call = "call",

@@ -8,26 +8,26 @@ use std::ops::ControlFlow;
 use percent_encoding::percent_decode;
 use regex::RegexBuilder;
 
-use super::segment::forwards;
+use super::segment::for_each_line;
 use super::{Journal, Line, Segment, line};
 use crate::disk;
 use crate::json::string;
 
 /// Erases the arguments and output of every record that holds `text`, in any letter case and
 /// however it is escaped. Returns how many there were; with `is_trial`, it only counts them.
-pub fn erase(journal: &mut Journal, text: &str, is_trial: bool, mut progress: impl FnMut(u64)) -> io::Result<u64> {
+pub fn erase(journal: &mut Journal, text: &str, is_dry_run: bool, mut progress: impl FnMut(u64)) -> io::Result<u64> {
     let pattern = RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build().map_err(io::Error::other)?;
     let mut erased = 0;
     for segment in Segment::all(&journal.dir)? {
         let Some(file) = segment.open()? else { continue };
         // The search runs without the lock, which the server's writes wait for.
         let mut found = HashSet::new();
-        let _: ControlFlow<()> = forwards(&file, &mut 0, |text| {
+        let _: ControlFlow<()> = for_each_line(&file, &mut 0, |text| {
             progress(text.len() as u64 + 1);
             found.extend(Line::split(text).filter(|line| holds(line, &pattern)).map(|line| line.seq));
             ControlFlow::Continue(())
         })?;
-        if !found.is_empty() && !is_trial {
+        if !found.is_empty() && !is_dry_run {
             journal.locked(|journal| {
                 segment.open()?.map_or(Ok(()), |file| rewrite(&segment, &file, &found, &journal.key))
             })?;
@@ -53,7 +53,7 @@ fn holds(line: &Line<'_>, pattern: &regex::Regex) -> bool {
 fn rewrite(segment: &Segment, old: &File, erased: &HashSet<u64>, key: &[u8; 32]) -> io::Result<()> {
     disk::replace_with(&segment.path, disk::Access::Private, |new| {
         let mut new = BufWriter::with_capacity(1 << 20, new);
-        let copied = forwards(old, &mut 0, |text| {
+        let copied = for_each_line(old, &mut 0, |text| {
             let written = match Line::split(text).filter(|line| erased.contains(&line.seq)) {
                 Some(line) => new.write_all(
                     &[line.head, line::HASH, line.hash, b"\"", line::erasure_mark(key, line.hash).as_bytes(), b"}"]

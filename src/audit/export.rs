@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::Line;
 use crate::json::Json;
-use crate::words::words;
+use crate::string_enum::string_enum;
 
 #[rustfmt::skip]
 const COLUMNS: [&str; 25] = [
@@ -13,10 +13,10 @@ const COLUMNS: [&str; 25] = [
     "dry_run", "approved_by",
 ];
 /// Excel cuts a longer cell, and shifts the rest of it into the next rows.
-const LONGEST_CELL: usize = 32_000;
+const MAX_CELL_LEN: usize = 32_000;
 
-words! {
-    pub enum Format {
+string_enum! {
+    pub enum ExportFormat {
         Csv = "csv",
         Json = "json",
     }
@@ -28,8 +28,8 @@ pub enum Exporter<W: Write> {
 }
 
 impl<W: Write> Exporter<W> {
-    pub fn new(format: Format, mut out: W) -> io::Result<Self> {
-        if format == Format::Json {
+    pub fn new(format: ExportFormat, mut out: W) -> io::Result<Self> {
+        if format == ExportFormat::Json {
             return out.write_all(b"[").map(|()| Self::Json { out, is_empty: true });
         }
         // Without the mark, Excel takes UTF-8 for its local code page.
@@ -79,6 +79,6 @@ fn as_text(text: &str) -> String {
         part.starts_with(['\t', '\r'])
             || part.trim_start_matches([' ', '"', '\n']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
     };
-    let text = crate::words::shorten(text, LONGEST_CELL);
+    let text = crate::text::shorten(text, MAX_CELL_LEN);
     text.split_inclusive([';', '\n']).flat_map(|part| [if is_formula(part) { "'" } else { "" }, part]).collect()
 }

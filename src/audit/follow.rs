@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::segment::forwards;
+use super::segment::for_each_line;
 use super::{Line, Segment};
 
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl Follower {
                 }
                 ControlFlow::Continue(())
             };
-            if self.place.2 < found.len() && forwards(&file, &mut self.place.2, take)?.is_break() {
+            if self.place.2 < found.len() && for_each_line(&file, &mut self.place.2, take)?.is_break() {
                 break;
             }
         }

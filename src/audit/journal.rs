@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-use super::segment::{backwards, forwards, whole_length};
+use super::segment::{for_each_line, for_each_line_rev, whole_length};
 use super::{Entry, Event, FORMAT, Line, Outcome, RequestId, Segment, line};
 use crate::config::Config;
 use crate::store::Keys;
@@ -203,7 +203,7 @@ impl Journal {
                 Line::split(text)
                     .map_or(ControlFlow::Continue(()), |line| ControlFlow::Break((line.format, Head::of(&line))))
             };
-            match backwards(&tail.file, last)? {
+            match for_each_line_rev(&tail.file, last)? {
                 ControlFlow::Break((format, _)) if format > FORMAT => {
                     self.tail = None;
                     return Err(io::Error::other(format!(
@@ -240,7 +240,7 @@ impl Journal {
         let mut open = HashMap::new();
         for segment in Segment::since(&self.dir, self.open_since()?)? {
             let Some(file) = segment.open()? else { continue };
-            let _: ControlFlow<()> = forwards(&file, &mut 0, |text| {
+            let _: ControlFlow<()> = for_each_line(&file, &mut 0, |text| {
                 match Line::split(text).and_then(|line| Some((line.event()?, line.word("request_id")?, line))) {
                     Some((Event::Intent, id, line)) => _ = open.insert(id.to_owned(), line.text.to_vec()),
                     Some((Event::Call, id, _)) => _ = open.remove(id),
@@ -263,7 +263,7 @@ impl Journal {
             return Ok(());
         };
         let (mut previous, mut misfits) = (None, 0);
-        let _: ControlFlow<()> = forwards(&file, &mut 0, |text| {
+        let _: ControlFlow<()> = for_each_line(&file, &mut 0, |text| {
             let Some((head, line)) = Line::split(text).and_then(|line| Some((Head::of(&line)?, line))) else {
                 return ControlFlow::Break(());
             };
@@ -292,7 +292,7 @@ impl Journal {
         };
         let noted = |text: &[u8]| ControlFlow::Break(Line::split(text).map(|line| line.number("open_since")));
         // A segment whose first line is torn tells nothing, so all are read.
-        Ok(match forwards(&File::open(&last.path)?, &mut 0, noted)?.break_value().flatten() {
+        Ok(match for_each_line(&File::open(&last.path)?, &mut 0, noted)?.break_value().flatten() {
             Some(noted) => noted.unwrap_or(last.first_seq),
             None => 0,
         })
@@ -310,7 +310,9 @@ impl Journal {
             let last = |text: &[u8]| {
                 ControlFlow::Break(Line::split(text).filter(|line| line.time < cutoff.as_bytes()).map(|line| line.seq))
             };
-            let Some(seq) = backwards(&File::open(&segment.path)?, last)?.break_value().flatten() else { break };
+            let Some(seq) = for_each_line_rev(&File::open(&segment.path)?, last)?.break_value().flatten() else {
+                break;
+            };
             expired.push(segment);
             through = seq;
         }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::Event;
 use super::entry::to_hex;
-use crate::words::words;
+use crate::string_enum::string_enum;
 
 // Quotes within strings are escaped, so these can only be found where they are members.
 pub(super) const HASH: &[u8] = b",\"hash\":\"";
@@ -100,7 +100,7 @@ impl<'a> Line<'a> {
     }
 }
 
-words! {
+string_enum! {
     pub enum Outcome {
         Ok = "ok",
         ToolError = "tool_error",

@@ -21,13 +21,13 @@ mod writer;
 
 pub use entry::{Entry, Event, RequestId};
 pub use erase::erase;
-pub use export::{Exporter, Format};
+pub use export::{ExportFormat, Exporter};
 pub use follow::Follower;
 pub use journal::{Head, Journal};
 pub use line::{Line, Outcome, Record};
 pub use search::{Filter, Order, search};
 pub use segment::{Segment, total_size};
-pub use verify::{Verdict, verify};
+pub use verify::{Verification, verify};
 pub use writer::{Audit, Unavailable};
 
 /// The version of a record's form.
@@ -41,6 +41,6 @@ pub fn dir(config: &crate::config::Config) -> std::path::PathBuf {
 
 /// This node's name in records.
 pub fn node_name(config: &crate::config::Config) -> String {
-    let usual = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), config.listen.port());
-    std::env::var("SITEWARDEN_NODE").unwrap_or_else(|_| usual())
+    let default_name = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), config.listen.port());
+    std::env::var("SITEWARDEN_NODE").unwrap_or_else(|_| default_name())
 }

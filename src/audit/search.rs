@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 
-use super::segment::{backwards, forwards};
+use super::segment::{for_each_line, for_each_line_rev};
 use super::{FORMAT, Line, Segment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,8 +100,11 @@ pub fn search(
     };
     for segment in segments {
         let Some(file) = segment.open()? else { continue };
-        let flow =
-            if order == Order::NewestFirst { backwards(&file, &mut take) } else { forwards(&file, &mut 0, &mut take) };
+        let flow = if order == Order::NewestFirst {
+            for_each_line_rev(&file, &mut take)
+        } else {
+            for_each_line(&file, &mut 0, &mut take)
+        };
         if let ControlFlow::Break(stopped) = flow? {
             stopped?;
             break;

@@ -60,7 +60,7 @@ impl Segment {
 }
 
 /// Calls `each` with the whole lines from `offset` on, and moves `offset` past each one that it takes.
-pub(super) fn forwards<B>(
+pub(super) fn for_each_line<B>(
     file: &File,
     offset: &mut u64,
     mut each: impl FnMut(&[u8]) -> ControlFlow<B>,
@@ -98,7 +98,10 @@ pub(super) fn whole_length(file: &File) -> io::Result<u64> {
 }
 
 /// Calls `each` with the whole lines of a file, last first.
-pub(super) fn backwards<B>(file: &File, mut each: impl FnMut(&[u8]) -> ControlFlow<B>) -> io::Result<ControlFlow<B>> {
+pub(super) fn for_each_line_rev<B>(
+    file: &File,
+    mut each: impl FnMut(&[u8]) -> ControlFlow<B>,
+) -> io::Result<ControlFlow<B>> {
     let (mut end, mut size) = (whole_length(file)?, BLOCK);
     while end > 0 {
         let block = read_before(file, end, size)?;

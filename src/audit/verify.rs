@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use super::entry::to_hex;
-use super::segment::forwards;
+use super::segment::for_each_line;
 use super::{FORMAT, Head, Line, Segment, line};
 
 #[derive(Debug)]
-pub enum Verdict {
+pub enum Verification {
     Intact {
         records: u64,
         erased: u64,
@@ -36,19 +36,24 @@ struct Chain<'a> {
 }
 
 /// `witness` is a head that was noted elsewhere. The log must still hold it.
-pub fn verify(dir: &Path, key: &[u8; 32], witness: Option<Head>, mut progress: impl FnMut(u64)) -> io::Result<Verdict> {
+pub fn verify(
+    dir: &Path,
+    key: &[u8; 32],
+    witness: Option<Head>,
+    mut progress: impl FnMut(u64),
+) -> io::Result<Verification> {
     let mut chain = Chain { key, witness, head: Head::START, first_seq: 1, records: 0, erased: 0, expired_through: 0 };
     let segments = Segment::all(dir)?;
     let broken = |segment: Option<&Segment>, line, seq, problem| {
         let file =
             segment.and_then(|segment| segment.path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Verdict::Broken { file, line, seq, problem })
+        Ok(Verification::Broken { file, line, seq, problem })
     };
     let mut number = 0;
     for segment in &segments {
         let Some(file) = segment.open()? else { continue };
         number = 0;
-        let checked = forwards(&file, &mut 0, |text| {
+        let checked = for_each_line(&file, &mut 0, |text| {
             number += 1;
             progress(text.len() as u64 + 1);
             chain.take(text).map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -68,7 +73,7 @@ pub fn verify(dir: &Path, key: &[u8; 32], witness: Option<Head>, mut progress: i
     if witness.is_some_and(|witness| witness.seq < chain.first_seq) {
         return Err(io::Error::other("retention has removed the record of that head: check with a newer one"));
     }
-    Ok(Verdict::Intact { records: chain.records, erased: chain.erased, head: chain.head })
+    Ok(Verification::Intact { records: chain.records, erased: chain.erased, head: chain.head })
 }
 
 impl Chain<'_> {

@@ -19,7 +19,7 @@ const EXPIRE_EVERY: Duration = Duration::from_secs(600);
 /// With this much unwritten, no more calls are admitted.
 const BACKLOG: usize = 64 << 20;
 /// With this much, records of refusals are only counted. Those of calls that were sent are always kept.
-const MOST_HELD: usize = 2 * BACKLOG;
+const MAX_HELD: usize = 2 * BACKLOG;
 
 #[derive(Debug)]
 pub struct Unavailable;
@@ -99,7 +99,7 @@ impl Audit {
 
     /// Queues a record of something that had no effect, and that a client can repeat at will.
     pub fn record_if_room(&self, entry: Entry) {
-        self.shared.push(entry, None, MOST_HELD);
+        self.shared.push(entry, None, MAX_HELD);
     }
 
     /// Returns once the record is on disk. All who wait at the same time share one `fsync`.

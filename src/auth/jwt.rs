@@ -7,21 +7,21 @@ use dashmap::DashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::provider::{Rejected, person};
-use super::{Auth, Denied};
+use super::provider::{JwtError, person};
+use super::{Auth, AuthError};
 use crate::config::{Person, TokenDigest};
 use crate::edge::path_of;
-use crate::gateway::{Fleet, Proof, Who};
+use crate::gateway::{Credential, Principal, Snapshot};
 use crate::policy::Library;
 
-const MOST_REMEMBERED: usize = 10_000;
+const MAX_CACHED: usize = 10_000;
 const REMEMBER: Duration = Duration::from_secs(60);
 
 /// Tokens whose signatures were checked lately, which costs more than all the rest of a call.
-pub(super) type Verified = DashMap<(TokenDigest, String), Remembered, foldhash::fast::RandomState>;
+pub(super) type Verified = DashMap<(TokenDigest, String), VerifiedToken, foldhash::fast::RandomState>;
 
 #[derive(Clone)]
-pub(super) struct Remembered {
+pub(super) struct VerifiedToken {
     person: Person,
     expires: Timestamp,
     until: Timestamp,
@@ -32,40 +32,41 @@ pub(super) struct Remembered {
 impl Auth {
     pub(super) async fn outside_token(
         &self,
-        fleet: &Fleet,
+        snapshot: &Snapshot,
         token: &str,
         digest: TokenDigest,
         site: Option<&str>,
-    ) -> Result<Who, Denied> {
-        if fleet.config.issuers.is_empty() {
-            return Err(Denied::Invalid);
+    ) -> Result<Principal, AuthError> {
+        if snapshot.config.issuers.is_empty() {
+            return Err(AuthError::Invalid);
         }
         let (key, now) = ((digest, path_of(site)), Timestamp::now());
-        let is_current = |known: &Remembered| {
-            now < known.until && std::ptr::eq(known.loaded.as_ptr(), Arc::as_ptr(&fleet.config.library))
+        let is_current = |known: &VerifiedToken| {
+            now < known.until && std::ptr::eq(known.loaded.as_ptr(), Arc::as_ptr(&snapshot.config.library))
         };
         let remembered = self.verified.get(&key).map(|known| known.clone()).filter(is_current);
-        let Remembered { person, expires, .. } = match remembered {
+        let VerifiedToken { person, expires, .. } = match remembered {
             Some(known) => known,
             None => {
-                let known = self.verify(fleet, token, &key.1).await?;
-                if self.verified.len() >= MOST_REMEMBERED {
+                let known = self.verify(snapshot, token, &key.1).await?;
+                if self.verified.len() >= MAX_CACHED {
                     self.verified.clear();
                 }
                 self.verified.insert(key, known.clone());
                 known
             }
         };
-        let who = Who::new(Proof::Person(person), fleet, &self.gateway.controls())
+        let principal = Principal::new(Credential::Person(person), snapshot, &self.gateway.controls())
             .filter(|_| now < expires)
-            .ok_or(Denied::Invalid)?;
-        Ok(Who { expires: Some(expires), ..who })
+            .ok_or(AuthError::Invalid)?;
+        Ok(Principal { expires: Some(expires), ..principal })
     }
 
-    async fn verify(&self, fleet: &Fleet, token: &str, path: &str) -> Result<Remembered, Denied> {
-        let config = &fleet.config;
-        let unchecked: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| Denied::Invalid)?;
-        let claimed = unchecked.get("iss").and_then(Value::as_str).ok_or(Denied::Invalid)?.trim_end_matches('/');
+    async fn verify(&self, snapshot: &Snapshot, token: &str, path: &str) -> Result<VerifiedToken, AuthError> {
+        let config = &snapshot.config;
+        let unchecked: Value =
+            jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| AuthError::Invalid)?;
+        let claimed = unchecked.get("iss").and_then(Value::as_str).ok_or(AuthError::Invalid)?.trim_end_matches('/');
         let issuers: Vec<_> =
             config.issuers.iter().filter(|issuer| issuer.issuer.trim_end_matches('/') == claimed).collect();
         let own = || ["", "/", "/sse"].map(|end| format!("{}{path}{end}", config.base_url())).into();
@@ -74,15 +75,20 @@ impl Auth {
             .flat_map(|issuer| issuer.audience.clone().map_or_else(own, |audience| vec![audience]))
             .collect();
         let claims =
-            self.providers.get(issuers.first().ok_or(Denied::Invalid)?).verify(token, &audiences).await.map_err(
+            self.providers.get(issuers.first().ok_or(AuthError::Invalid)?).verify(token, &audiences).await.map_err(
                 |rejected| {
                     tracing::debug!(issuer = claimed, %rejected, "a JWT was not accepted");
-                    if matches!(rejected, Rejected::Unavailable) { Denied::Unavailable } else { Denied::Invalid }
+                    if matches!(rejected, JwtError::Unavailable) { AuthError::Unavailable } else { AuthError::Invalid }
                 },
             )?;
         let expires =
             claims.get("exp").and_then(Value::as_f64).and_then(|seconds| Timestamp::from_second(seconds as i64).ok());
-        let (person, expires) = person(&claims, config).zip(expires).ok_or(Denied::Invalid)?;
-        Ok(Remembered { person, expires, until: Timestamp::now() + REMEMBER, loaded: Arc::downgrade(&config.library) })
+        let (person, expires) = person(&claims, config).zip(expires).ok_or(AuthError::Invalid)?;
+        Ok(VerifiedToken {
+            person,
+            expires,
+            until: Timestamp::now() + REMEMBER,
+            loaded: Arc::downgrade(&config.library),
+        })
     }
 }

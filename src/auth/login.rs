@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::oauth::{Pending, pkce_challenge};
-use super::provider::{self, Known, MOST_BYTES, Provider, TIMEOUT};
+use super::oauth::{AuthorizationRequest, pkce_challenge};
+use super::provider::{self, Discovery, MAX_BYTES, Provider, TIMEOUT};
 use super::{Auth, base_url};
 use crate::config::{Config, Login, Person};
 use crate::pages::{self, Cookie};
@@ -27,16 +27,17 @@ pub const CALLBACK: &str = "/oauth/callback";
 const LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
+pub enum LoginPurpose {
     /// A client that the person has agreed to connect.
-    Consent(Pending),
+    Consent(AuthorizationRequest),
     /// The console, at this path.
     Console(String),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Begun {
-    errand: Errand,
+struct LoginState {
+    #[serde(rename = "errand")]
+    purpose: LoginPurpose,
     nonce: String,
     verifier: String,
     expires: u64,
@@ -63,43 +64,52 @@ fn cookie_for(state: &str) -> Cookie {
 
 impl Auth {
     /// Sends the browser to the provider.
-    pub async fn begin_login(&self, headers: &HeaderMap, errand: Errand) -> anyhow::Result<Response> {
-        let config = &self.gateway.fleet().config;
+    pub async fn begin_login(&self, headers: &HeaderMap, purpose: LoginPurpose) -> anyhow::Result<Response> {
+        let config = &self.gateway.snapshot().config;
         let login = config.login.as_ref().context("no [login] is configured")?;
-        let known = self
+        let discovery = self
             .providers
             .get(&login.provider)
-            .known(|_| false)
+            .discovery(|_| false)
             .await
             .context("the identity provider cannot be reached")?;
-        let begun =
-            Begun { errand, nonce: random_token(""), verifier: random_token(""), expires: now_ms() + millis(LIFETIME) };
+        let login_state = LoginState {
+            purpose,
+            nonce: random_token(""),
+            verifier: random_token(""),
+            expires: now_ms() + millis(LIFETIME),
+        };
         let state = random_token("");
         let scopes: Vec<_> =
             ["openid", "email", "profile"].into_iter().chain(login.scopes.iter().map(String::as_str)).collect();
         let mut url: url::Url =
-            known.metadata.authorization_endpoint.as_ref().context("the provider has no sign-in page")?.parse()?;
+            discovery.metadata.authorization_endpoint.as_ref().context("the provider has no sign-in page")?.parse()?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
             ("client_id", &login.client_id),
             ("redirect_uri", &format!("{}{CALLBACK}", base_url(config, headers))),
             ("scope", &scopes.join(" ")),
             ("state", &state),
-            ("nonce", &begun.nonce),
-            ("code_challenge", &pkce_challenge(&begun.verifier)),
+            ("nonce", &login_state.nonce),
+            ("code_challenge", &pkce_challenge(&login_state.verifier)),
             ("code_challenge_method", "S256"),
         ]);
-        let sealed = self.gateway.state.keys.seal(Purpose::Login, &[&state], &begun);
+        let sealed = self.gateway.state.keys.seal(Purpose::Login, &[&state], &login_state);
         Ok(cookie_for(&state).set(config, &sealed, LIFETIME, pages::redirect(url.as_str())))
     }
 
-    pub async fn finish_login(&self, headers: &HeaderMap, callback: &Callback) -> anyhow::Result<(Errand, Person)> {
-        let config = &self.gateway.fleet().config;
+    pub async fn finish_login(
+        &self,
+        headers: &HeaderMap,
+        callback: &Callback,
+    ) -> anyhow::Result<(LoginPurpose, Person)> {
+        let config = &self.gateway.snapshot().config;
         let login = config.login.as_ref().context("no [login] is configured")?;
         let open =
-            |sealed| self.gateway.state.keys.open::<Begun>(Purpose::Login, &[callback.state.as_deref()?], sealed);
-        let begun = callback.cookie().get(config, headers).and_then(open).filter(|begun| begun.expires > now_ms());
-        let begun = begun.context("this sign-in has expired, or was begun in another browser")?;
+            |sealed| self.gateway.state.keys.open::<LoginState>(Purpose::Login, &[callback.state.as_deref()?], sealed);
+        let login_state =
+            callback.cookie().get(config, headers).and_then(open).filter(|login_state| login_state.expires > now_ms());
+        let login_state = login_state.context("this sign-in has expired, or was begun in another browser")?;
         let is_ours = |issuer: &String| issuer.trim_end_matches('/') == login.provider.issuer.trim_end_matches('/');
         ensure!(callback.iss.as_ref().is_none_or(is_ours), "the answer came from another provider");
         let code = callback.code.as_ref().with_context(|| {
@@ -107,13 +117,13 @@ impl Auth {
         })?;
 
         let provider = self.providers.get(&login.provider);
-        let known = provider.known(|_| false).await.context("the identity provider cannot be reached")?;
+        let discovery = provider.discovery(|_| false).await.context("the identity provider cannot be reached")?;
         let redirect_uri = format!("{}{CALLBACK}", base_url(config, headers));
         let tokens = redeem(
             &provider,
-            &known,
+            &discovery,
             login,
-            [("code", code), ("code_verifier", &begun.verifier), ("redirect_uri", &redirect_uri)],
+            [("code", code), ("code_verifier", &login_state.verifier), ("redirect_uri", &redirect_uri)],
         )
         .await?;
         let id_token = tokens.get("id_token").and_then(Value::as_str).context("the provider sent no ID token")?;
@@ -121,19 +131,22 @@ impl Auth {
             .verify(id_token, std::slice::from_ref(&login.client_id))
             .await
             .context("its ID token is not valid")?;
-        ensure!(claims.get("nonce").is_some_and(|nonce| *nonce == begun.nonce), "its ID token is for another sign-in");
+        ensure!(
+            claims.get("nonce").is_some_and(|nonce| *nonce == login_state.nonce),
+            "its ID token is for another sign-in"
+        );
         ensure!(claims.get("azp").is_none_or(|party| *party == login.client_id), "its ID token is for another client");
-        Ok((begun.errand, complete(claims, &provider, &known, &tokens, config).await?))
+        Ok((login_state.purpose, complete(claims, &provider, &discovery, &tokens, config).await?))
     }
 }
 
 async fn redeem(
     provider: &Provider,
-    known: &Known,
+    discovery: &Discovery,
     login: &Login,
     fields: [(&str, &String); 3],
 ) -> anyhow::Result<Value> {
-    let url = known.metadata.token_endpoint.as_ref().context("the provider has no token endpoint")?;
+    let url = discovery.metadata.token_endpoint.as_ref().context("the provider has no token endpoint")?;
     let mut request = http::Request::post(url)
         .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
         .header(ACCEPT, "application/json");
@@ -142,7 +155,7 @@ async fn redeem(
         .map(|(name, value)| (name, &**value))
         .chain([("grant_type", "authorization_code")])
         .collect();
-    let methods = known.metadata.token_endpoint_auth_methods_supported.as_ref();
+    let methods = discovery.metadata.token_endpoint_auth_methods_supported.as_ref();
     match login.client_secret.as_ref().map(ExposeSecret::expose_secret) {
         Some(secret) if methods.is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic")) => {
             let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
@@ -158,7 +171,7 @@ async fn redeem(
     let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
     let reply = provider
         .client(url)?
-        .fetch(request.body(body.into())?, MOST_BYTES, TIMEOUT)
+        .fetch(request.body(body.into())?, MAX_BYTES, TIMEOUT)
         .await
         .context("the provider cannot be reached")?;
     let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
@@ -174,16 +187,16 @@ async fn redeem(
 async fn complete(
     mut claims: Value,
     provider: &Provider,
-    known: &Known,
+    discovery: &Discovery,
     tokens: &Value,
     config: &Config,
 ) -> anyhow::Result<Person> {
     let access_token = tokens.get("access_token").and_then(Value::as_str).filter(|_| claims.get("email").is_none());
-    if let Some((url, token)) = known.metadata.userinfo_endpoint.as_ref().zip(access_token) {
+    if let Some((url, token)) = discovery.metadata.userinfo_endpoint.as_ref().zip(access_token) {
         let request =
             http::Request::get(url).header(AUTHORIZATION, format!("Bearer {token}")).body(Default::default())?;
         let more: Value =
-            serde_json::from_slice(provider.client(url)?.fetch(request, MOST_BYTES, TIMEOUT).await?.body())
+            serde_json::from_slice(provider.client(url)?.fetch(request, MAX_BYTES, TIMEOUT).await?.body())
                 .unwrap_or_default();
         if let (true, Value::Object(more), Value::Object(claims)) =
             (more.get("sub") == claims.get("sub"), more, &mut claims)

@@ -16,7 +16,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use crate::audit::{Entry, Event};
 use crate::config::{Config, is_loopback, token_digest};
 use crate::edge::Rejection;
-use crate::gateway::{Fleet, Gateway, Proof, Who};
+use crate::gateway::{Credential, Gateway, Principal, Snapshot};
 use crate::mcp::{RpcError, header};
 use crate::net::Body;
 
@@ -31,7 +31,7 @@ const TOKEN_HEADERS: [HeaderName; 3] = [
 pub struct ClientIp(pub IpAddr);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Denied {
+pub enum AuthError {
     NoToken,
     Invalid,
     /// The token may be good, but what would say so cannot be reached.
@@ -59,45 +59,50 @@ impl Auth {
     }
 
     /// `site` is the endpoint that is called, or `None` for the fleet's.
-    pub async fn authenticate(&self, fleet: &Fleet, headers: &HeaderMap, site: Option<&str>) -> Result<Who, Denied> {
+    pub async fn authenticate(
+        &self,
+        snapshot: &Snapshot,
+        headers: &HeaderMap,
+        site: Option<&str>,
+    ) -> Result<Principal, AuthError> {
         let bearer = header::text(headers, AUTHORIZATION).and_then(without_scheme);
         let others = TOKEN_HEADERS
             .into_iter()
             .filter_map(|name| header::text(headers, name))
             .map(|token| without_scheme(token).unwrap_or(token));
-        let mut denied = Denied::NoToken;
+        let mut error_kind = AuthError::NoToken;
         for token in bearer.into_iter().chain(others).map(str::trim) {
             let digest = token_digest(token);
-            let outcome = match Who::new(Proof::Token(digest), fleet, &self.gateway.controls()) {
-                Some(who) => return Ok(who),
+            let outcome = match Principal::new(Credential::Token(digest), snapshot, &self.gateway.controls()) {
+                Some(principal) => return Ok(principal),
                 None if token.starts_with(oauth::ACCESS_PREFIX) => {
-                    Box::pin(self.access_token(fleet, token, site)).await
+                    Box::pin(self.access_token(snapshot, token, site)).await
                 }
-                None => Box::pin(self.outside_token(fleet, token, digest, site)).await,
+                None => Box::pin(self.outside_token(snapshot, token, digest, site)).await,
             };
             match outcome {
-                Ok(who) => return Ok(who),
-                Err(reason) => denied = reason,
+                Ok(principal) => return Ok(principal),
+                Err(reason) => error_kind = reason,
             }
         }
-        Err(denied)
+        Err(error_kind)
     }
 
     /// The 401 that tells a client where to sign in. It is the same whether or not the site exists.
     pub fn challenge<B>(
         &self,
-        fleet: &Fleet,
-        denied: Denied,
+        snapshot: &Snapshot,
+        error_kind: AuthError,
         request: &http::Request<B>,
         ip: IpAddr,
     ) -> Response<Body> {
-        let (message, error) = match denied {
-            Denied::NoToken => ("Sign in, or send a token as `Authorization: Bearer`", ""),
-            Denied::Invalid => (
+        let (message, error) = match error_kind {
+            AuthError::NoToken => ("Sign in, or send a token as `Authorization: Bearer`", ""),
+            AuthError::Invalid => (
                 "The token is not valid for this endpoint, or has expired or been revoked",
                 "error=\"invalid_token\", ",
             ),
-            Denied::Unavailable => {
+            AuthError::Unavailable => {
                 return Rejection::new(
                     StatusCode::SERVICE_UNAVAILABLE,
                     RpcError::REFUSED,
@@ -108,7 +113,7 @@ impl Auth {
         };
         self.note_failure(
             ip,
-            if denied == Denied::NoToken {
+            if error_kind == AuthError::NoToken {
                 "A request came without a token."
             } else {
                 "A request came with a token that is not valid."
@@ -116,7 +121,7 @@ impl Auth {
         );
         let mut response = Rejection::new(StatusCode::UNAUTHORIZED, RpcError::UNAUTHORIZED, message).response();
         let path = request.uri().path().trim_end_matches('/').replace(['"', '\\'], "");
-        let metadata = format!("{}{}{path}", base_url(&fleet.config, request.headers()), oauth::RESOURCE_METADATA);
+        let metadata = format!("{}{}{path}", base_url(&snapshot.config, request.headers()), oauth::RESOURCE_METADATA);
         response.headers_mut().extend(
             HeaderValue::try_from(format!("Bearer {error}resource_metadata=\"{metadata}\""))
                 .ok()
@@ -134,7 +139,7 @@ impl Auth {
             let mut entry = Entry::new(Event::AuthFailure);
             entry
                 .value("ip", ip)
-                .text("detail", &*self.gateway.fleet().config.masker.text(detail))
+                .text("detail", &*self.gateway.snapshot().config.masker.text(detail))
                 .value("unrecorded_before", unrecorded);
             self.gateway.audit.record_if_room(entry);
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{Entry, Event};
 use crate::config::{Account, Operator};
-use crate::gateway::{Fleet, Gateway, Proof};
+use crate::gateway::{Credential, Gateway, Snapshot};
 use crate::pages::{self, Cookie};
 use crate::store::{Purpose, millis, now_ms, random_token};
 
@@ -18,7 +18,7 @@ pub const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 #[derive(Serialize, Deserialize)]
 pub struct Session {
     pub id: String,
-    pub proof: Proof,
+    pub proof: Credential,
     pub expires: u64,
 }
 
@@ -27,24 +27,24 @@ pub fn cookie() -> Cookie {
 }
 
 /// Looked up on every request, so that removing an operator takes effect at once. A caller's token is no operator's.
-pub fn operator_of(gateway: &Gateway, fleet: &Fleet, proof: &Proof) -> Option<Arc<Operator>> {
-    let mut operators = fleet.config.operators.values();
+pub fn operator_of(gateway: &Gateway, snapshot: &Snapshot, proof: &Credential) -> Option<Arc<Operator>> {
+    let mut operators = snapshot.config.operators.values();
     match proof {
-        Proof::Token(_) => operators.find(|operator| proof.opens(&operator.account, &gateway.controls())).cloned(),
-        Proof::Person(person) => Account::of_person(operators, |operator| &operator.account, person).cloned(),
+        Credential::Token(_) => operators.find(|operator| proof.opens(&operator.account, &gateway.controls())).cloned(),
+        Credential::Person(person) => Account::of_person(operators, |operator| &operator.account, person).cloned(),
     }
 }
 
 /// Signs an operator in and sends the browser on, if the proof is an operator's.
-pub fn open_session(gateway: &Gateway, proof: Proof, next: &str, ip: IpAddr) -> Option<Response> {
-    let fleet = gateway.fleet();
-    let operator = operator_of(gateway, &fleet, &proof)?;
+pub fn open_session(gateway: &Gateway, proof: Credential, next: &str, ip: IpAddr) -> Option<Response> {
+    let snapshot = gateway.snapshot();
+    let operator = operator_of(gateway, &snapshot, &proof)?;
     let mut entry = Entry::new(Event::SignIn);
     let detail = format!("Signed in to the console as {} ({}).", operator.account.name, operator.role);
     entry.text("subject", proof.subject().unwrap_or(&operator.account.name)).value("ip", ip).text("detail", &*detail);
     gateway.audit.record(entry);
 
-    let lifetime = fleet
+    let lifetime = snapshot
         .config
         .login
         .as_ref()
@@ -55,5 +55,5 @@ pub fn open_session(gateway: &Gateway, proof: Proof, next: &str, ip: IpAddr) -> 
         && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
         && !next.contains("//");
     let onward = pages::redirect(if is_ours { next } else { "/console" });
-    Some(cookie().set(&fleet.config, &gateway.state.keys.seal(Purpose::Console, &[], &session), lifetime, onward))
+    Some(cookie().set(&snapshot.config, &gateway.state.keys.seal(Purpose::Console, &[], &session), lifetime, onward))
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::config::{Config, Issuer, People, Person, is_loopback};
-use crate::net::{Client, Reach};
+use crate::net::{Client, ConnectOptions};
 
 /// Public-key algorithms only: never `none`, and never one whose key could be a public one.
 const ALGORITHMS: [Algorithm; 9] = {
@@ -24,7 +24,7 @@ const ALGORITHMS: [Algorithm; 9] = {
 const KEEP: Duration = Duration::from_secs(600);
 /// Tokens with unknown key ids cause at most one fetch in this time.
 const REST: Duration = Duration::from_secs(5);
-pub(super) const MOST_BYTES: usize = 1 << 20;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default, Deserialize)]
@@ -37,7 +37,7 @@ pub(super) struct Metadata {
     pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
 }
 
-pub(super) struct Known {
+pub(super) struct Discovery {
     pub metadata: Metadata,
     keys: Vec<(Option<String>, DecodingKey)>,
     fetched: Instant,
@@ -45,7 +45,7 @@ pub(super) struct Known {
 
 pub(super) struct Provider {
     issuer: Issuer,
-    known: ArcSwapOption<Known>,
+    discovery: ArcSwapOption<Discovery>,
     last_attempt: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -57,7 +57,7 @@ impl Providers {
         let new = || {
             Arc::new(Provider {
                 issuer: issuer.clone(),
-                known: ArcSwapOption::empty(),
+                discovery: ArcSwapOption::empty(),
                 last_attempt: Default::default(),
             })
         };
@@ -73,7 +73,7 @@ impl Providers {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Rejected {
+pub(super) enum JwtError {
     #[error("the provider's keys cannot be fetched")]
     Unavailable,
     #[error("{0}")]
@@ -89,11 +89,11 @@ impl Provider {
             url.scheme() == "https" || is_local || self.issuer.jwks_url.as_ref() == Some(&url),
             "{url} is not HTTPS"
         );
-        Ok(Client::shared(Reach::of(&url, &self.issuer.roots)))
+        Ok(Client::shared(ConnectOptions::of(&url, &self.issuer.roots)))
     }
 
     async fn get<T: serde::de::DeserializeOwned>(&self, url: &str) -> anyhow::Result<T> {
-        self.client(url)?.get_json(url, MOST_BYTES, TIMEOUT).await.with_context(|| format!("cannot fetch {url}"))
+        self.client(url)?.get_json(url, MAX_BYTES, TIMEOUT).await.with_context(|| format!("cannot fetch {url}"))
     }
 
     async fn discover(&self) -> anyhow::Result<Metadata> {
@@ -113,7 +113,7 @@ impl Provider {
         Ok(metadata)
     }
 
-    async fn fetch(&self) -> anyhow::Result<Known> {
+    async fn fetch(&self) -> anyhow::Result<Discovery> {
         let metadata = match &self.issuer.jwks_url {
             Some(url) => {
                 Metadata { issuer: self.issuer.issuer.clone(), jwks_uri: url.to_string(), ..Metadata::default() }
@@ -128,20 +128,21 @@ impl Provider {
             Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
         };
         let keys = set.get("keys").and_then(Value::as_array).ok_or_else(|| anyhow!("its key set has no keys"))?;
-        Ok(Known { keys: keys.iter().filter_map(usable).collect(), metadata, fetched: Instant::now() })
+        Ok(Discovery { keys: keys.iter().filter_map(usable).collect(), metadata, fetched: Instant::now() })
     }
 
     /// What is known of the provider, fetched anew if it is old or `lacks` something. What was known outlasts an outage.
-    pub async fn known(&self, lacks: impl Fn(&Known) -> bool) -> Option<Arc<Known>> {
-        let will_do = || self.known.load_full().filter(|known| known.fetched.elapsed() < KEEP && !lacks(known));
-        if let Some(known) = will_do() {
-            return Some(known);
+    pub async fn discovery(&self, lacks: impl Fn(&Discovery) -> bool) -> Option<Arc<Discovery>> {
+        let will_do =
+            || self.discovery.load_full().filter(|discovery| discovery.fetched.elapsed() < KEEP && !lacks(discovery));
+        if let Some(discovery) = will_do() {
+            return Some(discovery);
         }
-        let (mut last_attempt, is_first) = (self.last_attempt.lock().await, self.known.load().is_none());
+        let (mut last_attempt, is_first) = (self.last_attempt.lock().await, self.discovery.load().is_none());
         if will_do().is_none() && last_attempt.is_none_or(|when| when.elapsed() >= REST) {
             *last_attempt = Some(Instant::now());
             match self.fetch().await {
-                Ok(known) => self.known.store(Some(Arc::new(known))),
+                Ok(discovery) => self.discovery.store(Some(Arc::new(discovery))),
                 Err(error) => tracing::error!(
                     issuer = self.issuer.issuer,
                     error = format!("{error:#}"),
@@ -149,27 +150,30 @@ impl Provider {
                 ),
             }
             // The first fetch is no reason to miss a rotation right after it.
-            *last_attempt = Some(Instant::now()).filter(|_| !is_first || self.known.load().is_none());
+            *last_attempt = Some(Instant::now()).filter(|_| !is_first || self.discovery.load().is_none());
         }
-        self.known.load_full()
+        self.discovery.load_full()
     }
 
     /// The claims of a token that this provider signed for one of these audiences, and that is current.
-    pub async fn verify(&self, token: &str, audiences: &[String]) -> Result<Value, Rejected> {
-        let invalid = |error: jsonwebtoken::errors::Error| Rejected::Invalid(error.to_string());
+    pub async fn verify(&self, token: &str, audiences: &[String]) -> Result<Value, JwtError> {
+        let invalid = |error: jsonwebtoken::errors::Error| JwtError::Invalid(error.to_string());
         let header = jsonwebtoken::decode_header(token).map_err(invalid)?;
         if !ALGORITHMS.contains(&header.alg) {
-            return Err(Rejected::Invalid(format!("the algorithm {:?} is not accepted", header.alg)));
+            return Err(JwtError::Invalid(format!("the algorithm {:?} is not accepted", header.alg)));
         }
         let fits = |(id, _): &&(Option<String>, DecodingKey)| header.kid.is_none() || *id == header.kid;
-        let known = self.known(|known| !known.keys.iter().any(|key| fits(&key))).await.ok_or(Rejected::Unavailable)?;
+        let discovery = self
+            .discovery(|discovery| !discovery.keys.iter().any(|key| fits(&key)))
+            .await
+            .ok_or(JwtError::Unavailable)?;
         let mut validation = Validation::new(header.alg);
-        validation.set_issuer(&[&known.metadata.issuer]);
+        validation.set_issuer(&[&discovery.metadata.issuer]);
         validation.set_audience(audiences);
         validation.set_required_spec_claims(&["iss", "aud", "exp", "sub"]);
         (validation.validate_nbf, validation.leeway) = (true, 30);
-        let mut outcome = Err(Rejected::Invalid("it was signed with an unknown key".into()));
-        for (_, key) in known.keys.iter().filter(fits) {
+        let mut outcome = Err(JwtError::Invalid("it was signed with an unknown key".into()));
+        for (_, key) in discovery.keys.iter().filter(fits) {
             outcome = outcome
                 .or_else(|_| jsonwebtoken::decode(token, key, &validation).map(|data| data.claims).map_err(invalid));
         }

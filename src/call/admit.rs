@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Ask, Call, Judged, Outcome, Part, Reply, Round, Stop, approval, budgets_of, judge, record};
+use super::{Call, CallError, ClientCall, Judged, Outcome, Part, Reply, Round, approval, budgets_of, judge, record};
 use crate::audit::RequestId;
 use crate::catalog::data_of;
 use crate::gateway::Place;
@@ -17,9 +17,9 @@ use crate::stack::Next;
 use crate::store::approvals::Approval;
 use crate::store::budgets::{Budget, Receipt, Shortfall};
 use crate::store::now_ms;
-use crate::written::Period;
+use crate::toml_schema::Period;
 
-const LONGEST_IN_QUEUE: Duration = Duration::from_secs(30);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a call has taken, and gets back if it provably does not run.
 #[derive(Default)]
@@ -28,7 +28,7 @@ struct Charges {
     receipt: Option<Receipt>,
 }
 
-pub(super) async fn admit(mut judged: Judged, next: impl Next<Judged, Reply, Stop>) -> Outcome {
+pub(super) async fn admit(mut judged: Judged, next: impl Next<Judged, Reply, CallError>) -> Outcome {
     let attempt = judged.attempt.clone();
     let is_charged =
         !attempt.is_paid() && (judged.permit.approval().is_some() || judged.permit.budgets().next().is_some());
@@ -67,16 +67,16 @@ pub(super) async fn admit(mut judged: Judged, next: impl Next<Judged, Reply, Sto
 }
 
 /// Makes the dry run that says how many items a selection matches.
-async fn count(judged: &Judged, permit: Permit, count_at: &Path) -> Result<Option<u64>, Stop> {
+async fn count(judged: &Judged, permit: Permit, count_at: &Path) -> Result<Option<u64>, CallError> {
     let attempt = &judged.attempt;
     let peer = crate::upstream::Peer { wants_progress: false, ..attempt.peer.clone() };
-    let ask = Ask {
+    let ask = ClientCall {
         id: RequestId::random(),
         arguments: permit.arguments().clone(),
         headers: None,
         round: Round::default(),
         peer,
-        ..Ask::clone(attempt)
+        ..ClientCall::clone(attempt)
     };
     let reply = match super::run(Call {
         part: Some(Part::Count { of: attempt.id, permit }),
@@ -85,14 +85,14 @@ async fn count(judged: &Judged, permit: Permit, count_at: &Path) -> Result<Optio
     .await
     {
         Ok(reply) => reply,
-        Err(Stop::Refused(refusal)) if refusal.code == Code::OutcomeUnknown => {
+        Err(CallError::Refused(refusal)) if refusal.code == Code::OutcomeUnknown => {
             let text = format!(
                 "{} gave no usable reply when asked how many items this call covers, so the call did not run. Try again later.",
                 attempt.site().label.title
             );
             return Err(Refusal::new(Code::SiteUnavailable, text).into());
         }
-        Err(Stop::Error(_)) => return Ok(None),
+        Err(CallError::Error(_)) => return Ok(None),
         Err(stop) => return Err(stop),
     };
     let Some(data) = data_of(reply.result.base().value()) else { return Ok(None) };
@@ -103,11 +103,11 @@ async fn count(judged: &Judged, permit: Permit, count_at: &Path) -> Result<Optio
 }
 
 fn budgets(judged: &Judged) -> Vec<Budget> {
-    budgets_of(judged.permit.budgets(), judged.attempt.site().id(), &judged.attempt.origin.who.owner)
+    budgets_of(judged.permit.budgets(), judged.attempt.site().id(), &judged.attempt.context.principal.owner)
 }
 
 /// Looks at budgets and approval without taking either, so that nobody is asked about a call that cannot run.
-async fn check_charges(judged: &Judged) -> Result<Option<Approval>, Stop> {
+async fn check_charges(judged: &Judged) -> Result<Option<Approval>, CallError> {
     let (gateway, budgets, items) = (judged.attempt.gateway(), budgets(judged), judged.permit.items());
     let is_refused_later = judged.permit.approval().is_some() || judged.feed.upstream.check().is_err();
     if is_refused_later
@@ -119,15 +119,15 @@ async fn check_charges(judged: &Judged) -> Result<Option<Approval>, Stop> {
     if judged.permit.approval().is_some() { approval::find_or_ask(judged).await.map(Some) } else { Ok(None) }
 }
 
-async fn wait_for_place(judged: &Judged) -> Result<Place, Stop> {
+async fn wait_for_place(judged: &Judged) -> Result<Place, CallError> {
     let (attempt, arrived) = (&judged.attempt, Instant::now());
-    let patience = attempt
+    let max_wait = attempt
         .deadline()
-        .map_or(judged.feed.upstream.config.timeout.min(LONGEST_IN_QUEUE), |deadline| deadline - arrived);
+        .map_or(judged.feed.upstream.config.timeout.min(QUEUE_TIMEOUT), |deadline| deadline - arrived);
     let place = tokio::select! {
         biased;
-        place = attempt.site().enter(patience) => place,
-        () = attempt.peer.interim.closed() => return Err(Stop::Cancelled),
+        place = attempt.site().enter(max_wait) => place,
+        () = attempt.peer.interim.closed() => return Err(CallError::Cancelled),
     };
     attempt.facts.lock().waited += arrived.elapsed();
     let busy = || {
@@ -140,20 +140,21 @@ async fn wait_for_place(judged: &Judged) -> Result<Place, Stop> {
 }
 
 /// A call may have waited long, and the world may have changed meanwhile.
-pub(super) fn look_again(judged: &Judged, is_charged: bool) -> Result<(), Stop> {
+pub(super) fn look_again(judged: &Judged, is_charged: bool) -> Result<(), CallError> {
     let (attempt, gateway) = (&judged.attempt, judged.attempt.gateway());
     judged.check_freezes()?;
-    let fleet = gateway.fleet();
-    let who = attempt.origin.who.renewed(&fleet, &gateway.controls());
+    let snapshot = gateway.snapshot();
+    let principal = attempt.context.principal.renewed(&snapshot, &gateway.controls());
     let withdrawn =
         || RpcError::new(RpcError::UNAUTHORIZED, "Access to this site has been withdrawn. The call did not run.");
-    let (site, who) =
-        who.and_then(|who| Some((fleet.site_for(&who.caller, attempt.site().id())?, who))).ok_or_else(withdrawn)?;
-    if !Arc::ptr_eq(&fleet, &attempt.origin.fleet) {
-        judged.check_under(&site.view(&fleet.config, Some(&who.caller), &gateway.controls()))?;
+    let (site, principal) = principal
+        .and_then(|principal| Some((snapshot.site_for(&principal.caller, attempt.site().id())?, principal)))
+        .ok_or_else(withdrawn)?;
+    if !Arc::ptr_eq(&snapshot, &attempt.context.snapshot) {
+        judged.check_under(&site.view(&snapshot.config, Some(&principal.caller), &gateway.controls()))?;
     }
     if attempt.peer.interim.is_closed() {
-        Err(Stop::Cancelled)
+        Err(CallError::Cancelled)
     } else if !gateway.audit.is_available() {
         Err(audit_unavailable().into())
     } else if (judged.is_write() || is_charged) && !gateway.is_store_up() {
@@ -163,7 +164,7 @@ pub(super) fn look_again(judged: &Judged, is_charged: bool) -> Result<(), Stop> 
     }
 }
 
-async fn charge(judged: &Judged, approval: Option<Approval>, charges: &mut Charges) -> Result<(), Stop> {
+async fn charge(judged: &Judged, approval: Option<Approval>, charges: &mut Charges) -> Result<(), CallError> {
     if let Some(approval) = approval {
         charges.approval = Some(approval::take(judged, approval).await?);
     }

@@ -2,23 +2,23 @@
 
 use jiff::Timestamp;
 
-use super::{Judged, Stop, without_secrets};
+use super::{CallError, Judged, without_secrets};
 use crate::audit::{Entry, Event};
 use crate::config::Config;
 use crate::json::Json;
 use crate::mask::Masker;
 use crate::refusal::{Code, Refusal};
-use crate::store::approvals::{Approval, LIFETIME, MAX_WAITING, Standing, Status, WaitingCall};
+use crate::store::approvals::{Approval, ApprovalLookup, LIFETIME, MAX_WAITING, Status, WaitingCall};
 
 /// The approval for this very call, or the refusal that asks for one.
-pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
+pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, CallError> {
     let (attempt, permit, now) = (&judged.attempt, &judged.permit, Timestamp::now());
-    let (who, rules) = (&attempt.origin.who, permit.rules());
+    let (principal, rules) = (&attempt.context.principal, permit.rules());
     let request = Approval {
         id: String::new(),
         status: Status::Waiting,
-        caller: who.name().into(),
-        subject: who.subject().map(Into::into),
+        caller: principal.name().into(),
+        subject: principal.subject().map(Into::into),
         site: attempt.site().id().into(),
         tool: attempt.name.clone(),
         ability: rules.via.as_ref().map(|_| rules.name().into()),
@@ -31,7 +31,7 @@ pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
         reason: None,
     };
     let call = WaitingCall {
-        owner: who.owner.to_string(),
+        owner: principal.owner.to_string(),
         site: request.site.clone(),
         method: attempt.method,
         tool: request.tool.clone(),
@@ -40,17 +40,20 @@ pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
     };
     let rule = &permit.approval().cloned().unwrap_or_default();
     let digest = permit.arguments().value().digest();
-    let config = &attempt.origin.fleet.config;
+    let config = &attempt.context.snapshot.config;
     match attempt.gateway().state.run(move |state| state.ask_approval(request, digest, &call)).await? {
-        Standing::Known(approval) if approval.status == Status::Approved => Ok(approval),
-        Standing::Known(approval) => Err(approval.refusal(config).by(rule).into()),
-        Standing::New(approval) => {
-            let actor = who.subject().unwrap_or(who.name());
+        ApprovalLookup::Existing(approval) if approval.status == Status::Approved => Ok(approval),
+        ApprovalLookup::Existing(approval) => Err(approval.refusal(config).by(rule).into()),
+        ApprovalLookup::New(approval) => {
+            let actor = principal.subject().unwrap_or(principal.name());
             let tool = config.masker.text(approval.action());
             let detail =
                 format!("{actor} asks to run {tool} on {} ({}).", attempt.site().label.title, approval.extent());
             let mut entry = Entry::new(Event::Approval);
-            entry.text("request_id", attempt.id.as_str()).text("caller", who.name()).text("subject", who.subject());
+            entry
+                .text("request_id", attempt.id.as_str())
+                .text("caller", principal.name())
+                .text("subject", principal.subject());
             entry
                 .text("site", &*approval.site)
                 .text("tool", &*tool)
@@ -63,7 +66,7 @@ pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
             attempt.gateway().audit.record(entry);
             Err(approval.refusal(config).by(rule).into())
         }
-        Standing::TooMany => Err(Refusal::overloaded(&format!(
+        ApprovalLookup::TooMany => Err(Refusal::overloaded(&format!(
             "{MAX_WAITING} of your calls wait for approval already, so no more can be asked for."
         ))
         .into()),
@@ -71,7 +74,7 @@ pub(super) async fn find_or_ask(judged: &Judged) -> Result<Approval, Stop> {
 }
 
 /// Of several identical calls one gets the approval, and the others ask anew.
-pub(super) async fn take(judged: &Judged, mut approval: Approval) -> Result<Approval, Stop> {
+pub(super) async fn take(judged: &Judged, mut approval: Approval) -> Result<Approval, CallError> {
     loop {
         let id = approval.id.clone();
         if judged.attempt.gateway().state.run(move |state| state.take_approval(&id)).await? {

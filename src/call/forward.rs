@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Judged, Outcome, Pause, Reply, Stop, admit, context, text_result};
+use super::{CallError, Judged, Outcome, Pause, Reply, admit, context, text_result};
 use crate::catalog::data_of;
 use crate::json::{self, Edit, Json, Value};
 use crate::mcp::{Method, RpcError};
@@ -21,7 +21,7 @@ pub(super) async fn forward(judged: Judged) -> Outcome {
     let mut more = completion_params(&judged);
     more.extend(attempt.round.responses.clone().map(|responses| ("inputResponses", responses)));
     more.extend(attempt.round.state.clone().map(|state| ("requestState", state)));
-    let trace = attempt.origin.trace.as_ref();
+    let trace = attempt.context.trace.as_ref();
     let traceparent = trace.and_then(|trace| trace.header(attempt.span));
     let request = Request {
         method: attempt.method,
@@ -31,7 +31,7 @@ pub(super) async fn forward(judged: Judged) -> Outcome {
         mirrors: judged.offer.as_ref().map_or(&[], |offer| &offer.mirrors),
         trace: [traceparent.as_deref(), trace.and_then(|trace| trace.state.as_deref())],
         peer: Some(&attempt.peer),
-        masker: judged.permit.rules().mask_replies.as_ref().map(|_| &attempt.origin.fleet.reply_masker),
+        masker: judged.permit.rules().mask_replies.as_ref().map(|_| &attempt.context.snapshot.reply_masker),
         is_write: judged.is_write(),
         deadline: attempt.deadline(),
         may_still_go: Some(&|| admit::look_again(&judged, false).is_ok()),
@@ -56,10 +56,10 @@ pub(super) async fn forward(judged: Judged) -> Outcome {
     }
 }
 
-fn stop(judged: &Judged, failure: &Failure) -> Stop {
+fn stop(judged: &Judged, failure: &Failure) -> CallError {
     let refused = || failure.refusal(&judged.attempt.site().label.title, judged.is_write()).into();
     match failure.kind {
-        FailureKind::Cancelled => Stop::Cancelled,
+        FailureKind::Cancelled => CallError::Cancelled,
         FailureKind::Withheld => admit::look_again(judged, false).err().unwrap_or_else(refused),
         _ => refused(),
     }
@@ -145,7 +145,7 @@ fn without_abilities_off(judged: &Judged, data: &Json, list_at: &Path, name_at: 
 }
 
 async fn with_our_limits(judged: &Judged, result: Json) -> Reply {
-    let limits = json::to_bytes(&context::limits(&judged.attempt.origin, judged.attempt.site(), &judged.view).await);
+    let limits = json::to_bytes(&context::limits(&judged.attempt.context, judged.attempt.site(), &judged.view).await);
     let text = format!(
         "Sitewarden enforces the following here. It holds wherever the site's own levels and limits above are looser, \
          and tools that it does not name are off: {}",

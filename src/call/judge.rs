@@ -6,24 +6,24 @@ use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Duration, timeout_at};
 
-use super::{Attempt, Call, Judged, Outcome, Part, Reply, Stop};
-use crate::gateway::{Offer, View};
+use super::{Attempt, Call, CallError, Judged, Outcome, Part, Reply};
+use crate::gateway::{CompiledTool, View};
 use crate::mcp::{Method, RpcError};
 use crate::policy::{self, Permit, Rules, Selector, TargetKind};
 use crate::refusal::{Code, Refusal};
 use crate::stack::Next;
+use crate::text::{nearest, shorten};
 use crate::upstream::Failure;
-use crate::words::{nearest, shorten};
 
 /// A name that is not in a catalog this old may be new at the site, so the catalog is read again.
 const DOUBT_AFTER: Duration = Duration::from_secs(10);
 
-pub(super) async fn decide(attempt: Arc<Attempt>, next: impl Next<Judged, Reply, Stop>) -> Outcome {
+pub(super) async fn decide(attempt: Arc<Attempt>, next: impl Next<Judged, Reply, CallError>) -> Outcome {
     next.run(judge(attempt).await?).await
 }
 
 /// Judges a call that is under way again. One that may not go on is recorded as refused.
-pub async fn rejudge(call: Call) -> Option<Stop> {
+pub async fn rejudge(call: Call) -> Option<CallError> {
     let attempt = Attempt::new(call);
     let outcome = Err(judge(attempt.clone()).await.err()?);
     super::record::finish(&attempt, &outcome);
@@ -34,11 +34,11 @@ pub async fn rejudge(call: Call) -> Option<Stop> {
 struct Found {
     view: Arc<View>,
     mount: usize,
-    offer: Option<Arc<Offer>>,
+    offer: Option<Arc<CompiledTool>>,
     rules: Arc<Rules>,
 }
 
-async fn judge(attempt: Arc<Attempt>) -> Result<Judged, Stop> {
+async fn judge(attempt: Arc<Attempt>) -> Result<Judged, CallError> {
     let Found { view, mount, offer, rules } = match find(&attempt).filter(|_| attempt.site().is_ready()) {
         Some(found) => found,
         None => Box::pin(find_after_loading(&attempt)).await?,
@@ -102,7 +102,7 @@ fn kind_of(attempt: &Attempt) -> TargetKind {
 }
 
 fn find(attempt: &Attempt) -> Option<Found> {
-    let (view, name, kind) = (attempt.origin.view(attempt.site()), &*attempt.name, kind_of(attempt));
+    let (view, name, kind) = (attempt.context.view(attempt.site()), &*attempt.name, kind_of(attempt));
     let (mount, key) = match kind {
         TargetKind::Tool => {
             let (mount, offer) = view.offer(name)?;
@@ -115,7 +115,7 @@ fn find(attempt: &Attempt) -> Option<Found> {
     Some(Found { mount, rules: Arc::new(mounted.layers.rules(&mounted.target(kind, key), None)), offer: None, view })
 }
 
-async fn find_after_loading(attempt: &Attempt) -> Result<Found, Stop> {
+async fn find_after_loading(attempt: &Attempt) -> Result<Found, CallError> {
     let (site, controls) = (attempt.site(), attempt.gateway().controls().clone());
     // One upstream that hangs must not hold up the tools of another.
     if let Some(found) = find(attempt).filter(|found| found.view.feed(found.mount).is_some_and(|feed| feed.is_ready()))
@@ -148,7 +148,7 @@ fn not_found(attempt: &Attempt) -> RpcError {
     let (name, site) = (shorten(&attempt.name, 128), &attempt.site().label.title);
     match kind_of(attempt) {
         TargetKind::Tool => {
-            let view = attempt.origin.view(attempt.site());
+            let view = attempt.context.view(attempt.site());
             let close = nearest(&name, view.offers().filter(|offer| offer.is_listed()).map(|offer| offer.rules.name()));
             let hint = close.first().map(|close| format!(" Did you mean `{close}`?")).unwrap_or_default();
             RpcError::invalid_params(format!("Unknown tool: {site} has no tool `{name}`.{hint}"))
@@ -190,7 +190,7 @@ impl Judged {
         };
         let freeze = controls.freezes.iter().find(|freeze| {
             (freeze.all_calls || self.is_write())
-                && freeze.scope.covers(attempt.site().id(), attempt.origin.who.name())
+                && freeze.scope.covers(attempt.site().id(), attempt.context.principal.name())
                 && !freeze.except.iter().any(is_excepted)
         });
         let Some(freeze) = freeze else { return Ok(()) };

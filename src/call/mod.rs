@@ -27,8 +27,8 @@ pub use rates::budgets_of;
 pub use record::{PROTOCOL_CODES, record_unrouted, without_secrets};
 
 use crate::audit::RequestId;
-use crate::catalog::Feed;
-use crate::gateway::{Fleet, Gateway, Offer, Site, View, Who};
+use crate::catalog::CatalogCache;
+use crate::gateway::{CompiledTool, Gateway, Principal, Site, Snapshot, View};
 use crate::json::{Json, Patched};
 use crate::mcp::{Method, RpcError};
 use crate::policy::{Level, Permit, Rules};
@@ -57,36 +57,36 @@ pub async fn run_own(call: Call, answer: impl Future<Output = Outcome> + Send) -
     let attempt = Attempt::new(call);
     attempt.facts.lock().is_own = true;
     let outcome = Mutex::new(Some(answer.await));
-    let answer = |_| std::future::ready(outcome.lock().take().unwrap_or(Err(Stop::Cancelled)));
+    let answer = |_| std::future::ready(outcome.lock().take().unwrap_or(Err(CallError::Cancelled)));
     let stack =
         ServiceBuilder::new().layer(step(record::audit_and_count)).layer(step(name::name_and_mask)).service_fn(answer);
     stack.run(attempt).await
 }
 
 /// Where a request came from.
-pub struct Origin {
+pub struct RequestContext {
     pub gateway: Arc<Gateway>,
     /// The configuration that the request is served under.
-    pub fleet: Arc<Fleet>,
-    pub who: Who,
+    pub snapshot: Arc<Snapshot>,
+    pub principal: Principal,
     pub ip: IpAddr,
     /// The client's own name for itself, already masked.
     pub client: Option<String>,
     pub trace: Option<Trace>,
 }
 
-impl Origin {
+impl RequestContext {
     /// A site as this caller sees it.
     pub fn view(&self, site: &Site) -> Arc<View> {
-        site.view(&self.fleet.config, Some(&self.who.caller), &self.gateway.controls())
+        site.view(&self.snapshot.config, Some(&self.principal.caller), &self.gateway.controls())
     }
 }
 
 /// What a client asks for, with no trace of the revision that it asked in.
 #[derive(Clone)]
-pub struct Ask {
+pub struct ClientCall {
     pub id: RequestId,
-    pub origin: Arc<Origin>,
+    pub context: Arc<RequestContext>,
     pub method: Method,
     /// The tool, prompt or resource, as the caller knows it.
     pub name: String,
@@ -107,10 +107,10 @@ pub struct Round {
     pub is_paid: bool,
 }
 
-/// An [`Ask`] on one site.
+/// An [`ClientCall`] on one site.
 #[derive(Clone)]
 pub struct Call {
-    pub ask: Ask,
+    pub ask: ClientCall,
     pub site: Arc<Site>,
     pub part: Option<Part>,
 }
@@ -124,13 +124,13 @@ pub enum Part {
     Count { of: RequestId, permit: Permit },
 }
 
-impl Ask {
+impl ClientCall {
     pub fn on(self, site: &Arc<Site>) -> Call {
         Call { ask: self, site: site.clone(), part: None }
     }
 }
 
-pub type Outcome = Result<Reply, Stop>;
+pub type Outcome = Result<Reply, CallError>;
 
 #[derive(Debug)]
 pub struct Reply {
@@ -157,26 +157,26 @@ impl From<Json> for Reply {
 
 /// How a call ends without a result.
 #[derive(Debug)]
-pub enum Stop {
+pub enum CallError {
     Refused(Refusal),
     /// The site's error, or a fault in the client's use of the protocol.
     Error(RpcError),
     Cancelled,
 }
 
-impl From<Refusal> for Stop {
+impl From<Refusal> for CallError {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<RpcError> for Stop {
+impl From<RpcError> for CallError {
     fn from(error: RpcError) -> Self {
         Self::Error(error)
     }
 }
 
-impl From<crate::store::StoreError> for Stop {
+impl From<crate::store::StoreError> for CallError {
     fn from(error: crate::store::StoreError) -> Self {
         tracing::warn!(%error, "a call was refused");
         admit::store_unavailable().into()
@@ -195,7 +195,7 @@ struct Attempt {
 #[derive(Default)]
 struct Facts {
     is_own: bool,
-    offer: Option<Arc<Offer>>,
+    offer: Option<Arc<CompiledTool>>,
     /// Those that judged the call: for a dispatched call, the ability's.
     rules: Option<Arc<Rules>>,
     level: Option<Level>,
@@ -215,8 +215,8 @@ struct Facts {
 
 impl Attempt {
     fn new(call: Call) -> Arc<Self> {
-        let origin = &call.ask.origin;
-        let is_traced = origin.gateway.exports_spans && origin.trace.as_ref().is_some_and(Trace::is_sampled);
+        let context = &call.ask.context;
+        let is_traced = context.gateway.exports_spans && context.trace.as_ref().is_some_and(Trace::is_sampled);
         Arc::new(Self {
             span: is_traced.then(|| rand::random::<u64>().max(1)),
             call,
@@ -226,7 +226,7 @@ impl Attempt {
     }
 
     fn gateway(&self) -> &Gateway {
-        &self.origin.gateway
+        &self.context.gateway
     }
 
     fn site(&self) -> &Site {
@@ -244,9 +244,9 @@ impl Attempt {
 }
 
 impl std::ops::Deref for Attempt {
-    type Target = Ask;
+    type Target = ClientCall;
 
-    fn deref(&self) -> &Ask {
+    fn deref(&self) -> &ClientCall {
         &self.call.ask
     }
 }
@@ -257,8 +257,8 @@ struct Judged {
     permit: Permit,
     view: Arc<View>,
     mount: usize,
-    feed: Arc<Feed>,
-    offer: Option<Arc<Offer>>,
+    feed: Arc<CatalogCache>,
+    offer: Option<Arc<CompiledTool>>,
     /// The ability that a call of a dispatcher or describer names.
     ability: Option<Arc<Rules>>,
     /// Held from admission until the site answers, or starts to wait for a person.

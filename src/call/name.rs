@@ -4,21 +4,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Attempt, Outcome, Reply, Stop};
-use crate::gateway::{Label, Offer};
+use super::{Attempt, CallError, Outcome, Reply};
+use crate::gateway::{CompiledTool, Label};
 use crate::json::{Edit, Json, Patched, Rope, Value};
 use crate::mask::Masker;
 use crate::mcp::{Method, RpcError, meta};
 use crate::policy::SITE_PROPERTY;
 use crate::stack::Next;
 
-pub(super) async fn name_and_mask(attempt: Arc<Attempt>, next: impl Next<Arc<Attempt>, Reply, Stop>) -> Outcome {
+pub(super) async fn name_and_mask(attempt: Arc<Attempt>, next: impl Next<Arc<Attempt>, Reply, CallError>) -> Outcome {
     let outcome = next.run(attempt.clone()).await;
     let facts = attempt.facts.lock();
-    let masker =
-        facts.rules.as_ref().and_then(|rules| rules.mask_replies.as_ref()).map(|_| &attempt.origin.fleet.reply_masker);
+    let masker = facts
+        .rules
+        .as_ref()
+        .and_then(|rules| rules.mask_replies.as_ref())
+        .map(|_| &attempt.context.snapshot.reply_masker);
     let mut reply = outcome.map_err(|stop| match (stop, masker) {
-        (Stop::Error(error), Some(masker)) => Stop::Error(mask_error(error, masker)),
+        (CallError::Error(error), Some(masker)) => CallError::Error(mask_error(error, masker)),
         (stop, _) => stop,
     })?;
     if let Some(masked) = masker.and_then(|masker| masker.json(reply.result.base().raw())) {
@@ -60,7 +63,7 @@ impl Label {
         result.edit("_meta", Edit::Extend(self.meta.clone()));
     }
 
-    pub fn name_tool_result(&self, result: &mut Patched, offer: Option<&Offer>) {
+    pub fn name_tool_result(&self, result: &mut Patched, offer: Option<&CompiledTool>) {
         self.name_result(result);
         // PHP writes a list with gaps in its keys as a map.
         if let Some(map) = result.base().get("content").filter(|content| content.is_object()).map(Value::expand) {
@@ -71,8 +74,8 @@ impl Label {
         result.edit("content", Edit::Extend(self.block.clone()));
         let Some(data) = result.base().get("structuredContent") else { return };
         // PHP writes an empty map as `[]`.
-        let is_object = data.is_object() || (data.is_empty() && offer.is_some_and(Offer::promises_object));
-        if is_object && offer.is_none_or(Offer::names_site) {
+        let is_object = data.is_object() || (data.is_empty() && offer.is_some_and(CompiledTool::promises_object));
+        if is_object && offer.is_none_or(CompiledTool::names_site) {
             static OWN_NAME: std::sync::LazyLock<memchr::memmem::Finder> =
                 std::sync::LazyLock::new(|| memchr::memmem::Finder::new(b"\"_site\""));
             if OWN_NAME.find(data.raw()).is_some() {

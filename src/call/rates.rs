@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::{Attempt, Judged, Outcome, Reply, Stop};
+use super::{Attempt, CallError, Judged, Outcome, Reply};
 use crate::policy::{Counter, Per};
 use crate::refusal::{Code, Refusal};
 use crate::stack::Next;
 use crate::store::budgets::Budget;
-use crate::written::Period;
+use crate::toml_schema::Period;
 
-pub(super) async fn spend(judged: Judged, next: impl Next<Judged, Reply, Stop>) -> Outcome {
+pub(super) async fn spend(judged: Judged, next: impl Next<Judged, Reply, CallError>) -> Outcome {
     let attempt = &judged.attempt;
     for rate in judged.permit.rates().filter(|_| !attempt.is_paid()) {
-        let key = key(rate, attempt.site().id(), &attempt.origin.who.owner);
+        let key = key(rate, attempt.site().id(), &attempt.context.principal.owner);
         let shared = match attempt.gateway().state.is_shared {
             true => Box::pin(spend_shared(attempt, key.join("\0"), rate)).await,
             false => None,
@@ -33,7 +33,7 @@ pub(super) async fn spend(judged: Judged, next: impl Next<Judged, Reply, Stop>) 
 async fn spend_shared(attempt: &Attempt, key: String, rate: &Counter) -> Option<Result<(), Duration>> {
     let (gateway, quota) = (attempt.gateway(), rate.quota);
     gateway.is_store_up().then_some(())?;
-    let wait = gateway.state.run(move |state| state.store.throttle(&key, quota)).await.ok()?;
+    let wait = gateway.state.run(move |state| state.backend.throttle(&key, quota)).await.ok()?;
     Some(wait.map_or(Ok(()), Err))
 }
 

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Ask, Attempt, Facts, Outcome, Part, Reply, Stop};
+use super::{Attempt, CallError, ClientCall, Facts, Outcome, Part, Reply};
 use crate::audit::{self, ARGUMENTS_KEPT, Entry, Event, OUTPUT_KEPT, Unavailable};
 use crate::catalog::data_of;
 use crate::json::{self, Json, Value};
-use crate::mask::{Known, MASKED, Masker};
+use crate::mask::{KnownSecrets, MASKED, Masker};
 use crate::mcp::{Method, RpcError};
-use crate::policy::{Path, Record, Role, Rules, TargetKind};
+use crate::policy::{Path, RecordMode, Role, Rules, TargetKind};
 use crate::refusal::Code;
 use crate::stack::Next;
-use crate::words::shorten;
+use crate::text::shorten;
 
-pub(super) async fn audit_and_count(attempt: Arc<Attempt>, next: impl Next<Arc<Attempt>, Reply, Stop>) -> Outcome {
+pub(super) async fn audit_and_count(attempt: Arc<Attempt>, next: impl Next<Arc<Attempt>, Reply, CallError>) -> Outcome {
     let outcome = next.run(attempt.clone()).await;
     finish(&attempt, &outcome);
     outcome
@@ -33,7 +33,7 @@ pub(super) fn finish(attempt: &Attempt, outcome: &Outcome) {
     }
     let keeping = Keeping::of(attempt, &facts);
     match facts.recorded_arguments.take() {
-        Some(arguments) if keeping.record < Record::Metadata => {
+        Some(arguments) if keeping.record < RecordMode::Metadata => {
             entry.payload("arguments").extend_from_slice(&arguments)
         }
         _ => keeping.arguments(attempt, &facts, &mut entry),
@@ -52,9 +52,9 @@ pub(super) fn finish(attempt: &Attempt, outcome: &Outcome) {
         (None, method) => method.as_str(),
     };
     site.metrics.count_call(tool, ending.outcome);
-    if let Err(Stop::Refused(refusal)) = outcome {
+    if let Err(CallError::Refused(refusal)) = outcome {
         site.metrics.count_refusal(refusal.code);
-        gateway.metrics.count_refusal_of(attempt.origin.who.name(), refusal.code);
+        gateway.metrics.count_refusal_of(attempt.context.principal.name(), refusal.code);
     }
     if facts.is_sent {
         site.metrics.observe(duration);
@@ -77,34 +77,37 @@ pub(super) async fn intent(attempt: &Attempt) -> Result<(), Unavailable> {
 
 /// Records a call of the fleet endpoint that reached no site. No policy says what is secret in its
 /// arguments, so they are not kept.
-pub fn record_unrouted(ask: &Ask, outcome: &Outcome) {
+pub fn record_unrouted(ask: &ClientCall, outcome: &Outcome) {
     let facts = Facts { is_own: outcome.is_ok(), ..Facts::default() };
     let mut entry = head(Event::Call, ask, None, &facts);
     Ending::of(outcome, &facts).write(ask, &facts, &mut entry);
     entry.value("duration_ms", 0);
-    ask.origin.gateway.audit.record_if_room(entry);
-    if let Err(Stop::Refused(refusal)) = outcome {
-        ask.origin.gateway.metrics.count_unrouted_refusal(refusal.code);
-        ask.origin.gateway.metrics.count_refusal_of(ask.origin.who.name(), refusal.code);
+    ask.context.gateway.audit.record_if_room(entry);
+    if let Err(CallError::Refused(refusal)) = outcome {
+        ask.context.gateway.metrics.count_unrouted_refusal(refusal.code);
+        ask.context.gateway.metrics.count_refusal_of(ask.context.principal.name(), refusal.code);
     }
 }
 
-fn head(event: Event, ask: &Ask, attempt: Option<&Attempt>, facts: &Facts) -> Entry {
-    let origin = &ask.origin;
+fn head(event: Event, ask: &ClientCall, attempt: Option<&Attempt>, facts: &Facts) -> Entry {
+    let context = &ask.context;
     let mut entry = Entry::new(event);
-    entry.text("request_id", ask.id.as_str()).text("caller", origin.who.name()).text("subject", origin.who.subject());
     entry
-        .text("client", origin.client.as_deref())
-        .value("ip", origin.ip)
+        .text("request_id", ask.id.as_str())
+        .text("caller", context.principal.name())
+        .text("subject", context.principal.subject());
+    entry
+        .text("client", context.client.as_deref())
+        .value("ip", context.ip)
         .text("site", attempt.map(|attempt| attempt.site().id()));
     entry.text("method", ask.method.as_str());
     match facts.rules.as_ref().and_then(|rules| Some((rules.name(), rules.via.as_deref()?))) {
         // Under its tool's name, so that one search finds both ways of calling it.
         Some((ability, via)) => {
-            entry.text("tool", &*origin.fleet.config.masker.text(&ability.replace('/', "-"))).text("via", via)
+            entry.text("tool", &*context.snapshot.config.masker.text(&ability.replace('/', "-"))).text("via", via)
         }
         None if facts.offer.is_some() => entry.text("tool", &*ask.name),
-        None => entry.text("tool", &*shorten(&origin.fleet.config.masker.text(&ask.name), 512)),
+        None => entry.text("tool", &*shorten(&context.snapshot.config.masker.text(&ask.name), 512)),
     };
     entry.value("level", facts.level).value("items", facts.items);
     if facts.is_dry_run {
@@ -117,7 +120,7 @@ fn head(event: Event, ask: &Ask, attempt: Option<&Attempt>, facts: &Facts) -> En
     if let Some(approver) = &facts.approved_by {
         entry.text("approved_by", &**approver);
     }
-    if let Some((trace, span)) = origin.trace.as_ref().map(|trace| (trace, attempt.and_then(|attempt| attempt.span))) {
+    if let Some((trace, span)) = context.trace.as_ref().map(|trace| (trace, attempt.and_then(|attempt| attempt.span))) {
         entry.text("trace_id", &*format!("{:032x}", trace.id));
         for (key, id) in [("span_id", span), ("parent_span_id", span.and(trace.parent))] {
             id.map(|id| entry.text(key, &*format!("{id:016x}")));
@@ -129,19 +132,19 @@ fn head(event: Event, ask: &Ask, attempt: Option<&Attempt>, facts: &Facts) -> En
 struct Ending<'a> {
     is_allowed: bool,
     outcome: audit::Outcome,
-    stop: Option<&'a Stop>,
+    stop: Option<&'a CallError>,
 }
 
 impl<'a> Ending<'a> {
     fn of(outcome: &'a Outcome, facts: &Facts) -> Self {
-        use audit::Outcome::{Cancelled, Failed, Ok as Fine, Refused, ToolError, Unknown};
+        use audit::Outcome::{Cancelled, Failed, Ok as Success, Refused, ToolError, Unknown};
         let (is_allowed, result) = match outcome {
             Ok(reply) if has_failed(reply.result.base(), facts) => (true, ToolError),
-            Ok(_) => (true, Fine),
-            Err(Stop::Cancelled) => (facts.rule.is_some(), Cancelled),
-            Err(Stop::Error(_)) if facts.is_sent => (true, ToolError),
-            Err(Stop::Error(_)) => (false, Refused),
-            Err(Stop::Refused(refusal)) => match refusal.code {
+            Ok(_) => (true, Success),
+            Err(CallError::Cancelled) => (facts.rule.is_some(), Cancelled),
+            Err(CallError::Error(_)) if facts.is_sent => (true, ToolError),
+            Err(CallError::Error(_)) => (false, Refused),
+            Err(CallError::Refused(refusal)) => match refusal.code {
                 Code::OutcomeUnknown => (true, Unknown),
                 code if is_sites_failure(code) => (facts.rule.is_some(), Failed),
                 _ if facts.is_sent => (true, Failed),
@@ -151,21 +154,21 @@ impl<'a> Ending<'a> {
         Self { is_allowed, outcome: result, stop: outcome.as_ref().err() }
     }
 
-    fn write(&self, ask: &Ask, facts: &Facts, entry: &mut Entry) {
+    fn write(&self, ask: &ClientCall, facts: &Facts, entry: &mut Entry) {
         let (code, rule) = match self.stop {
-            Some(Stop::Refused(refusal)) => (Some(refusal.code.as_str()), refusal.rule.as_deref()),
-            Some(Stop::Error(error)) if !facts.is_sent => (Some(protocol_code(error)), None),
+            Some(CallError::Refused(refusal)) => (Some(refusal.code.as_str()), refusal.rule.as_deref()),
+            Some(CallError::Error(error)) if !facts.is_sent => (Some(protocol_code(error)), None),
             _ => (None, None),
         };
         entry.text("decision", if self.is_allowed { "allowed" } else { "refused" }).text("code", code);
         entry
             .text("rule", rule.or(facts.rule.as_deref().filter(|_| self.is_allowed)))
             .text("outcome", self.outcome.as_str());
-        if let Some(Stop::Refused(refusal)) = self.stop {
+        if let Some(CallError::Refused(refusal)) = self.stop {
             refusal.approval_id.as_deref().map(|id| entry.text("approval_id", id));
             // The name that was asked for is in no other member.
             if refusal.code == Code::UnknownSite {
-                entry.text("detail", &*ask.origin.fleet.config.masker.text(&refusal.text));
+                entry.text("detail", &*ask.context.snapshot.config.masker.text(&refusal.text));
             }
         }
     }
@@ -176,11 +179,11 @@ fn is_sites_failure(code: Code) -> bool {
 }
 
 fn has_failed(result: &Json, facts: &Facts) -> bool {
-    const LONGEST_FAILURE: usize = 8 << 10;
+    const MAX_FAILURE_LEN: usize = 8 << 10;
     let says = |data: &Json, key, value| data.get(key).and_then(Value::as_bool) == Some(value);
     // A dispatcher puts its ability's failure into a result that is no error.
     let may_wrap =
-        facts.rules.as_ref().is_some_and(|rules| rules.via.is_some()) && result.raw().len() <= LONGEST_FAILURE;
+        facts.rules.as_ref().is_some_and(|rules| rules.via.is_some()) && result.raw().len() <= MAX_FAILURE_LEN;
     says(result, "isError", true)
         || (may_wrap && data_of(result.value()).is_some_and(|data| says(&data, "success", false)))
 }
@@ -199,7 +202,7 @@ fn protocol_code(error: &RpcError) -> &'static str {
 
 /// What the policy lets the log keep of a call.
 struct Keeping {
-    record: Record,
+    record: RecordMode,
     secrets: Vec<Path>,
 }
 
@@ -207,14 +210,16 @@ impl Keeping {
     fn of(attempt: &Attempt, facts: &Facts) -> Self {
         let of_rules = |rules: &Rules| match rules.role {
             // The ability is not known, and so neither is what its rules would hide.
-            Some(Role::Dispatcher(_)) if rules.via.is_none() => Self { record: Record::Metadata, secrets: Vec::new() },
+            Some(Role::Dispatcher(_)) if rules.via.is_none() => {
+                Self { record: RecordMode::Metadata, secrets: Vec::new() }
+            }
             _ => Self { record: rules.record, secrets: rules.secrets.clone() },
         };
         facts.rules.as_deref().map(of_rules).unwrap_or_else(|| {
             // A call that was never judged, as when its site is down, has the same secrets.
-            let view = attempt.origin.view(attempt.site());
+            let view = attempt.context.view(attempt.site());
             let kind = if attempt.method == Method::GetPrompt { TargetKind::Prompt } else { TargetKind::Tool };
-            let of_mount = |mount: &crate::gateway::Mounted| {
+            let of_mount = |mount: &crate::gateway::CompiledUpstream| {
                 of_rules(&mount.layers.rules(
                     &mount.target(kind, attempt.name.strip_prefix(&mount.prefix).unwrap_or(&attempt.name)),
                     None,
@@ -222,28 +227,28 @@ impl Keeping {
             };
             let strictest =
                 |a: Self, b: Self| Self { record: a.record.max(b.record), secrets: [a.secrets, b.secrets].concat() };
-            view.mounts.iter().map(of_mount).fold(Self { record: Record::Full, secrets: Vec::new() }, strictest)
+            view.mounts.iter().map(of_mount).fold(Self { record: RecordMode::Full, secrets: Vec::new() }, strictest)
         })
     }
 
-    fn arguments(&self, ask: &Ask, facts: &Facts, entry: &mut Entry) {
-        if self.record < Record::Metadata {
+    fn arguments(&self, ask: &ClientCall, facts: &Facts, entry: &mut Entry) {
+        if self.record < RecordMode::Metadata {
             let arguments = without_secrets(facts.arguments.as_ref().unwrap_or(&ask.arguments), &self.secrets);
-            ask.origin.fleet.config.masker.excerpt(arguments.raw(), ARGUMENTS_KEPT, entry.payload("arguments"));
+            ask.context.snapshot.config.masker.excerpt(arguments.raw(), ARGUMENTS_KEPT, entry.payload("arguments"));
         }
     }
 
-    fn output(&self, ask: &Ask, outcome: &Outcome, entry: &mut Entry) {
+    fn output(&self, ask: &ClientCall, outcome: &Outcome, entry: &mut Entry) {
         let output = match outcome {
-            _ if self.record != Record::Full => return,
+            _ if self.record != RecordMode::Full => return,
             Ok(reply) if reply.pause.is_some() => reply.result.base().value().retain(|key| key != "requestState"),
             Ok(reply) => reply.result.base().value().bytes(),
-            Err(Stop::Error(error)) => error.to_bytes(),
+            Err(CallError::Error(error)) => error.to_bytes(),
             // The cause may quote the site, and so is kept, masked and erased like any output.
-            Err(Stop::Refused(refusal)) if is_sites_failure(refusal.code) => json::to_bytes(&refusal.text),
+            Err(CallError::Refused(refusal)) if is_sites_failure(refusal.code) => json::to_bytes(&refusal.text),
             Err(_) => return,
         };
-        ask.origin.fleet.config.masker.excerpt(
+        ask.context.snapshot.config.masker.excerpt(
             &self.without_echoes(&ask.arguments, output),
             OUTPUT_KEPT,
             entry.payload("output"),
@@ -257,7 +262,7 @@ impl Keeping {
         }
         let texts = |json: &Json| json.value().scalars().map(String::from).collect::<std::collections::HashSet<_>>();
         let (all, kept) = (texts(arguments), texts(&without_secrets(arguments, &self.secrets)));
-        Masker::only(Arc::new(Known::new(all.difference(&kept), 4))).json(&output).map_or(output, Bytes::from)
+        Masker::only(Arc::new(KnownSecrets::new(all.difference(&kept), 4))).json(&output).map_or(output, Bytes::from)
     }
 }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value as Schema;
 
-use super::Feed;
+use super::CatalogCache;
 use crate::json::{self, Json, Value};
 use crate::mcp::{Method, schema};
 use crate::policy::Path;
 use crate::upstream::{Failure, Request};
 
-const MOST_SCHEMAS: usize = 512;
+const MAX_SCHEMAS: usize = 512;
 
 /// The data of a tool's result: its `structuredContent`, or else the JSON in its first text.
 pub fn data_of(result: Value<'_>) -> Option<Json> {
@@ -24,7 +24,7 @@ pub fn data_of(result: Value<'_>) -> Option<Json> {
     })
 }
 
-impl Feed {
+impl CatalogCache {
     /// Calls a tool that only tells what the server offers, as `tools/list` does.
     pub async fn ask_tool(&self, tool: &str, arguments: &Json) -> Option<Json> {
         self.try_tool(tool, arguments).await.ok()?
@@ -52,7 +52,7 @@ impl Feed {
         let mut input = schema_at.find(described.value()).and_then(Value::deserialize).unwrap_or_default();
         schema::repair(&mut input);
         let mut schemas = self.schemas.lock();
-        if schemas.len() >= MOST_SCHEMAS {
+        if schemas.len() >= MAX_SCHEMAS {
             schemas.clear();
         }
         Ok(Some(schemas.entry(ability.into()).insert_entry(Arc::new(input)).get().clone()))

@@ -14,15 +14,15 @@ use super::fetch::fetch;
 use crate::config::UpstreamConfig;
 use crate::intern::Interner;
 use crate::store::controls::Controls;
-use crate::store::{self, Entry, State, Table, millis, now_ms};
+use crate::store::{self, Store, StoredValue, Table, millis, now_ms};
 use crate::upstream::{Change, Failure, Upstream};
 
 /// Sites with the same plugins and settings have the same catalog, and share one copy.
 static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
 
-pub struct Feed {
+pub struct CatalogCache {
     pub upstream: Arc<Upstream>,
-    state: State,
+    state: Store,
     key: String,
     current: ArcSwapOption<Catalog>,
     /// Counts the catalogs that have been current.
@@ -45,9 +45,9 @@ struct Loading {
     last: Option<(Instant, Result<(), Failure>)>,
 }
 
-impl Feed {
+impl CatalogCache {
     /// `previous` is the feed of the same server before a reload changed its settings.
-    pub fn new(upstream: Arc<Upstream>, state: &State, previous: Option<&Self>) -> Arc<Self> {
+    pub fn new(upstream: Arc<Upstream>, state: &Store, previous: Option<&Self>) -> Arc<Self> {
         let spread = rand::random_range(0..=millis(upstream.config.refresh) / 2);
         let current = previous.and_then(Self::current).filter(|_| upstream.config.http_tools.is_none());
         Arc::new(Self {
@@ -64,14 +64,14 @@ impl Feed {
     }
 
     /// Keyed, because the URL may be a secret.
-    fn key(state: &State, site: &str, config: &UpstreamConfig) -> String {
+    fn key(state: &Store, site: &str, config: &UpstreamConfig) -> String {
         format!("{site}/{}", state.keys.name(&[config.url.as_str()]))
     }
 
     /// Removes all that the store keeps of a site's catalogs.
-    pub fn forget_site(state: &State, site: &str) -> store::Result<()> {
-        let stored = state.store.list(Table::Catalogs, &format!("{site}/"))?;
-        stored.iter().try_for_each(|(key, _)| state.store.put(Table::Catalogs, key, None))
+    pub fn forget_site(state: &Store, site: &str) -> store::Result<()> {
+        let stored = state.backend.list(Table::Catalogs, &format!("{site}/"))?;
+        stored.iter().try_for_each(|(key, _)| state.backend.put(Table::Catalogs, key, None))
     }
 
     pub fn current(&self) -> Option<Arc<Catalog>> {
@@ -93,8 +93,8 @@ impl Feed {
     }
 
     /// Whether there is no point in waiting for a first catalog: it is out of reach, or was first asked `patience` ago.
-    pub fn is_overdue(&self, patience: Duration) -> bool {
-        let is_slow = self.asking_since.lock().is_some_and(|since| since.elapsed() >= patience);
+    pub fn is_overdue(&self, max_wait: Duration) -> bool {
+        let is_slow = self.asking_since.lock().is_some_and(|since| since.elapsed() >= max_wait);
         self.current.load().is_none() && (is_slow || self.upstream.check().is_err())
     }
 
@@ -131,7 +131,7 @@ impl Feed {
         }
         let key = self.key.clone();
         let read = self.state.run(move |state| {
-            let stored = state.store.get(Table::Catalogs, &key)?.and_then(|text| Catalog::from_stored(&text));
+            let stored = state.backend.get(Table::Catalogs, &key)?.and_then(|text| Catalog::from_stored(&text));
             let stored = stored.map(|catalog| (catalog.digest(), CATALOGS.get(catalog.digest(), || catalog)));
             Ok((stored, state.read(Table::Catalogs, &format!("{key}/asked"))?))
         });
@@ -183,7 +183,7 @@ impl Feed {
             let (key, text) = (self.key.clone(), (loading.stored != Some(digest)).then(|| catalog.to_stored()));
             let written = self.state.run(move |state| {
                 text.iter().try_for_each(|value| {
-                    state.store.put(Table::Catalogs, &key, Some(Entry { value, lifetime: None }))
+                    state.backend.put(Table::Catalogs, &key, Some(StoredValue { value, lifetime: None }))
                 })?;
                 state.write(Table::Catalogs, &format!("{key}/asked"), &now_ms(), None)
             });

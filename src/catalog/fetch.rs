@@ -8,14 +8,14 @@ use crate::json::{self, Json, Value};
 use crate::mcp::definition::Definition;
 use crate::mcp::{Method, RpcError};
 use crate::store::controls::Controls;
+use crate::text::{shorten, visible};
 use crate::upstream::{Failure, FailureKind, Request, Upstream};
-use crate::words::{shorten, visible};
 
-const MOST_PAGES: usize = 1000;
-const MOST_ENTRIES: usize = 10_000;
-const MOST_BYTES: usize = 32 << 20;
-const MOST_RETIRED: usize = 1000;
-const MOST_PROBLEMS: usize = 100;
+const MAX_PAGES: usize = 1000;
+const MAX_ENTRIES: usize = 10_000;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_RETIRED: usize = 1000;
+const MAX_PROBLEMS: usize = 100;
 
 /// `old` has the definitions that were recorded so far.
 pub async fn fetch(upstream: &Arc<Upstream>, old: &Catalog, controls: &Controls) -> Result<Catalog, Failure> {
@@ -33,7 +33,7 @@ pub async fn fetch(upstream: &Arc<Upstream>, old: &Catalog, controls: &Controls)
         }
     });
     let note = notes.await?;
-    catalog.problems = problems.into_iter().chain(note).take(MOST_PROBLEMS).collect();
+    catalog.problems = problems.into_iter().chain(note).take(MAX_PROBLEMS).collect();
     catalog.record(definitions, old, controls);
 
     let Catalog { hello, prompts, resources, templates, problems, .. } = &mut catalog;
@@ -79,7 +79,7 @@ async fn read_list(
         // PHP writes a list with gaps in its keys as a map.
         for entry in list.elements().chain(list.members().map(|(_, entry)| entry)) {
             (entries, bytes) = (entries + 1, bytes + entry.raw().len());
-            if entries > MOST_ENTRIES || bytes > MOST_BYTES {
+            if entries > MAX_ENTRIES || bytes > MAX_BYTES {
                 return Ok(Some(format!("{method} is too long, and was cut after {} entries", entries - 1)));
             }
             each(entry);
@@ -87,7 +87,7 @@ async fn read_list(
         let cursor = page.get("nextCursor").filter(|cursor| cursor.kind() != json::Kind::Null && !cursor.is(""));
         match cursor.map(Value::bytes) {
             None => return Ok(None),
-            Some(cursor) if cursors.len() < MOST_PAGES && cursors.insert(blake3::hash(&cursor)) => {
+            Some(cursor) if cursors.len() < MAX_PAGES && cursors.insert(blake3::hash(&cursor)) => {
                 params = vec![("cursor", cursor)]
             }
             Some(_) => {
@@ -113,13 +113,13 @@ impl Catalog {
                     recorded.remove(&*definition.name).filter(|recorded| recorded.digest != definition.digest).cloned();
                 let tool = Tool { definition, recorded };
                 self.tools.push(Tool { recorded: tool.unaccepted(controls).cloned(), ..tool });
-            } else if self.problems.len() < MOST_PROBLEMS {
+            } else if self.problems.len() < MAX_PROBLEMS {
                 self.problems.push(format!("`{}` is listed twice, and the first is served", visible(&definition.name)));
             }
         }
         self.retired = recorded.into_values().cloned().collect();
         self.retired.sort_by(|a, b| a.name.cmp(&b.name));
-        self.retired.truncate(MOST_RETIRED);
+        self.retired.truncate(MAX_RETIRED);
     }
 }
 

@@ -10,17 +10,17 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 
 pub use abilities::data_of;
-pub use feed::Feed;
+pub use feed::CatalogCache;
 
 use crate::intern::{self, Interner};
 use crate::json::Value;
 use crate::mcp::definition::Definition;
 use crate::store::controls::Controls;
-use crate::upstream::Hello;
+use crate::upstream::ServerInfo;
 
 #[derive(Debug, Default)]
 pub struct Catalog {
-    pub hello: Hello,
+    pub hello: ServerInfo,
     pub tools: Vec<Tool>,
     /// Recorded definitions of tools that are gone, so that one cannot come back changed as if it were new.
     retired: Vec<Arc<Definition>>,

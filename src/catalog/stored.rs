@@ -5,11 +5,11 @@ use serde_json::value::RawValue;
 
 use super::fetch::trusted;
 use super::{Catalog, Listed, Tool};
-use crate::upstream::Hello;
+use crate::upstream::ServerInfo;
 
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
-    hello: Hello,
+    hello: ServerInfo,
     /// Each with its recorded definition, where that differs.
     #[serde(borrow)]
     tools: Vec<(&'a RawValue, Option<&'a RawValue>)>,

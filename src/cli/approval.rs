@@ -4,9 +4,9 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::output::{self, plain, say};
+use super::output::{self, outln, plain};
 use super::workshop::Desk;
-use super::{BOLD, Done, Exit, Global, QUIET};
+use super::{BOLD, CommandResult, Exit, Global, QUIET};
 use crate::call::shown_arguments;
 use crate::json::indented;
 use crate::store::approvals::{self, Status};
@@ -35,7 +35,7 @@ pub struct Decision {
 }
 
 impl Approval {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let desk = Desk::open(global)?;
         let (Decision { id, reason }, status) = match self {
             Self::List { all } => return list(&desk, global, all),
@@ -54,9 +54,9 @@ impl Approval {
         if global.json {
             output::json(&decided)?
         } else {
-            say!("{}", plain(&decided.sentence()))
+            outln!("{}", plain(&decided.sentence()))
         }
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }
 
@@ -68,26 +68,26 @@ struct Listed {
     arguments: Option<Box<RawValue>>,
 }
 
-fn list(desk: &Desk, global: &Global, all: bool) -> Done {
+fn list(desk: &Desk, global: &Global, all: bool) -> CommandResult {
     let mut listed = Vec::new();
     for approval in desk.state.approvals()?.into_iter().filter(|approval| all || approval.status == Status::Waiting) {
         let arguments = desk.state.waiting_call(&approval.id)?.map(|call| shown_arguments(&call, &desk.config));
         listed.push(Listed { approval, arguments: arguments.and_then(|arguments| arguments.value().deserialize()) });
     }
     if global.json {
-        return output::json(&listed).map(|()| Exit::Fine);
+        return output::json(&listed).map(|()| Exit::Success);
     }
     if listed.is_empty() {
-        say!("No call is waiting.");
+        outln!("No call is waiting.");
     }
     for Listed { approval, arguments } in listed {
         let (actor, action, items) = (plain(approval.actor()), plain(approval.action()), approval.extent());
-        say!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.status, approval.expires);
-        say!("  {actor} asks to run {action} on {} ({}, {items})", approval.site, approval.level);
+        outln!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.status, approval.expires);
+        outln!("  {actor} asks to run {action} on {} ({}, {items})", approval.site, approval.level);
         for line in arguments.map(|arguments| indented(arguments.get().as_bytes())).unwrap_or_default().lines() {
-            say!("  {QUIET}{}{QUIET:#}", plain(line));
+            outln!("  {QUIET}{}{QUIET:#}", plain(line));
         }
-        say!("");
+        outln!("");
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -9,13 +9,13 @@ use anyhow::ensure;
 use serde_json::json;
 
 use super::filters::Filters;
-use super::output::{self, BAD, byte_progress, plain, progress, say};
+use super::output::{self, BAD, byte_progress, outln, plain, progress};
 use super::workshop::{self, Desk};
-use super::{Done, Exit, GOOD, Global, one_of, report};
-use crate::audit::{self, Entry, Event, Exporter, Follower, Format, Head, Journal, Line, Order, Verdict};
+use super::{CommandResult, Exit, GOOD, Global, one_of, report};
+use crate::audit::{self, Entry, Event, ExportFormat, Exporter, Follower, Head, Journal, Line, Order, Verification};
 use crate::config::Config;
 use crate::store::Keys;
-use crate::words::count;
+use crate::text::count;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,8 +39,8 @@ pub enum Command {
     Export {
         #[command(flatten)]
         filters: Filters,
-        #[arg(long, default_value = "csv", value_parser = one_of(Format::ALL, Format::as_str))]
-        format: Format,
+        #[arg(long, default_value = "csv", value_parser = one_of(ExportFormat::ALL, ExportFormat::as_str))]
+        format: ExportFormat,
     },
     /// Write a page for a client: what AI did on their site, without payloads
     #[command(after_help = "Example:\n  sitewarden audit report --site acme --month 2026-12 > acme.html")]
@@ -86,13 +86,13 @@ fn describe(line: &Line<'_>, out: &mut impl Write) -> io::Result<()> {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let config = workshop::load_despite_mistakes(global)?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         match self {
-            Self::Search(filters) if global.json => export(&config, &filters, Format::Json, out)?,
+            Self::Search(filters) if global.json => export(&config, &filters, ExportFormat::Json, out)?,
             Self::Export { filters, format } => {
-                export(&config, &filters, if global.json { Format::Json } else { format }, out)?
+                export(&config, &filters, if global.json { ExportFormat::Json } else { format }, out)?
             }
             Self::Search(filters) => {
                 let mut is_empty = true;
@@ -110,11 +110,11 @@ impl Command {
             Self::Verify { head, dir } => return verify(&config, head, dir, global),
             Self::Erase { matching, dry_run } => return erase(&Desk::of(config)?, matching.trim(), dry_run, global),
         }
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }
 
-fn export(config: &Config, filters: &Filters, format: Format, out: impl Write) -> anyhow::Result<()> {
+fn export(config: &Config, filters: &Filters, format: ExportFormat, out: impl Write) -> anyhow::Result<()> {
     let mut exporter = Exporter::new(format, out)?;
     filters.each(config, true, |line| exporter.push(line))?;
     Ok(exporter.finish()?)
@@ -145,7 +145,7 @@ fn tail(config: &Config, filters: &Filters, lines: usize, follow: bool, as_json:
     Ok(outcome?)
 }
 
-fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: &Global) -> Done {
+fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: &Global) -> CommandResult {
     let dir = dir.unwrap_or_else(|| audit::dir(config));
     ensure!(audit::total_size(&dir) > 0, "there is no audit log in {}", dir.display());
     ensure!(
@@ -155,46 +155,46 @@ fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: 
     let advance = byte_progress(progress("Verifying", audit::total_size(&dir)));
     let verdict = audit::verify(&dir, &Keys::load(config)?.audit, witness, advance)?;
     match (&verdict, global.json) {
-        (Verdict::Intact { records, erased, head }, true) => {
+        (Verification::Intact { records, erased, head }, true) => {
             output::json(&json!({"ok": true, "records": records, "erased": erased, "head": head.to_string()}))?
         }
-        (Verdict::Intact { records, erased, head }, false) => {
-            say!(
+        (Verification::Intact { records, erased, head }, false) => {
+            outln!(
                 "{GOOD}The chain is whole{GOOD:#}: {}, {erased} of them erased.\nIts head is {head}",
                 count(*records, "record")
             );
         }
-        (Verdict::Broken { file, line, seq, problem }, true) => {
+        (Verification::Broken { file, line, seq, problem }, true) => {
             output::json(&json!({"ok": false, "seq": seq, "file": file, "line": line, "problem": problem}))?
         }
-        (Verdict::Broken { file, line, seq, problem }, false) => {
-            say!("{BAD}The chain breaks at record {seq}{BAD:#} ({file}:{line}): {problem}.")
+        (Verification::Broken { file, line, seq, problem }, false) => {
+            outln!("{BAD}The chain breaks at record {seq}{BAD:#} ({file}:{line}): {problem}.")
         }
     }
-    Ok(Exit::finding_if(matches!(verdict, Verdict::Broken { .. })))
+    Ok(Exit::finding_if(matches!(verdict, Verification::Broken { .. })))
 }
 
-fn erase(desk: &Desk, text: &str, is_trial: bool, global: &Global) -> Done {
+fn erase(desk: &Desk, text: &str, is_dry_run: bool, global: &Global) -> CommandResult {
     ensure!(text.chars().count() >= 3, "so short a text would erase almost everything: give at least 3 characters");
     // A running server's last records reach the file within this time.
     std::thread::sleep(Duration::from_millis(100));
     let advance = byte_progress(progress("Erasing", audit::total_size(&audit::dir(&desk.config))));
-    let erased = audit::erase(&mut Journal::open(&desk.config, &desk.state.keys)?, text, is_trial, advance)?;
+    let erased = audit::erase(&mut Journal::open(&desk.config, &desk.state.keys)?, text, is_dry_run, advance)?;
     let done = format!(
         "{} the arguments and output of {}.",
-        if is_trial { "This would erase" } else { "Erased" },
+        if is_dry_run { "This would erase" } else { "Erased" },
         count(erased, "record")
     );
-    if !is_trial {
+    if !is_dry_run {
         // The text itself is what must not be kept.
         let mut entry = Entry::new(Event::Erasure);
         entry.text("subject", &*desk.operator()).value("records", erased).text("detail", &*done);
         desk.append(&[entry])?;
     }
     if global.json {
-        output::json(&json!({"records": erased, "dry_run": is_trial}))?
+        output::json(&json!({"records": erased, "dry_run": is_dry_run}))?
     } else {
-        say!("{done}")
+        outln!("{done}")
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

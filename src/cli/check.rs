@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::json;
 
-use super::output::{self, say};
+use super::output::{self, outln};
 use super::workshop::{Workshop, show_problems};
-use super::{Done, Exit, GOOD, Global};
+use super::{CommandResult, Exit, GOOD, Global};
 use crate::config::{self, Config};
 use crate::policy::{Policy, Selector, Target, TargetKind};
-use crate::words::{count, nearest, suggestion};
-use crate::written::{Problems, Severity};
+use crate::text::{count, nearest, suggestion};
+use crate::toml_schema::{Problems, Severity};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -23,15 +23,15 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let mut loaded = config::load(&global.config)?;
         if self.without_secrets {
             loaded.problems.forget(Severity::MissingSecret);
         }
         warn_of_uncountable_caps(&loaded.config, &mut loaded.problems);
-        if !loaded.problems.reach(Severity::Error) {
+        if !loaded.problems.has_at_least(Severity::Error) {
             let workshop = Workshop::offline(loaded.config.clone())?;
-            workshop.recall(workshop.fleet.sites());
+            workshop.recall(workshop.snapshot.sites());
             warn_of_unmatched_rules(&workshop, &mut loaded.problems);
             warn_of_unknown_arguments(&workshop, &mut loaded.problems);
         }
@@ -52,8 +52,8 @@ impl Check {
                 count(files, "policy file")
             );
             match (mistakes, warnings) {
-                (0, 0) => say!("{GOOD}No mistakes{GOOD:#}: {read}."),
-                _ => say!("{} and {}: {read}.", count(mistakes, "mistake"), count(warnings, "warning")),
+                (0, 0) => outln!("{GOOD}No mistakes{GOOD:#}: {read}."),
+                _ => outln!("{} and {}: {read}.", count(mistakes, "mistake"), count(warnings, "warning")),
             }
         }
         Ok(Exit::finding_if(mistakes > 0 || (self.strict && warnings > 0)))
@@ -64,7 +64,7 @@ fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
     let mut seen = HashSet::new();
     for site in config.sites.values() {
         let callers =
-            config.callers.values().filter(|caller| caller.account.reach.includes(site)).map(|caller| Some(&**caller));
+            config.callers.values().filter(|caller| caller.account.sites.includes(site)).map(|caller| Some(&**caller));
         for (mount, caller) in
             callers.chain([None]).flat_map(|caller| site.upstreams.iter().map(move |mount| (mount, caller)))
         {
@@ -78,7 +78,7 @@ fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
 /// A misspelt name in `items` counts nothing, and one in `args` guards nothing.
 fn warn_of_unknown_arguments(workshop: &Workshop, problems: &mut Problems) {
     let (mut seen, mut tools) = (HashSet::new(), Vec::new());
-    for (mount, catalog) in workshop.fleet.sites().flat_map(|site| site.catalogs()) {
+    for (mount, catalog) in workshop.snapshot.sites().flat_map(|site| site.catalogs()) {
         for tool in catalog
             .iter()
             .flat_map(|catalog| &catalog.tools)
@@ -123,7 +123,7 @@ fn names_in(policy: &Policy) -> impl Iterator<Item = &str> {
 fn warn_of_unmatched_rules(workshop: &Workshop, problems: &mut Problems) {
     let library = &workshop.config().library;
     let (mut listed, mut is_complete) = (BTreeSet::new(), !workshop.config().sites.is_empty());
-    for (mount, catalog) in workshop.fleet.sites().flat_map(|site| site.catalogs()) {
+    for (mount, catalog) in workshop.snapshot.sites().flat_map(|site| site.catalogs()) {
         let declared = mount.upstream.as_ref().and_then(|upstream| upstream.http_tools.as_ref());
         listed
             .extend(declared.iter().flat_map(|tools| &tools.0).map(|(name, _)| (mount.prefix.as_str(), name.clone())));

@@ -6,16 +6,16 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::output::{self, BAD, plain, say, some_of};
+use super::output::{self, BAD, outln, plain, some_of};
 use super::workshop::{self, Desk, Workshop};
-use super::{BOLD, Done, Exit, GOOD, Global};
-use crate::catalog::Feed;
+use super::{BOLD, CommandResult, Exit, GOOD, Global};
+use crate::catalog::CatalogCache;
 use crate::config::UpstreamConfig;
 use crate::gateway::Site;
 use crate::policy::Role;
+use crate::text::count;
+use crate::toml_schema::Severity;
 use crate::upstream::{Failure, FailureKind};
-use crate::words::count;
-use crate::written::Severity;
 
 #[derive(Serialize)]
 struct Step {
@@ -46,7 +46,7 @@ impl Examination {
     }
 }
 
-pub fn doctor(global: &Global, id: Option<&str>) -> Done {
+pub fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
     let desk = Desk::of(workshop::load(global, None, Severity::Error)?.config)?;
     let workshop = Workshop::with(&desk.state, desk.config)?;
     let examine = async |site: &Arc<Site>| {
@@ -79,19 +79,19 @@ pub fn doctor(global: &Global, id: Option<&str>) -> Done {
         return output::json(&all).map(|()| Exit::finding_if(ill > 0));
     }
     for one in all.iter().filter(|one| all.len() <= 5 || !one.is_well()) {
-        say!("{BOLD}{}{BOLD:#} at {}", one.site, one.upstream);
+        outln!("{BOLD}{}{BOLD:#} at {}", one.site, one.upstream);
         for Step { step, ok, detail, mend } in &one.steps {
             let (style, mark) = if *ok { (GOOD, "ok  ") } else { (BAD, "FAIL") };
-            say!("  {style}{mark}{style:#}  {step:10}  {}", plain(detail));
+            outln!("  {style}{mark}{style:#}  {step:10}  {}", plain(detail));
             if let Some(mend) = mend {
-                say!("        {BOLD}{:10}{BOLD:#}  {mend}", "To mend");
+                outln!("        {BOLD}{:10}{BOLD:#}  {mend}", "To mend");
             }
         }
-        say!("");
+        outln!("");
     }
     match all.len() {
-        0 => say!("There are no sites yet. Add one with `sitewarden site add ID URL`."),
-        tried => say!("{} of {} well.", tried - ill, count(tried, "upstream")),
+        0 => outln!("There are no sites yet. Add one with `sitewarden site add ID URL`."),
+        tried => outln!("{} of {} well.", tried - ill, count(tried, "upstream")),
     }
     Ok(Exit::finding_if(ill > 0))
 }
@@ -119,7 +119,7 @@ async fn reach(config: &UpstreamConfig, found: &mut Examination) -> Option<()> {
     Some(())
 }
 
-async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &Feed, found: &mut Examination) {
+async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &CatalogCache, found: &mut Examination) {
     let config = &feed.upstream.config;
     if config.http_tools.is_some() {
         return found.passed("List", "its tools are declared in a file, and none was called");
@@ -155,8 +155,9 @@ async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &Feed, found
     catalog.problems.iter().for_each(|problem| found.passed("Note", problem));
 
     // Any WordPress user can list tools. Only a call shows whether this one may use them.
-    let tells_context =
-        |offer: &&Arc<crate::gateway::Offer>| matches!(offer.rules.role, Some(Role::StatesLimits)) && offer.is_listed();
+    let tells_context = |offer: &&Arc<crate::gateway::CompiledTool>| {
+        matches!(offer.rules.role, Some(Role::StatesLimits)) && offer.is_listed()
+    };
     if let Some(offer) = view.offers_of(index).find(tells_context) {
         match feed.ask_tool(&offer.definition.name, &crate::json::Json::empty_object()).await {
             Some(_) => found.passed("Permission", format!("{} answers", offer.definition.name)),

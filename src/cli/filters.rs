@@ -13,8 +13,8 @@ use crate::audit::{self, Event, Filter, Line, Order, Outcome};
 use crate::call::PROTOCOL_CODES;
 use crate::config::Config;
 use crate::refusal::Code;
-use crate::words::count;
-use crate::written::Period;
+use crate::text::count;
+use crate::toml_schema::Period;
 
 #[derive(clap::Args)]
 pub struct Filters {

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::output::{self, say};
+use super::output::{self, outln};
 use super::workshop::{self, Desk};
-use super::{Done, Exit, Global};
+use super::{CommandResult, Exit, Global};
 use crate::policy::Selector;
 use crate::store::controls::{self, Scope};
 
@@ -37,12 +37,12 @@ pub struct Freeze {
 }
 
 impl Freeze {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let desk = Desk::open(global)?;
         let Scoped { site, caller } = self.scoped;
         // A freeze on a misspelt name would stop nothing. With a broken file, though, the name may just be unreadable.
         if crate::config::load(&global.config)
-            .is_ok_and(|loaded| !loaded.problems.reach(crate::written::Severity::Error))
+            .is_ok_and(|loaded| !loaded.problems.has_at_least(crate::toml_schema::Severity::Error))
         {
             site.iter().try_for_each(|id| {
                 desk.config.sites.get(id).map(drop).ok_or_else(|| workshop::no_such_site(&desk.config, id))
@@ -62,14 +62,14 @@ impl Freeze {
         if global.json {
             output::json(&freeze)?
         } else {
-            say!("{}", freeze.sentence())
+            outln!("{}", freeze.sentence())
         }
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }
 
 impl Scoped {
-    pub fn unfreeze(self, global: &Global) -> Done {
+    pub fn unfreeze(self, global: &Global) -> CommandResult {
         let (desk, scope) = (Desk::open(global)?, Scope { site: self.site, caller: self.caller });
         let was_frozen = desk.state.unfreeze(&scope)?;
         let done = if was_frozen {
@@ -84,9 +84,9 @@ impl Scoped {
         if global.json {
             output::json(&json!({"lifted": was_frozen, "freezes": left}))?;
         } else {
-            say!("{done}");
+            outln!("{done}");
             for freeze in &left {
-                say!("Still in force: {}", freeze.sentence());
+                outln!("Still in force: {}", freeze.sentence());
             }
         }
         Ok(Exit::finding_if(!was_frozen))

@@ -3,11 +3,11 @@
 use anyhow::ensure;
 use serde_json::json;
 
-use super::output::{self, say};
+use super::output::{self, outln};
 use super::workshop::Desk;
-use super::{Done, Exit, Global};
+use super::{CommandResult, Exit, Global};
 use crate::store::grants;
-use crate::words::count;
+use crate::text::count;
 
 #[derive(clap::Subcommand)]
 pub enum Grant {
@@ -29,7 +29,7 @@ pub enum Grant {
 }
 
 impl Grant {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let desk = Desk::open(global)?;
         let Self::Revoke { id, caller, subject } = self else { return list_grants(&desk, global) };
         let fits = |wanted: &Option<String>, own: Option<&String>| {
@@ -48,13 +48,13 @@ impl Grant {
         if global.json {
             output::json(&json!({"grants": ended}))?
         } else {
-            say!("{done}")
+            outln!("{done}")
         }
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }
 
-fn list_grants(desk: &Desk, global: &Global) -> Done {
+fn list_grants(desk: &Desk, global: &Global) -> CommandResult {
     let grants = desk.state.grants()?;
     if global.json {
         let describe = |grant: &grants::Grant| {
@@ -80,5 +80,5 @@ fn list_grants(desk: &Desk, global: &Global) -> Done {
             "No client has signed in.",
         )?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

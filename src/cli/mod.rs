@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use output::{BAD, BOLD, GOOD, QUIET, WARN, say};
+use output::{BAD, BOLD, GOOD, QUIET, WARN, outln};
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 110, after_help = EXAMPLES)]
@@ -105,22 +105,22 @@ enum Command {
 /// How a command that did its work ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Exit {
-    Fine,
+    Success,
     Finding,
 }
 
 impl Exit {
     fn finding_if(has_finding: bool) -> Self {
-        if has_finding { Self::Finding } else { Self::Fine }
+        if has_finding { Self::Finding } else { Self::Success }
     }
 }
 
-type Done = anyhow::Result<Exit>;
+type CommandResult = anyhow::Result<Exit>;
 
 /// Lets clap offer an enum's words in help and completions.
 fn one_of<T>(all: &'static [T], word: fn(T) -> &'static str) -> impl clap::builder::TypedValueParser<Value = T>
 where
-    T: Copy + Send + Sync + std::str::FromStr<Err = crate::words::UnknownWord>,
+    T: Copy + Send + Sync + std::str::FromStr<Err = crate::string_enum::UnknownVariant>,
 {
     use clap::builder::TypedValueParser;
     clap::builder::PossibleValuesParser::new(all.iter().copied().map(word)).try_map(|word| word.parse::<T>())
@@ -136,7 +136,7 @@ pub fn main() -> ExitCode {
     // The Redis and ACME clients take the process's provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     match run(command, &global) {
-        Ok(Exit::Fine) => ExitCode::SUCCESS,
+        Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Finding) => ExitCode::FAILURE,
         // Whoever was reading has seen enough.
         Err(error)
@@ -153,9 +153,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command, global: &Global) -> Done {
+fn run(command: Command, global: &Global) -> CommandResult {
     match command {
-        Command::Demo(options) => demo::run(&options).map(|()| Exit::Fine),
+        Command::Demo(options) => demo::run(&options).map(|()| Exit::Success),
         Command::Init => setup::init(global),
         Command::Serve => setup::serve(global),
         Command::Check(check) => check.run(global),
@@ -174,8 +174,8 @@ fn run(command: Command, global: &Global) -> Done {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut self::command(), "sitewarden", &mut script);
-            say!("{}", String::from_utf8_lossy(&script));
-            Ok(Exit::Fine)
+            outln!("{}", String::from_utf8_lossy(&script));
+            Ok(Exit::Success)
         }
     }
 }

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::words::visible;
+use crate::text::visible;
 
 pub const BOLD: Style = Style::new().bold();
 pub const QUIET: Style = Style::new().dimmed();
@@ -12,15 +12,15 @@ pub const WARN: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Prints a line, and returns from the function if it cannot, as when a pipe has closed.
-macro_rules! say {
+macro_rules! outln {
     ($($text:tt)*) => {
         std::io::Write::write_fmt(&mut anstream::stdout(), format_args!("{}\n", format_args!($($text)*)))?
     };
 }
-pub(super) use say;
+pub(super) use outln;
 
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    say!("{}", serde_json::to_string_pretty(value)?);
+    outln!("{}", serde_json::to_string_pretty(value)?);
     Ok(())
 }
 
@@ -37,7 +37,7 @@ pub fn table<const N: usize>(
 ) -> anyhow::Result<()> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| plain(&cell))).collect();
     if rows.is_empty() {
-        say!("{empty}");
+        outln!("{empty}");
         return Ok(());
     }
     let header = header.map(String::from);
@@ -48,9 +48,9 @@ pub fn table<const N: usize>(
     let line = |row: &[String; N]| {
         row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
     };
-    say!("{QUIET}{}{QUIET:#}", line(&header));
+    outln!("{QUIET}{}{QUIET:#}", line(&header));
     for row in &rows {
-        say!("{}", line(row));
+        outln!("{}", line(row));
     }
     Ok(())
 }
@@ -74,11 +74,11 @@ pub fn byte_progress(bar: ProgressBar) -> impl FnMut(u64) {
 }
 
 /// "a, b, c and 7 more".
-pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
-    let shown: Vec<_> = names.iter().take(most).map(AsRef::as_ref).collect();
+pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
+    let shown: Vec<_> = names.iter().take(max).map(AsRef::as_ref).collect();
     format!(
         "{}{}",
         shown.join(", "),
-        if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() }
+        if names.len() > max { format!(" and {} more", names.len() - max) } else { String::new() }
     )
 }

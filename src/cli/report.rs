@@ -11,7 +11,7 @@ use jiff::tz::Offset;
 use serde_json::json;
 
 use super::filters::Filters;
-use super::output::{self, say};
+use super::output::{self, outln};
 use super::{Global, workshop};
 use crate::audit::Line;
 use crate::config::Config;
@@ -19,7 +19,7 @@ use crate::pages::{Bar, Chart, STYLE, thousands};
 use crate::policy::Level;
 use crate::refusal::Code;
 
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -73,10 +73,9 @@ impl Tally {
         ] {
             match rows.get_mut(key) {
                 Some(row) => row.add(&call),
-                None => rows
-                    .entry(if rows.len() < 40 * MOST_ROWS { key } else { "(others)" }.into())
-                    .or_default()
-                    .add(&call),
+                None => {
+                    rows.entry(if rows.len() < 40 * MAX_ROWS { key } else { "(others)" }.into()).or_default().add(&call)
+                }
             }
         }
         if call.writes > 0 {
@@ -92,7 +91,7 @@ impl Tally {
     fn busiest(rows: &BTreeMap<String, Bar>) -> Vec<(&String, &Bar)> {
         let mut rows: Vec<_> = rows.iter().collect();
         rows.sort_by_key(|(_, bar)| std::cmp::Reverse((bar.writes, bar.total())));
-        rows.truncate(MOST_ROWS);
+        rows.truncate(MAX_ROWS);
         rows
     }
 
@@ -172,7 +171,10 @@ impl Report {
         }
         let (title, url) =
             site.map_or(("All sites", ""), |(id, site)| site.map_or((id, ""), |site| (&site.name, &site.url)));
-        say!("{}", Page { title, url, days, chart, tally: &tally }.render().context("the report cannot be rendered")?);
+        outln!(
+            "{}",
+            Page { title, url, days, chart, tally: &tally }.render().context("the report cannot be rendered")?
+        );
         Ok(())
     }
 }

@@ -3,14 +3,14 @@
 use anyhow::{Context, ensure};
 use tracing::level_filters::LevelFilter;
 
-use super::output::{self, say};
-use super::{BOLD, Done, Exit, Global, one_of, workshop};
+use super::output::{self, outln};
+use super::{BOLD, CommandResult, Exit, Global, one_of, workshop};
 use crate::config::{ConfigFile, HttpToolsFile};
-use crate::connect::Client;
+use crate::connect::ClientApp;
 use crate::disk::{self, Access};
 use crate::policy::PolicyFile;
 use crate::server::{self, Server};
-use crate::written::{Reader, Severity};
+use crate::toml_schema::{Reader, Severity};
 
 const COMPANY: &str = r#"# The baseline binds every call on every site, and can only tighten what a site's policies allow.
 # Sites are read-only until one of their own policies sets a `max_level`.
@@ -24,7 +24,7 @@ const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents c
 max_level = "mutating_with_dry_run"
 "#;
 
-pub fn init(global: &Global) -> Done {
+pub fn init(global: &Global) -> CommandResult {
     let (path, dir) = (&global.config, disk::dir_of(&global.config));
     ensure!(!path.exists(), "{} exists already, and is left as it is", path.display());
     let files = [
@@ -36,15 +36,15 @@ pub fn init(global: &Global) -> Done {
     for (path, text) in files.iter().filter(|(path, _)| !path.exists()) {
         disk::replace(path, text.as_bytes(), Access::Shared)
             .with_context(|| format!("cannot write {}", path.display()))?;
-        say!("Wrote {}", path.strip_prefix(".").unwrap_or(path).display());
+        outln!("Wrote {}", path.strip_prefix(".").unwrap_or(path).display());
     }
-    say!("\n{BOLD}Next{BOLD:#}");
-    say!("  sitewarden site add acme https://acme.example --user agent");
-    say!("  sitewarden token new pat\n  sitewarden serve\n  sitewarden connect claude-code");
-    Ok(Exit::Fine)
+    outln!("\n{BOLD}Next{BOLD:#}");
+    outln!("  sitewarden site add acme https://acme.example --user agent");
+    outln!("  sitewarden token new pat\n  sitewarden serve\n  sitewarden connect claude-code");
+    Ok(Exit::Success)
 }
 
-pub fn serve(global: &Global) -> Done {
+pub fn serve(global: &Global) -> CommandResult {
     let loaded = workshop::load(global, None, Severity::MissingSecret)?;
     crate::telemetry::log::start(LevelFilter::INFO);
     loaded.problems.sorted().iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -52,33 +52,33 @@ pub fn serve(global: &Global) -> Done {
     let served = runtime.block_on(async { Server::bind(loaded)?.run().await });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
-    served.map(|()| Exit::Fine)
+    served.map(|()| Exit::Success)
 }
 
 #[derive(clap::Args)]
 pub struct Connect {
-    #[arg(value_parser = one_of(Client::ALL, Client::as_str))]
-    client: Client,
+    #[arg(value_parser = one_of(ClientApp::ALL, ClientApp::as_str))]
+    client: ClientApp,
     /// Connect to this one site, in place of the whole fleet
     #[arg(long)]
     site: Option<String>,
 }
 
 impl Connect {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let config = workshop::load_despite_mistakes(global)?;
         if let Some(id) = self.site.as_ref().filter(|id| !config.sites.contains_key(*id)) {
             return Err(workshop::no_such_site(&config, id));
         }
-        let set_up = self.client.set_up(&config, self.site.as_deref());
+        let setup = self.client.setup(&config, self.site.as_deref());
         if global.json {
-            return output::json(&set_up).map(|()| Exit::Fine);
+            return output::json(&setup).map(|()| Exit::Success);
         }
         // Only the set-up goes to standard output, so that it can be redirected into its file.
-        anstream::eprintln!("{BOLD}{}{BOLD:#}\n{}:\n", self.client.title(), set_up.place);
-        say!("{}", set_up.text);
-        anstream::eprintln!("\n{}", set_up.note);
-        Ok(Exit::Fine)
+        anstream::eprintln!("{BOLD}{}{BOLD:#}\n{}:\n", self.client.title(), setup.place);
+        outln!("{}", setup.text);
+        anstream::eprintln!("\n{}", setup.note);
+        Ok(Exit::Success)
     }
 }
 
@@ -92,12 +92,12 @@ pub enum FileKind {
 }
 
 impl FileKind {
-    pub fn print(self) -> Done {
+    pub fn print(self) -> CommandResult {
         match self {
             Self::Config => output::json(Reader::<ConfigFile>::default().schema()),
             Self::Policy => output::json(Reader::<PolicyFile>::default().schema()),
             Self::Tools => output::json(Reader::<HttpToolsFile>::default().schema()),
         }?;
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::output::{self, BAD, plain, say};
+use super::output::{self, BAD, outln, plain};
 use super::workshop::{Desk, Workshop};
-use super::{BOLD, Done, Exit, GOOD, Global, QUIET, WARN};
+use super::{BOLD, CommandResult, Exit, GOOD, Global, QUIET, WARN};
 use crate::gateway::{NodeStatus, changes_across};
 use crate::store::approvals;
+use crate::text::{count, sentence};
 use crate::upstream::Status;
-use crate::words::{count, sentence};
 
-pub fn status(global: &Global) -> Done {
+pub fn status(global: &Global) -> CommandResult {
     let Desk { config, state } = Desk::open(global)?;
     let (nodes, workshop) = (NodeStatus::all(&state)?, Workshop::with(&state, config)?);
-    workshop.recall(workshop.fleet.sites());
+    workshop.recall(workshop.snapshot.sites());
     let mut troubles: Vec<_> = nodes
         .iter()
         .flat_map(|(node, status)| status.troubles().into_iter().map(move |trouble| format!("{node}: {trouble}")))
@@ -23,7 +23,8 @@ pub fn status(global: &Global) -> Done {
     if nodes.is_empty() {
         troubles.push("No server is running.".into());
     }
-    let known = || nodes.iter().flat_map(|(_, node)| &node.sites).filter(|(id, _)| workshop.fleet.site(id).is_some());
+    let known =
+        || nodes.iter().flat_map(|(_, node)| &node.sites).filter(|(id, _)| workshop.snapshot.site(id).is_some());
     let down: BTreeMap<_, _> =
         known().filter(|(_, site)| site.status == Status::Down).map(|(id, site)| (id, &site.trouble)).collect();
     troubles.extend(down.iter().map(|(id, cause)| {
@@ -36,7 +37,7 @@ pub fn status(global: &Global) -> Done {
         (waiting > 0)
             .then(|| format!("Waiting for approval: {}. See `sitewarden approval list`.", count(waiting, "call"))),
     );
-    let changed = changes_across(workshop.fleet.sites(), &workshop.controls).len();
+    let changed = changes_across(workshop.snapshot.sites(), &workshop.controls).len();
     notes.extend(
         (changed > 0)
             .then(|| format!("To review: {}. See `sitewarden site review`.", count(changed, "changed definition"))),
@@ -51,7 +52,7 @@ pub fn status(global: &Global) -> Done {
         return Ok(Exit::finding_if(!troubles.is_empty()));
     }
     for (node, status) in &nodes {
-        say!(
+        outln!(
             "{BOLD}{node}{BOLD:#} runs {} {QUIET}with the audit log at {}{QUIET:#}",
             status.version,
             status.audit_head
@@ -59,12 +60,18 @@ pub fn status(global: &Global) -> Done {
     }
     let tried = known().map(|(id, _)| id).collect::<std::collections::BTreeSet<_>>().len();
     let sites = workshop.config().sites.len();
-    say!("{}: {} up, {} down, {} not tried yet.", count(sites, "site"), tried - down.len(), down.len(), sites - tried);
+    outln!(
+        "{}: {} up, {} down, {} not tried yet.",
+        count(sites, "site"),
+        tried - down.len(),
+        down.len(),
+        sites - tried
+    );
     for (style, text) in troubles.iter().map(|text| (BAD, text)).chain(notes.iter().map(|text| (WARN, text))) {
-        say!("{style}!{style:#} {}", plain(text));
+        outln!("{style}!{style:#} {}", plain(text));
     }
     if troubles.is_empty() && notes.is_empty() {
-        say!("{GOOD}Nothing is wrong.{GOOD:#}");
+        outln!("{GOOD}Nothing is wrong.{GOOD:#}");
     }
     Ok(Exit::finding_if(!troubles.is_empty()))
 }

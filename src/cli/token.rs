@@ -4,14 +4,14 @@ use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use toml_edit::{Array, InlineTable, value};
 
-use super::output::{self, say};
+use super::output::{self, outln};
 use super::workshop::{self, Desk};
-use super::{Done, Exit, Global, one_of};
+use super::{CommandResult, Exit, Global, one_of};
 use crate::config::edit::Editor;
-use crate::config::{Account, Config, Expiry, Name, OperatorRole, Reach, token_digest};
+use crate::config::{Account, Config, Expiry, Name, OperatorRole, SiteFilter, token_digest};
 use crate::store::random_token;
-use crate::words::{count, nearest, suggestion};
-use crate::written::At;
+use crate::text::{count, nearest, suggestion};
+use crate::toml_schema::Spanned;
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -54,7 +54,7 @@ fn accounts<'a>(config: &'a Config, name: &str) -> impl Iterator<Item = (&'stati
 }
 
 impl Token {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         match self {
             Self::New(new) => new.run(global),
             Self::Revoke { name, digest } => revoke(global, &name, &digest.unwrap_or_default().to_lowercase()),
@@ -63,8 +63,8 @@ impl Token {
 }
 
 impl New {
-    fn run(self, global: &Global) -> Done {
-        let desk = Desk::of(workshop::load(global, None, crate::written::Severity::Error)?.config)?;
+    fn run(self, global: &Global) -> CommandResult {
+        let desk = Desk::of(workshop::load(global, None, crate::toml_schema::Severity::Error)?.config)?;
         let (config, name) = (&desk.config, self.name.0.as_str());
         let existing = accounts(config, name).find(|(section, _)| self.operator.is_none() || *section == "operators");
         let section =
@@ -111,13 +111,13 @@ impl New {
         if global.json {
             output::json(&json!({"name": name, "kind": kind, "token": token}))?;
         } else {
-            say!("{token}");
+            outln!("{token}");
             anstream::eprintln!(
                 "{done} Only the token's digest is kept, in {}, so copy it now.",
                 path.strip_prefix(".").unwrap_or(&path).display()
             );
         }
-        recorded.map(|()| Exit::Fine)
+        recorded.map(|()| Exit::Success)
     }
 
     fn check_new(&self, config: &Config) -> anyhow::Result<()> {
@@ -145,8 +145,9 @@ impl New {
         {
             config.sites.get(site).ok_or_else(|| workshop::no_such_site(config, site))?;
         }
-        let is_unused =
-            |entry: &&str| entry.starts_with("tag:") && !config.sites.values().any(|site| Reach::matches(entry, site));
+        let is_unused = |entry: &&str| {
+            entry.starts_with("tag:") && !config.sites.values().any(|site| SiteFilter::matches(entry, site))
+        };
         for tag in self.sites.iter().map(|entry| entry.trim_start_matches('!')).filter(is_unused) {
             anstream::eprintln!("No site has `{tag}` yet.");
         }
@@ -155,7 +156,7 @@ impl New {
 }
 
 /// The store is told first, which takes effect even while some file keeps the server from reloading.
-fn revoke(global: &Global, name: &str, prefix: &str) -> Done {
+fn revoke(global: &Global, name: &str, prefix: &str) -> CommandResult {
     let desk = Desk::open(global)?;
     let config = &desk.config;
     ensure!(
@@ -179,19 +180,19 @@ fn revoke(global: &Global, name: &str, prefix: &str) -> Done {
     if global.json {
         output::json(&json!({"tokens": revoked, "grants": ended}))?
     } else {
-        say!("{done}")
+        outln!("{done}")
     }
     if accounts(config, name).any(|(_, account)| !account.people.is_empty()) {
         anstream::eprintln!(
             "The people that `{name}` lists can sign in again. To stop that, take them out of `people`."
         );
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn remove_tokens(config: &Config, section: &str, account: &Account, prefix: &str) -> anyhow::Result<()> {
     let is_kept = |written: String| {
-        let is_meant = |token: &At<_>, digest: String| {
+        let is_meant = |token: &Spanned<_>, digest: String| {
             let is_it = written.to_lowercase().contains(&digest)
                 || account.source.text().get(token.span.clone()) == Some(written.trim());
             is_it && digest.starts_with(prefix)

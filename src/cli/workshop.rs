@@ -10,18 +10,18 @@ use futures_util::{StreamExt, stream};
 use super::Global;
 use crate::audit::{Entry, Journal};
 use crate::config::{self, Caller, Config, Loaded};
-use crate::gateway::{Fleet, Site};
-use crate::store::State;
+use crate::gateway::{Site, Snapshot};
+use crate::store::Store;
 use crate::store::approvals::{Approval, Status};
 use crate::store::controls::Controls;
 use crate::store::grants::Grant;
 use crate::telemetry::Metrics;
+use crate::text::{count, suggestion};
+use crate::toml_schema::Severity;
 use crate::upstream::Commons;
-use crate::words::{count, suggestion};
-use crate::written::Severity;
 
 /// How many sites a command asks at a time.
-pub const AT_ONCE: usize = 32;
+pub const CONCURRENCY: usize = 32;
 
 /// Prints the problems that are at least this severe.
 pub fn show_problems(loaded: &Loaded, least: Severity) {
@@ -58,7 +58,7 @@ pub fn load_despite_mistakes(global: &Global) -> anyhow::Result<Config> {
 /// The store, for a command that changes something.
 pub struct Desk {
     pub config: Config,
-    pub state: State,
+    pub state: Store,
 }
 
 impl Desk {
@@ -67,7 +67,7 @@ impl Desk {
     }
 
     pub fn of(config: Config) -> anyhow::Result<Self> {
-        let state = State::open(&config)?;
+        let state = Store::open(&config)?;
         state.check().map_err(|error| match error.is::<crate::store::StoreError>() {
             true => {
                 error.context("nothing was done. Until the store answers, servers refuse writes and budgeted calls")
@@ -121,7 +121,7 @@ impl Desk {
 
 /// The sites, with the catalogs that the store has of them.
 pub struct Workshop {
-    pub fleet: Fleet,
+    pub snapshot: Snapshot,
     pub controls: Arc<Controls>,
     pub runtime: tokio::runtime::Runtime,
 }
@@ -129,17 +129,17 @@ pub struct Workshop {
 impl Workshop {
     /// Reaches no site, and leaves nothing behind where no server has run.
     pub fn offline(config: Config) -> anyhow::Result<Self> {
-        Self::with(&State::existing_or_empty(&config)?, config)
+        Self::with(&Store::existing_or_empty(&config)?, config)
     }
 
-    pub fn with(state: &State, config: Config) -> anyhow::Result<Self> {
+    pub fn with(state: &Store, config: Config) -> anyhow::Result<Self> {
         let commons = Commons::new(&config.limits);
-        let fleet = Fleet::new(config, state, &commons, &Metrics::new()?, None);
-        Ok(Self { fleet, controls: Arc::new(state.controls()?), runtime: crate::server::runtime(None)? })
+        let snapshot = Snapshot::new(config, state, &commons, &Metrics::new()?, None);
+        Ok(Self { snapshot, controls: Arc::new(state.controls()?), runtime: crate::server::runtime(None)? })
     }
 
     pub fn config(&self) -> &Config {
-        &self.fleet.config
+        &self.snapshot.config
     }
 
     /// Reads these sites' catalogs from the store.
@@ -161,18 +161,18 @@ impl Workshop {
         };
         let mut outcomes: Vec<_> = self
             .runtime
-            .block_on(stream::iter(sites.iter().enumerate()).map(visit).buffer_unordered(AT_ONCE).collect());
+            .block_on(stream::iter(sites.iter().enumerate()).map(visit).buffer_unordered(CONCURRENCY).collect());
         outcomes.sort_by_key(|(index, _)| *index);
         outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
     pub fn site(&self, id: &str) -> anyhow::Result<&Arc<Site>> {
-        self.fleet.site(id).ok_or_else(|| no_such_site(self.config(), id))
+        self.snapshot.site(id).ok_or_else(|| no_such_site(self.config(), id))
     }
 
     /// One site, or with `None` all of them.
     pub fn sites(&self, id: Option<&str>) -> anyhow::Result<Vec<&Arc<Site>>> {
-        id.map_or_else(|| Ok(self.fleet.sites().collect()), |id| Ok(vec![self.site(id)?]))
+        id.map_or_else(|| Ok(self.snapshot.sites().collect()), |id| Ok(vec![self.site(id)?]))
     }
 }
 

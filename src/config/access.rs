@@ -5,12 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use sha2::{Digest as _, Sha256};
 
+use super::context::FileContext;
 use super::file::{CallerFile, Name, OperatorFile, OperatorRole, TokenFile, TokenTable};
-use super::reading::Reading;
-use super::secret::{Elsewhere, SecretSource};
+use super::secret::{SecretReference, SecretSource};
 use super::site::SiteConfig;
-use crate::words::has_tag;
-use crate::written::{At, Source, text_format};
+use crate::text::has_tag;
+use crate::toml_schema::{Source, Spanned, text_format};
 
 pub type TokenDigest = [u8; 32];
 
@@ -22,9 +22,9 @@ pub fn token_digest(token: &str) -> TokenDigest {
 #[derive(Clone, Debug)]
 pub struct Account {
     pub name: String,
-    pub tokens: Vec<At<Token>>,
+    pub tokens: Vec<Spanned<Token>>,
     pub people: Vec<People>,
-    pub reach: Reach,
+    pub sites: SiteFilter,
     pub expires: Option<Timestamp>,
     /// The file that defines it.
     pub source: Arc<Source>,
@@ -122,16 +122,16 @@ impl Account {
 
 /// A list such as `["acme", "tag:retail"]` or `["*", "!bank"]`. An exclusion wins, wherever it stands.
 #[derive(Clone, Debug)]
-pub struct Reach(pub Vec<At<String>>);
+pub struct SiteFilter(pub Vec<Spanned<String>>);
 
-impl Reach {
+impl SiteFilter {
     pub fn matches(entry: &str, site: &SiteConfig) -> bool {
         entry == "*" || entry == site.id || entry.strip_prefix("tag:").is_some_and(|tag| has_tag(&site.tags, tag))
     }
 
     pub fn includes(&self, site: &SiteConfig) -> bool {
         let excludes =
-            |entry: &At<String>| entry.strip_prefix('!').is_some_and(|entry| Self::matches(entry.trim(), site));
+            |entry: &Spanned<String>| entry.strip_prefix('!').is_some_and(|entry| Self::matches(entry.trim(), site));
         self.0.iter().any(|entry| Self::matches(entry, site)) && !self.0.iter().any(excludes)
     }
 
@@ -141,8 +141,8 @@ impl Reach {
     }
 }
 
-impl Reading<'_> {
-    pub fn caller(&mut self, name: &At<Name>, file: &CallerFile) -> Caller {
+impl FileContext<'_> {
+    pub fn caller(&mut self, name: &Spanned<Name>, file: &CallerFile) -> Caller {
         let account = self.account(name, &file.tokens, &file.people, &file.sites);
         Caller {
             account: Account { expires: file.expires.as_ref().map(|at| at.0), ..account },
@@ -150,12 +150,18 @@ impl Reading<'_> {
         }
     }
 
-    pub fn operator(&mut self, name: &At<Name>, file: &OperatorFile) -> Operator {
+    pub fn operator(&mut self, name: &Spanned<Name>, file: &OperatorFile) -> Operator {
         let account = self.account(name, &file.tokens, &file.people, &file.sites);
         Operator { account: Account { expires: file.expires.as_ref().map(|at| at.0), ..account }, role: file.role }
     }
 
-    fn account(&mut self, name: &Name, tokens: &[At<TokenFile>], people: &[People], sites: &[At<String>]) -> Account {
+    fn account(
+        &mut self,
+        name: &Name,
+        tokens: &[Spanned<TokenFile>],
+        people: &[People],
+        sites: &[Spanned<String>],
+    ) -> Account {
         // An exclusion that matches nothing only looks like one.
         for entry in sites.iter().filter(|entry| entry.trim_start_matches('!') != "*" && entry.contains(['*', ','])) {
             self.error(&entry.span, "this names no site").help("write one id, \"tag:NAME\" or \"*\" in each string");
@@ -164,25 +170,26 @@ impl Reading<'_> {
             name: name.0.clone(),
             tokens: tokens
                 .iter()
-                .filter_map(|token| Some(At { value: self.token(token)?, span: token.span.clone() }))
+                .filter_map(|token| Some(Spanned { value: self.token(token)?, span: token.span.clone() }))
                 .collect(),
             people: people.to_vec(),
-            reach: Reach(sites.to_vec()),
+            sites: SiteFilter(sites.to_vec()),
             expires: None,
             source: self.source.clone(),
         }
     }
 
-    fn token(&mut self, written: &At<TokenFile>) -> Option<Token> {
+    fn token(&mut self, written: &Spanned<TokenFile>) -> Option<Token> {
         let (source, expires) = match &written.value {
             TokenFile::Plain(token) => (SecretSource::Plain(token.clone()), None),
             TokenFile::Table(TokenTable { sha256, env, file, expires }) => {
                 let expires = expires.as_ref().map(|at| at.0);
                 match (sha256, env, file) {
                     (Some(digest), None, None) => return Some(Token { digest: digest.0, expires }),
-                    (None, ..) => {
-                        (SecretSource::Elsewhere(Elsewhere { env: env.clone(), file: file.clone() }), expires)
-                    }
+                    (None, ..) => (
+                        SecretSource::SecretReference(SecretReference { env: env.clone(), file: file.clone() }),
+                        expires,
+                    ),
                     _ => {
                         self.error(&written.span, "a token is either a digest or a secret").help("keep `sha256` alone");
                         return None;
@@ -190,7 +197,7 @@ impl Reading<'_> {
                 }
             }
         };
-        let token = self.resolve(&At { value: source, span: written.span.clone() })?;
+        let token = self.resolve(&Spanned { value: source, span: written.span.clone() })?;
         if token.len() < 20 {
             self.warning(&written.span, "this token is short enough to be guessed")
                 .help("make one with `sitewarden token new NAME`");

@@ -11,17 +11,17 @@ use super::access::People;
 use super::secret::SecretSource;
 use crate::mask::Personal;
 use crate::mcp::Revision;
-use crate::words::words;
-use crate::written::{At, Format, Period, Table, Written, text_format};
+use crate::string_enum::string_enum;
+use crate::toml_schema::{FileSchema, OrderedTable, Period, Spanned, StringFormat, text_format};
 
 /// The configuration of Sitewarden.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConfigFile {
     /// Where clients connect. Off loopback it needs [tls] or trusted_proxies.
-    pub listen: Option<At<Address>>,
+    pub listen: Option<Spanned<Address>>,
     /// Where /metrics, /healthz and /readyz are served.
-    pub admin_listen: Option<At<Address>>,
+    pub admin_listen: Option<Spanned<Address>>,
     /// The address that clients use.
     pub public_url: Option<Origin>,
     /// Networks of the proxies that end TLS for us. Only their X-Forwarded-For counts.
@@ -31,31 +31,31 @@ pub struct ConfigFile {
     /// Where the audit log, the store and the key are kept.
     pub data_dir: Option<PathBuf>,
     /// Where the policy files are.
-    pub policy_dir: Option<At<PathBuf>>,
+    pub policy_dir: Option<Spanned<PathBuf>>,
     /// Policies that bind every call.
-    pub baseline: Vec<At<String>>,
+    pub baseline: Vec<Spanned<String>>,
     /// Files with more [sites.*] and [callers.*], such as "sites/*.toml".
-    pub include: Vec<At<String>>,
+    pub include: Vec<Spanned<String>>,
     /// Threads that serve calls.
     #[schemars(range(min = 1, max = 1024))]
     pub workers: Option<usize>,
-    pub tls: Option<At<TlsFile>>,
+    pub tls: Option<Spanned<TlsFile>>,
     pub audit: AuditSettings,
-    pub store: Option<At<StoreFile>>,
+    pub store: Option<Spanned<StoreFile>>,
     pub limits: Limits,
     /// Lets people sign in through OpenID Connect.
     pub login: Option<LoginFile>,
     /// Outside servers whose JWT access tokens are accepted.
     pub issuers: Vec<IssuerFile>,
-    pub sites: Table<SiteId, SiteFile>,
-    pub callers: Table<Name, CallerFile>,
+    pub sites: OrderedTable<SiteId, SiteFile>,
+    pub callers: OrderedTable<Name, CallerFile>,
     /// People who sign in to the console. They are never valid for MCP.
-    pub operators: Table<Name, OperatorFile>,
+    pub operators: OrderedTable<Name, OperatorFile>,
     pub webhooks: Vec<WebhookFile>,
 }
 
-impl Written for ConfigFile {
-    const FORMATS: &[Format] = &[
+impl FileSchema for ConfigFile {
+    const FORMATS: &[StringFormat] = &[
         Address::FORMAT,
         Origin::FORMAT,
         Network::FORMAT,
@@ -72,20 +72,20 @@ impl Written for ConfigFile {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct IncludedFile {
-    pub sites: Table<SiteId, SiteFile>,
-    pub callers: Table<Name, CallerFile>,
+    pub sites: OrderedTable<SiteId, SiteFile>,
+    pub callers: OrderedTable<Name, CallerFile>,
 }
 
-impl Written for IncludedFile {
-    const FORMATS: &[Format] = ConfigFile::FORMATS;
+impl FileSchema for IncludedFile {
+    const FORMATS: &[StringFormat] = ConfigFile::FORMATS;
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFile {
     /// The certificate chain, in PEM. It is reloaded when it changes.
-    pub cert_file: Option<At<PathBuf>>,
-    pub key_file: Option<At<PathBuf>>,
+    pub cert_file: Option<Spanned<PathBuf>>,
+    pub key_file: Option<Spanned<PathBuf>>,
     /// Get and renew a certificate for public_url's host.
     pub acme: Option<AcmeFile>,
 }
@@ -120,11 +120,11 @@ impl Default for AuditSettings {
 #[serde(deny_unknown_fields)]
 pub struct StoreFile {
     /// A Valkey or Redis server that all nodes share.
-    pub url: Option<At<SecretSource>>,
+    pub url: Option<Spanned<SecretSource>>,
     /// At least 32 characters, the same on all nodes. Required with url.
-    pub key: Option<At<SecretSource>>,
+    pub key: Option<Spanned<SecretSource>>,
     /// Roots for a rediss:// server with a private certificate.
-    pub ca_file: Option<At<PathBuf>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -162,31 +162,31 @@ impl Default for Limits {
 #[serde(deny_unknown_fields)]
 pub struct LoginFile {
     /// The provider, such as "https://accounts.google.com".
-    pub issuer: At<String>,
+    pub issuer: Spanned<String>,
     /// The id under which Sitewarden is registered there.
     pub client_id: String,
-    pub client_secret: Option<At<SecretSource>>,
+    pub client_secret: Option<Spanned<SecretSource>>,
     /// After this long, people sign in again.
     pub max_age: Option<Period>,
     /// Scopes to ask for beside openid, email and profile.
     #[serde(default)]
     pub scopes: Vec<String>,
-    pub ca_file: Option<At<PathBuf>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IssuerFile {
     /// The `iss` of its tokens.
-    pub issuer: At<String>,
+    pub issuer: Spanned<String>,
     /// The `aud` of its tokens. By default it is the endpoint's URL.
     pub audience: Option<String>,
     /// Where its keys are. By default they are found by discovery.
-    pub jwks_url: Option<At<String>>,
+    pub jwks_url: Option<Spanned<String>>,
     /// Send clients to this issuer to sign in, in place of Sitewarden's own sign-in.
     #[serde(default)]
     pub preferred: bool,
-    pub ca_file: Option<At<PathBuf>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -195,26 +195,26 @@ pub struct SiteFile {
     /// The name that replies give it.
     pub name: Option<String>,
     /// The site's home page.
-    pub url: Option<At<String>>,
+    pub url: Option<Spanned<String>>,
     #[serde(default)]
     pub tags: Vec<String>,
     #[serde(default)]
-    pub policies: Vec<At<String>>,
+    pub policies: Vec<Spanned<String>>,
     /// Calls in flight at this site. A bounded queue waits.
     #[schemars(range(min = 1, max = 65_536))]
     pub max_concurrency: Option<usize>,
     /// The site's MCP servers: add a [[sites.ID.upstreams]] table with a url.
-    pub upstreams: At<Vec<At<UpstreamFile>>>,
+    pub upstreams: Spanned<Vec<Spanned<UpstreamFile>>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpstreamFile {
     /// The MCP server's URL, used whole.
-    pub url: At<SecretSource>,
-    pub auth: Option<At<AuthFile>>,
+    pub url: Spanned<SecretSource>,
+    pub auth: Option<Spanned<AuthFile>>,
     #[serde(default)]
-    pub headers: Table<String, At<SecretSource>>,
+    pub headers: OrderedTable<String, Spanned<SecretSource>>,
     /// How long a call may take, such as "60s".
     pub timeout: Option<Period>,
     /// How old the catalog may get.
@@ -224,28 +224,28 @@ pub struct UpstreamFile {
     #[serde(default)]
     pub session: Sessions,
     /// Put before this upstream's tool names.
-    pub prefix: Option<At<String>>,
+    pub prefix: Option<Spanned<String>>,
     /// Join the site's layer, first, for this upstream's tools only.
     #[serde(default)]
-    pub policies: Vec<At<String>>,
+    pub policies: Vec<Spanned<String>>,
     /// Roots for a private certificate. Verification is never off.
-    pub ca_file: Option<At<PathBuf>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
     /// Needed for http:// off loopback.
     #[serde(default)]
     pub insecure_http: bool,
     /// Serve the HTTP tools that this file declares, in place of an MCP server's.
-    pub tools_file: Option<At<PathBuf>>,
+    pub tools_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthFile {
-    pub user: Option<At<SecretSource>>,
-    pub password: Option<At<SecretSource>>,
-    pub bearer: Option<At<SecretSource>>,
+    pub user: Option<Spanned<SecretSource>>,
+    pub password: Option<Spanned<SecretSource>>,
+    pub bearer: Option<Spanned<SecretSource>>,
 }
 
-words! {
+string_enum! {
     pub enum Transport {
         /// Find out what the server speaks.
         Auto = "auto",
@@ -267,7 +267,7 @@ impl Default for Protocol {
     }
 }
 
-words! {
+string_enum! {
     #[derive(Default)]
     pub enum Sessions {
         /// One upstream session for each caller.
@@ -282,14 +282,14 @@ words! {
 #[serde(deny_unknown_fields)]
 pub struct CallerFile {
     #[serde(default)]
-    pub tokens: Vec<At<TokenFile>>,
+    pub tokens: Vec<Spanned<TokenFile>>,
     /// People from [login] or [[issuers]]: "pat@agency.example", "*@agency.example", "group:editors", "sub:1234".
     #[serde(default)]
     pub people: Vec<People>,
     /// The sites that it may reach, such as ["acme", "tag:retail"] or ["*", "!bank"].
-    pub sites: Vec<At<String>>,
+    pub sites: Vec<Spanned<String>>,
     #[serde(default)]
-    pub policies: Vec<At<String>>,
+    pub policies: Vec<Spanned<String>>,
     /// The last day on which it may call, in UTC.
     pub expires: Option<Expiry>,
 }
@@ -298,17 +298,17 @@ pub struct CallerFile {
 #[serde(deny_unknown_fields)]
 pub struct OperatorFile {
     #[serde(default)]
-    pub tokens: Vec<At<TokenFile>>,
+    pub tokens: Vec<Spanned<TokenFile>>,
     #[serde(default)]
     pub people: Vec<People>,
     /// viewer, approver or admin.
     pub role: OperatorRole,
     /// The sites that this operator sees, such as ["acme"] or ["*"].
-    pub sites: Vec<At<String>>,
+    pub sites: Vec<Spanned<String>>,
     pub expires: Option<Expiry>,
 }
 
-words! {
+string_enum! {
     pub enum OperatorRole {
         Viewer = "viewer",
         Approver = "approver",
@@ -338,20 +338,20 @@ pub struct TokenTable {
 #[serde(deny_unknown_fields)]
 pub struct WebhookFile {
     /// Where events are posted.
-    pub url: At<SecretSource>,
+    pub url: Spanned<SecretSource>,
     /// Signs each delivery as the Standard Webhooks specification says.
-    pub secret: Option<At<SecretSource>>,
+    pub secret: Option<Spanned<SecretSource>>,
     /// What to send. By default it is everything but `call`.
     pub events: Option<Vec<WebhookEvent>>,
     #[serde(default)]
     pub format: WebhookFormat,
-    pub ca_file: Option<At<PathBuf>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
     /// Needed for http:// off loopback.
     #[serde(default)]
     pub insecure_http: bool,
 }
 
-words! {
+string_enum! {
     pub enum WebhookEvent {
         Call = "call",
         Refusal = "refusal",
@@ -362,7 +362,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     #[derive(Default)]
     pub enum WebhookFormat {
         #[default]

@@ -8,20 +8,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::reading::Reading;
-use crate::words::{regex, words};
-use crate::written::{At, Format, Reader, Source, Table, Written};
+use super::context::FileContext;
+use crate::string_enum::string_enum;
+use crate::text::regex;
+use crate::toml_schema::{FileSchema, OrderedTable, Reader, Source, Spanned, StringFormat};
 
 /// Tools that Sitewarden serves as HTTP requests to an upstream's URL.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpToolsFile {
     /// Add a [tools.NAME] table for each tool.
-    tools: Table<String, At<HttpTool>>,
+    tools: OrderedTable<String, Spanned<HttpTool>>,
 }
 
-impl Written for HttpToolsFile {
-    const FORMATS: &[Format] = &[];
+impl FileSchema for HttpToolsFile {
+    const FORMATS: &[StringFormat] = &[];
 }
 
 #[derive(Debug, PartialEq)]
@@ -41,7 +42,7 @@ pub struct HttpTool {
     pub parameters: BTreeMap<String, Parameter>,
 }
 
-words! {
+string_enum! {
     pub enum HttpMethod {
         Get = "GET",
         Post = "POST",
@@ -60,7 +61,7 @@ pub struct Parameter {
     pub description: Option<String>,
     /// Where it goes. By default: the path if that names it, else the query for GET and DELETE, else the JSON body.
     #[serde(rename = "in")]
-    place: Option<Place>,
+    place: Option<ParameterLocation>,
     #[serde(default)]
     pub required: bool,
     pub default: Option<Value>,
@@ -70,7 +71,7 @@ pub struct Parameter {
     pub items: Option<ParameterType>,
 }
 
-words! {
+string_enum! {
     pub enum ParameterType {
         String = "string",
         Integer = "integer",
@@ -94,8 +95,8 @@ impl ParameterType {
     }
 }
 
-words! {
-    pub enum Place {
+string_enum! {
+    pub enum ParameterLocation {
         Path = "path",
         Query = "query",
         Header = "header",
@@ -104,17 +105,17 @@ words! {
 }
 
 impl HttpTool {
-    pub fn place_of(&self, name: &str) -> Place {
-        let usual = match self.method {
-            _ if self.path.contains(&format!("{{{name}}}")) => Place::Path,
-            HttpMethod::Get | HttpMethod::Delete => Place::Query,
-            _ => Place::Body,
+    pub fn location_of(&self, name: &str) -> ParameterLocation {
+        let default_location = match self.method {
+            _ if self.path.contains(&format!("{{{name}}}")) => ParameterLocation::Path,
+            HttpMethod::Get | HttpMethod::Delete => ParameterLocation::Query,
+            _ => ParameterLocation::Body,
         };
-        self.parameters.get(name).and_then(|parameter| parameter.place).unwrap_or(usual)
+        self.parameters.get(name).and_then(|parameter| parameter.place).unwrap_or(default_location)
     }
 
     pub fn needs(&self, name: &str, parameter: &Parameter) -> bool {
-        parameter.default.is_none() && (parameter.required || self.place_of(name) == Place::Path)
+        parameter.default.is_none() && (parameter.required || self.location_of(name) == ParameterLocation::Path)
     }
 
     pub fn definition(&self, name: &str) -> Value {
@@ -151,13 +152,13 @@ impl HttpTool {
             );
         }
         for name in PLACEHOLDER.captures_iter(&self.path).filter_map(|found| found.get(1)).map(|name| name.as_str()) {
-            if !self.parameters.contains_key(name) || self.place_of(name) != Place::Path {
+            if !self.parameters.contains_key(name) || self.location_of(name) != ParameterLocation::Path {
                 mistakes.push(format!("`path` names `{name}`, which is no path parameter"));
             }
         }
         for (name, parameter) in &self.parameters {
             let is_scalar = !matches!(parameter.kind, ParameterType::Array | ParameterType::Object);
-            let problem = match self.place_of(name) {
+            let problem = match self.location_of(name) {
                 _ if parameter
                     .default
                     .iter()
@@ -170,15 +171,19 @@ impl HttpTool {
                 _ if ["rest_route", "_method", "x-http-method-override"].contains(&name.to_lowercase().as_str()) => {
                     "would change the request itself"
                 }
-                Place::Path if !self.path.contains(&format!("{{{name}}}")) => "is missing from `path`",
-                Place::Path | Place::Header if !is_scalar => "must be a string, a number or a boolean",
-                Place::Header
+                ParameterLocation::Path if !self.path.contains(&format!("{{{name}}}")) => "is missing from `path`",
+                ParameterLocation::Path | ParameterLocation::Header if !is_scalar => {
+                    "must be a string, a number or a boolean"
+                }
+                ParameterLocation::Header
                     if !name.to_lowercase().starts_with("x-") || http::HeaderName::try_from(name).is_err() =>
                 {
                     "must be a header name that starts with X-"
                 }
-                Place::Query if parameter.kind == ParameterType::Object => "is an object, which a query cannot hold",
-                Place::Body if self.method == HttpMethod::Get => "cannot go in the body of a GET",
+                ParameterLocation::Query if parameter.kind == ParameterType::Object => {
+                    "is an object, which a query cannot hold"
+                }
+                ParameterLocation::Body if self.method == HttpMethod::Get => "cannot go in the body of a GET",
                 _ => continue,
             };
             mistakes.push(format!("the parameter `{name}` {problem}"));
@@ -187,8 +192,8 @@ impl HttpTool {
     }
 }
 
-impl Reading<'_> {
-    pub fn http_tools(&mut self, path: &At<PathBuf>) -> Option<Arc<HttpTools>> {
+impl FileContext<'_> {
+    pub fn http_tools(&mut self, path: &Spanned<PathBuf>) -> Option<Arc<HttpTools>> {
         static READER: LazyLock<Reader<HttpToolsFile>> = LazyLock::new(Reader::default);
         let text = self.files.read(path).map_err(|cause| _ = self.error(&path.span, cause)).ok()?;
         let source = Source::new(path.to_string_lossy(), &text);

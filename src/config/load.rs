@@ -7,14 +7,14 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, anyhow};
 
-use super::across::check_across_files;
+use super::context::{FileContext, Files, Paths, is_loopback};
+use super::cross_check::check_across_files;
 use super::file::{CallerFile, ConfigFile, IncludedFile, Name, SiteFile, SiteId};
-use super::reading::{Files, Paths, Reading, is_loopback};
 use super::{Config, Tls};
 use crate::disk::dir_of;
-use crate::mask::{Known, Masker};
+use crate::mask::{KnownSecrets, Masker};
 use crate::policy::Library;
-use crate::written::{Problems, Reader, Severity, Source, Table};
+use crate::toml_schema::{OrderedTable, Problems, Reader, Severity, Source};
 
 /// A configuration with its problems. With an error among them it is fit only for reporting.
 #[derive(Debug)]
@@ -67,7 +67,7 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
     let mut loader = Loader { dir: dir_of(path), problems: Problems::default(), paths, unread: BTreeSet::new() };
     let source = Source::new(loader.name_of(path), text);
     let main = MAIN.read(&source, &mut loader.problems);
-    let is_main_sound = !loader.problems.reach(Severity::Error);
+    let is_main_sound = !loader.problems.has_at_least(Severity::Error);
     // A mistake may have hidden one of these two, and a command would then work on the wrong data.
     let is_whole = |main: &ConfigFile| {
         [(main.data_dir.is_some(), "data"), (main.store.is_some(), "[store")]
@@ -85,24 +85,24 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
     let library = Arc::new(loader.library(&policy_dir));
 
     let mut secrets = Vec::new();
-    let mut reading = loader.reading(source.clone(), dir_of(path), &library, &mut secrets);
-    let mut config = reading.settings(&main, path, policy_dir, &library)?;
-    reading.add(&main.sites, &main.callers, &mut config);
+    let mut context = loader.context(source.clone(), dir_of(path), &library, &mut secrets);
+    let mut config = context.settings(&main, path, policy_dir, &library)?;
+    context.add(&main.sites, &main.callers, &mut config);
 
     for included in loader.included(&main, &source) {
         let mut own = Problems::default();
         let source = loader.source(&included);
         let file = INCLUDED.read(&source, &mut own).unwrap_or_default();
-        if own.reach(Severity::Error) {
+        if own.has_at_least(Severity::Error) {
             loader.unread.insert(source.name.clone());
         }
         loader.problems.append(own);
-        loader.reading(source, dir_of(&included), &library, &mut secrets).add(&file.sites, &file.callers, &mut config);
+        loader.context(source, dir_of(&included), &library, &mut secrets).add(&file.sites, &file.callers, &mut config);
     }
     let is_main_sound = is_main_sound && main.include.iter().all(|pattern| glob::Pattern::new(pattern).is_ok());
     check_across_files(&config, &mut loader.problems);
 
-    config.secrets = Arc::new(Known::new(secrets, 8));
+    config.secrets = Arc::new(KnownSecrets::new(secrets, 8));
     config.masker = Masker::new(config.secrets.clone(), &config.audit.mask);
     Ok(Loaded {
         config,
@@ -165,18 +165,24 @@ impl Loader<'_> {
         all
     }
 
-    fn reading<'a>(
+    fn context<'a>(
         &'a mut self,
         source: Arc<Source>,
         dir: &'a Path,
         library: &'a Library,
         secrets: &'a mut Vec<String>,
-    ) -> Reading<'a> {
-        Reading { source, files: Files { dir, paths: &mut self.paths }, library, problems: &mut self.problems, secrets }
+    ) -> FileContext<'a> {
+        FileContext {
+            source,
+            files: Files { dir, paths: &mut self.paths },
+            library,
+            problems: &mut self.problems,
+            secrets,
+        }
     }
 }
 
-impl Reading<'_> {
+impl FileContext<'_> {
     /// All but the sites and callers.
     fn settings(
         &mut self,
@@ -243,7 +249,12 @@ impl Reading<'_> {
         })
     }
 
-    fn add(&mut self, sites: &Table<SiteId, SiteFile>, callers: &Table<Name, CallerFile>, config: &mut Config) {
+    fn add(
+        &mut self,
+        sites: &OrderedTable<SiteId, SiteFile>,
+        callers: &OrderedTable<Name, CallerFile>,
+        config: &mut Config,
+    ) {
         for (id, file) in sites.iter() {
             if let Some(other) = config.sites.insert(id.0.clone(), Arc::new(self.site(id, file))) {
                 self.error(&id.span, format!("the site `{}` is also in {}", id.0, other.source.name))

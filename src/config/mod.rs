@@ -1,12 +1,12 @@
 //! Loading and checking the files, into one immutable snapshot.
 
 mod access;
-mod across;
+mod context;
+mod cross_check;
 pub mod edit;
 mod file;
 mod http_tools;
 mod load;
-mod reading;
 mod secret;
 mod services;
 mod site;
@@ -16,19 +16,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use access::{Account, Caller, Operator, People, Person, Reach, TokenDigest, has_passed, token_digest};
+pub use access::{Account, Caller, Operator, People, Person, SiteFilter, TokenDigest, has_passed, token_digest};
+pub use context::{Paths, Roots, is_loopback, is_loopback_host};
 pub use file::{
     AuditSettings, ConfigFile, Expiry, Limits, Name, OperatorRole, Protocol, Sessions, SiteId, Transport, WebhookEvent,
     WebhookFormat,
 };
-pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, Place};
+pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, ParameterLocation};
 pub use load::{Loaded, load, load_defaults, load_with_policies};
-pub use reading::{Paths, Roots, is_loopback, is_loopback_host};
 pub use services::{Acme, Issuer, Login, StoreConfig, Tls, Webhook};
 pub use site::{Mount, SiteConfig, UpstreamConfig, secret_parts};
 
-use crate::mask::{Known, Masker};
-use crate::policy::{Binding, Layers, Library};
+use crate::mask::{KnownSecrets, Masker};
+use crate::policy::{LayerSpec, Layers, Library};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -55,7 +55,7 @@ pub struct Config {
     pub callers: BTreeMap<String, Arc<Caller>>,
     pub operators: BTreeMap<String, Arc<Operator>>,
     /// Every configured secret.
-    pub secrets: Arc<Known>,
+    pub secrets: Arc<KnownSecrets>,
     /// For all that is written down: the audit log, logs, errors and webhooks.
     pub masker: Masker,
 }
@@ -73,7 +73,7 @@ impl Config {
 
     /// An operator's reason, fit to be stored and told to agents.
     pub fn reason(&self, text: &str) -> String {
-        crate::words::shorten(&self.masker.text(text), 500).into_owned()
+        crate::text::shorten(&self.masker.text(text), 500).into_owned()
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
@@ -85,11 +85,16 @@ impl Config {
 
     /// The layers between a caller, or nobody in particular, and one upstream of a site.
     pub fn layers(&self, site: &SiteConfig, mount: &Mount, caller: Option<&Caller>) -> Layers {
-        Layers::new(&self.library, self.binding(site, mount, caller))
+        Layers::new(&self.library, self.layer_spec(site, mount, caller))
     }
 
-    pub fn binding<'a>(&'a self, site: &'a SiteConfig, mount: &'a Mount, caller: Option<&'a Caller>) -> Binding<'a> {
-        Binding {
+    pub fn layer_spec<'a>(
+        &'a self,
+        site: &'a SiteConfig,
+        mount: &'a Mount,
+        caller: Option<&'a Caller>,
+    ) -> LayerSpec<'a> {
+        LayerSpec {
             baseline: &self.baseline,
             upstream_policies: &mount.policies,
             site_policies: &site.policies,
@@ -110,11 +115,11 @@ impl Config {
             let (mut account, next) = (running.clone(), next?);
             account.tokens.retain(|token| next.tokens.iter().any(|kept| kept.digest == token.digest));
             account.people.retain(|entry| next.people.contains(entry));
-            let exclusions = next.reach.0.iter().filter(|entry| entry.starts_with('!'));
+            let exclusions = next.sites.0.iter().filter(|entry| entry.starts_with('!'));
             account
-                .reach
+                .sites
                 .0
-                .extend(exclusions.filter(|new| running.reach.0.iter().all(|old| old.value != new.value)).cloned());
+                .extend(exclusions.filter(|new| running.sites.0.iter().all(|old| old.value != new.value)).cloned());
             account.expires = account.expires.into_iter().chain(next.expires).min();
             Some(account)
         };

@@ -10,10 +10,10 @@ use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
+use super::context::{FileContext, Roots};
 use super::file::{IssuerFile, LoginFile, StoreFile, TlsFile, WebhookEvent, WebhookFile, WebhookFormat};
-use super::reading::{Reading, Roots};
 use super::site::secret_parts;
-use crate::written::At;
+use crate::toml_schema::Spanned;
 
 #[derive(Clone, Debug)]
 pub enum Tls {
@@ -65,8 +65,8 @@ pub struct Webhook {
     pub roots: Roots,
 }
 
-impl Reading<'_> {
-    pub fn tls(&mut self, file: &At<TlsFile>) -> Tls {
+impl FileContext<'_> {
+    pub fn tls(&mut self, file: &Spanned<TlsFile>) -> Tls {
         match &file.value {
             TlsFile { cert_file: Some(chain), key_file: Some(key), acme: None } => {
                 Tls::Files(self.certified_key(chain, key))
@@ -83,7 +83,7 @@ impl Reading<'_> {
         }
     }
 
-    fn certified_key(&mut self, chain: &At<PathBuf>, key: &At<PathBuf>) -> Option<Arc<CertifiedKey>> {
+    fn certified_key(&mut self, chain: &Spanned<PathBuf>, key: &Spanned<PathBuf>) -> Option<Arc<CertifiedKey>> {
         let (chain, pem) = self.certificates(chain).zip(self.pem(key))?;
         let private = PrivateKeyDer::from_pem_slice(pem.trim_start_matches('\u{feff}').as_bytes())
             .map_err(|error| error.to_string());
@@ -97,7 +97,7 @@ impl Reading<'_> {
         certified.map(Arc::new).map_err(report).ok()
     }
 
-    pub fn store(&mut self, file: &At<StoreFile>) -> StoreConfig {
+    pub fn store(&mut self, file: &Spanned<StoreFile>) -> StoreConfig {
         let url = file.url.as_ref().and_then(|source| {
             let url = self.resolve(source)?;
             match Url::parse(&url).ok().filter(|url| ["redis", "rediss", "valkey", "valkeys"].contains(&url.scheme())) {
@@ -143,7 +143,7 @@ impl Reading<'_> {
         }
     }
 
-    fn provider(&mut self, issuer: &At<String>, ca_file: Option<&At<PathBuf>>) -> Issuer {
+    fn provider(&mut self, issuer: &Spanned<String>, ca_file: Option<&Spanned<PathBuf>>) -> Issuer {
         self.url(issuer, &issuer.span, false);
         Issuer {
             issuer: issuer.value.clone(),
@@ -158,8 +158,9 @@ impl Reading<'_> {
         let url = self.resolve(&file.url).and_then(|url| self.url(&url, &file.url.span, file.insecure_http));
         let secret = file.secret.as_ref().and_then(|source| self.secret(source));
         self.secrets.extend(url.iter().flat_map(secret_parts));
-        let usual = || WebhookEvent::ALL.iter().copied().filter(|event| *event != WebhookEvent::Call).collect();
-        let events = file.events.clone().unwrap_or_else(usual);
+        let default_events =
+            || WebhookEvent::ALL.iter().copied().filter(|event| *event != WebhookEvent::Call).collect();
+        let events = file.events.clone().unwrap_or_else(default_events);
         Some(Webhook { url: url?, secret, events, format: file.format, roots: self.roots(file.ca_file.as_ref()) })
     }
 }

@@ -9,12 +9,12 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
+use super::context::{FileContext, Roots};
 use super::file::{AuthFile, Protocol, Sessions, SiteFile, SiteId, UpstreamFile};
 use super::http_tools::HttpTools;
-use super::reading::{Reading, Roots};
 use super::secret::SecretSource;
 use crate::mcp::definition::OWN_PREFIX;
-use crate::written::{At, Source};
+use crate::toml_schema::{Source, Spanned};
 
 #[derive(Debug)]
 pub struct SiteConfig {
@@ -134,8 +134,8 @@ pub fn secret_parts(url: &Url) -> Vec<String> {
         .collect()
 }
 
-impl Reading<'_> {
-    pub fn site(&mut self, id: &At<SiteId>, file: &SiteFile) -> SiteConfig {
+impl FileContext<'_> {
+    pub fn site(&mut self, id: &Spanned<SiteId>, file: &SiteFile) -> SiteConfig {
         // A list that is empty only because its tables had mistakes has been reported already.
         if self.source.text().get(file.upstreams.span.clone()).is_some_and(|text| text.replace(' ', "") == "[]") {
             self.error(&file.upstreams.span, "a site needs an upstream")
@@ -217,13 +217,13 @@ impl Reading<'_> {
         url.and(Some(upstream))
     }
 
-    fn credential(&mut self, source: &At<SecretSource>, upstream: &mut UpstreamConfig) -> Option<String> {
+    fn credential(&mut self, source: &Spanned<SecretSource>, upstream: &mut UpstreamConfig) -> Option<String> {
         let secret = self.resolve(source);
         upstream.lacks_secret |= secret.is_none();
         secret
     }
 
-    fn sign_in(&mut self, auth: &At<AuthFile>, upstream: &mut UpstreamConfig) {
+    fn sign_in(&mut self, auth: &Spanned<AuthFile>, upstream: &mut UpstreamConfig) {
         let is_sendable = match &auth.value {
             AuthFile { user: Some(user), password: Some(password), bearer: None } => self
                 .credential(user, upstream)

@@ -44,10 +44,10 @@ impl Bar {
 impl Activity {
     /// Runs until it is dropped. It counts nothing until there is an operator to look.
     pub async fn follow(self: Arc<Self>, gateway: Arc<Gateway>) {
-        while gateway.fleet().config.operators.is_empty() {
+        while gateway.snapshot().config.operators.is_empty() {
             sleep(Duration::from_secs(1)).await;
         }
-        let (live, past, dir) = (self.clone(), self.clone(), audit::dir(&gateway.fleet().config));
+        let (live, past, dir) = (self.clone(), self.clone(), audit::dir(&gateway.snapshot().config));
         let head = gateway.audit.observe(move |line| live.count(&line));
         let take = move |line: Line<'_>| {
             (line.seq <= head.seq).then(|| past.count(&line)).map_or(ControlFlow::Break(()), ControlFlow::Continue)

@@ -4,34 +4,34 @@ use askama::Template;
 use axum::extract::Query;
 use serde::Deserialize;
 
-use super::session::Visitor;
+use super::session::OperatorSession;
 use super::{Page, filled};
-use crate::connect::{Client, SetUp};
+use crate::connect::{ClientApp, ClientSetup};
 
 #[derive(Template)]
 #[template(path = "console/connect.html")]
 struct Connect<'a> {
-    visitor: &'a Visitor,
-    client: Client,
+    session: &'a OperatorSession,
+    client: ClientApp,
     site: &'a str,
-    set_up: SetUp,
+    setup: ClientSetup,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Picked {
-    client: Option<Client>,
+    client: Option<ClientApp>,
     site: Option<String>,
 }
 
-pub(super) async fn show(visitor: Visitor, Query(picked): Query<Picked>) -> Page {
+pub(super) async fn show(session: OperatorSession, Query(picked): Query<Picked>) -> Page {
     let (client, site) = (
-        picked.client.unwrap_or(Client::Claude),
-        filled(&picked.site).filter(|id| visitor.sites().any(|site| site.id() == *id)),
+        picked.client.unwrap_or(ClientApp::Claude),
+        filled(&picked.site).filter(|id| session.sites().any(|site| site.id() == *id)),
     );
-    visitor.page(&Connect {
-        visitor: &visitor,
+    session.page(&Connect {
+        session: &session,
         client,
         site: site.unwrap_or_default(),
-        set_up: client.set_up(&visitor.fleet.config, site),
+        setup: client.setup(&session.snapshot.config, site),
     })
 }

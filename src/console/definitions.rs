@@ -5,17 +5,17 @@ use axum::Form;
 use futures_util::future::join_all;
 use http::StatusCode;
 
-use super::session::{Chosen, Visitor};
+use super::session::{Chosen, OperatorSession};
 use super::{Page, not_found};
 use crate::catalog;
 use crate::config::OperatorRole;
 use crate::gateway::changes_across;
-use crate::pages::{self, Notice};
-use crate::words::shorten;
+use crate::pages::{self, ErrorPage};
+use crate::text::shorten;
 
-const MOST_DIFFS_SHOWN: usize = 50;
+const MAX_DIFFS_SHOWN: usize = 50;
 
-struct Change {
+struct DefinitionRow {
     tool: String,
     digest: String,
     sites: Vec<String>,
@@ -25,44 +25,44 @@ struct Change {
 #[derive(Template)]
 #[template(path = "console/definitions.html")]
 struct Definitions<'a> {
-    visitor: &'a Visitor,
-    changes: Vec<Change>,
+    session: &'a OperatorSession,
+    changes: Vec<DefinitionRow>,
     more: usize,
 }
 
-pub(super) async fn show(visitor: Visitor) -> Page {
-    join_all(visitor.sites().flat_map(|site| site.feeds()).map(|feed| feed.stored())).await;
-    let all = changes_across(visitor.sites(), &visitor.gateway.controls());
-    let more = all.len().saturating_sub(MOST_DIFFS_SHOWN);
-    let changes = all.into_iter().take(MOST_DIFFS_SHOWN).map(|(changed, sites)| Change {
+pub(super) async fn show(session: OperatorSession) -> Page {
+    join_all(session.sites().flat_map(|site| site.feeds()).map(|feed| feed.stored())).await;
+    let all = changes_across(session.sites(), &session.gateway.controls());
+    let more = all.len().saturating_sub(MAX_DIFFS_SHOWN);
+    let changes = all.into_iter().take(MAX_DIFFS_SHOWN).map(|(changed, sites)| DefinitionRow {
         diff: catalog::diff(&changed.old, &changed.new),
         digest: changed.new.digest.to_string(),
         tool: changed.tool,
         sites,
     });
-    visitor.page(&Definitions { visitor: &visitor, changes: changes.collect(), more })
+    session.page(&Definitions { session: &session, changes: changes.collect(), more })
 }
 
-pub(super) async fn accept(visitor: Visitor, Form(form): Form<Chosen>) -> Page {
-    visitor.permit(&form.form_key, OperatorRole::Admin)?;
-    join_all(visitor.fleet.sites().flat_map(|site| site.feeds()).map(|feed| feed.stored())).await;
-    let mut changes = changes_across(visitor.fleet.sites(), &visitor.gateway.controls());
+pub(super) async fn accept(session: OperatorSession, Form(form): Form<Chosen>) -> Page {
+    session.permit(&form.form_key, OperatorRole::Admin)?;
+    join_all(session.snapshot.sites().flat_map(|site| site.feeds()).map(|feed| feed.stored())).await;
+    let mut changes = changes_across(session.snapshot.sites(), &session.gateway.controls());
     changes.retain(|(changed, _)| changed.new.digest.to_hex().as_str() == form.id);
     let sites: Vec<_> = changes.iter().flat_map(|(_, sites)| sites.iter().map(String::as_str)).collect();
     let (changed, _) =
-        changes.first().filter(|_| sites.iter().any(|site| visitor.sees(Some(site)))).ok_or_else(not_found)?;
+        changes.first().filter(|_| sites.iter().any(|site| session.sees(Some(site)))).ok_or_else(not_found)?;
     // Acceptance is by content, and so holds for every site that has the change.
-    if !sites.iter().all(|site| visitor.sees(Some(site))) {
-        return Err(Notice::new(
+    if !sites.iter().all(|site| session.sees(Some(site))) {
+        return Err(ErrorPage::new(
             StatusCode::FORBIDDEN,
             "This change reaches further",
             "Only an administrator of all sites can accept it.",
         ));
     }
     let digest = changed.new.digest;
-    visitor.gateway.state.run(move |state| state.accept([digest])).await?;
+    session.gateway.state.run(move |state| state.accept([digest])).await?;
     let only = sites.first().copied().filter(|_| sites.len() == 1);
-    visitor
+    session
         .did(
             only,
             "site accept",

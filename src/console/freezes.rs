@@ -5,29 +5,29 @@ use axum::Form;
 use http::StatusCode;
 use serde::Deserialize;
 
-use super::session::Visitor;
+use super::session::OperatorSession;
 use super::{Page, filled, not_found, when};
 use crate::config::OperatorRole;
-use crate::pages::{self, Notice};
+use crate::pages::{self, ErrorPage};
 use crate::policy::Selector;
 use crate::store::controls::{Freeze, Scope};
 
 #[derive(Template)]
 #[template(path = "console/freezes.html")]
 struct Freezes<'a> {
-    visitor: &'a Visitor,
+    session: &'a OperatorSession,
     freezes: Vec<Freeze>,
     callers: Vec<&'a str>,
 }
 
-pub(super) async fn show(visitor: Visitor) -> Page {
-    let mut freezes = visitor.gateway.controls().freezes.clone();
-    freezes.retain(|freeze| freeze.scope.site.is_none() || visitor.sees(freeze.scope.site.as_deref()));
-    let accounts = visitor.fleet.config.callers.values().map(|caller| &caller.account);
+pub(super) async fn show(session: OperatorSession) -> Page {
+    let mut freezes = session.gateway.controls().freezes.clone();
+    freezes.retain(|freeze| freeze.scope.site.is_none() || session.sees(freeze.scope.site.as_deref()));
+    let accounts = session.snapshot.config.callers.values().map(|caller| &caller.account);
     let callers = accounts
-        .filter(|account| visitor.sites().any(|site| account.reach.includes(&site.config)))
+        .filter(|account| session.sites().any(|site| account.sites.includes(&site.config)))
         .map(|account| &*account.name);
-    visitor.page(&Freezes { visitor: &visitor, freezes, callers: callers.collect() })
+    session.page(&Freezes { session: &session, freezes, callers: callers.collect() })
 }
 
 #[derive(Deserialize)]
@@ -41,15 +41,15 @@ pub(super) struct FreezeForm {
 }
 
 impl FreezeForm {
-    fn scope(&self, visitor: &Visitor) -> Result<Scope, Notice> {
-        visitor.permit(&self.form_key, OperatorRole::Admin)?;
+    fn scope(&self, session: &OperatorSession) -> Result<Scope, ErrorPage> {
+        session.permit(&self.form_key, OperatorRole::Admin)?;
         let scope = Scope { site: filled(&self.site).map(Into::into), caller: filled(&self.caller).map(Into::into) };
-        visitor.sees(scope.site.as_deref()).then_some(scope).ok_or_else(not_found)
+        session.sees(scope.site.as_deref()).then_some(scope).ok_or_else(not_found)
     }
 }
 
-pub(super) async fn freeze(visitor: Visitor, Form(form): Form<FreezeForm>) -> Page {
-    let (scope, config) = (form.scope(&visitor)?, &visitor.fleet.config);
+pub(super) async fn freeze(session: OperatorSession, Form(form): Form<FreezeForm>) -> Page {
+    let (scope, config) = (form.scope(&session)?, &session.snapshot.config);
     if scope.site.as_ref().is_some_and(|id| !config.sites.contains_key(id))
         || scope.caller.as_ref().is_some_and(|name| !config.callers.contains_key(name))
     {
@@ -62,7 +62,7 @@ pub(super) async fn freeze(visitor: Visitor, Form(form): Form<FreezeForm>) -> Pa
         .map(Into::into)
         .collect();
     let invalid = |help| {
-        Notice::new(StatusCode::BAD_REQUEST, "Nothing was frozen", format!("An exception is not a selector: {help}"))
+        ErrorPage::new(StatusCode::BAD_REQUEST, "Nothing was frozen", format!("An exception is not a selector: {help}"))
     };
     except.iter().try_for_each(|selector| selector.parse::<Selector>().map(drop)).map_err(invalid)?;
     let reason = filled(&form.reason).map(|reason| config.reason(reason));
@@ -71,20 +71,20 @@ pub(super) async fn freeze(visitor: Visitor, Form(form): Form<FreezeForm>) -> Pa
         except,
         all_calls: form.all_calls.is_some(),
         reason,
-        by: visitor.name.clone(),
+        by: session.name.clone(),
         since: jiff::Timestamp::now(),
     };
     let stored = freeze.clone();
-    visitor.gateway.state.run(move |state| state.freeze(&stored)).await?;
-    visitor.did(freeze.scope.site.as_deref(), "freeze", &freeze.sentence()).await;
+    session.gateway.state.run(move |state| state.freeze(&stored)).await?;
+    session.did(freeze.scope.site.as_deref(), "freeze", &freeze.sentence()).await;
     Ok(pages::redirect("/console/freezes"))
 }
 
-pub(super) async fn unfreeze(visitor: Visitor, Form(form): Form<FreezeForm>) -> Page {
-    let scope = form.scope(&visitor)?;
+pub(super) async fn unfreeze(session: OperatorSession, Form(form): Form<FreezeForm>) -> Page {
+    let scope = form.scope(&session)?;
     let lifted = scope.clone();
-    if visitor.gateway.state.run(move |state| state.unfreeze(&lifted)).await? {
-        visitor.did(scope.site.as_deref(), "unfreeze", &format!("Lifted the freeze {scope}.")).await;
+    if session.gateway.state.run(move |state| state.unfreeze(&lifted)).await? {
+        session.did(scope.site.as_deref(), "unfreeze", &format!("Lifted the freeze {scope}.")).await;
     }
     Ok(pages::redirect("/console/freezes"))
 }

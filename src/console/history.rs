@@ -11,16 +11,16 @@ use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 use serde::Deserialize;
 
-use super::session::Visitor;
+use super::session::OperatorSession;
 use super::{Page, filled, not_found};
-use crate::audit::{self, Exporter, Filter, Format, Line, Order, Outcome, Record};
+use crate::audit::{self, ExportFormat, Exporter, Filter, Line, Order, Outcome, Record};
 use crate::json::indented;
-use crate::pages::Notice;
+use crate::pages::ErrorPage;
 
 const PAGE: usize = 50;
 /// A search for something rare stops after this long, and offers to go on from there.
-const PATIENCE: Duration = Duration::from_millis(120);
-const LARGEST_EXPORT: usize = 64 << 20;
+const SEARCH_TIMEOUT: Duration = Duration::from_millis(120);
+const MAX_EXPORT_BYTES: usize = 64 << 20;
 
 #[derive(Default, Deserialize)]
 pub(super) struct Search {
@@ -33,11 +33,11 @@ pub(super) struct Search {
     since: Option<String>,
     until: Option<String>,
     before: Option<u64>,
-    format: Option<Format>,
+    format: Option<ExportFormat>,
 }
 
 impl Search {
-    fn filter(&self) -> Result<Filter, Notice> {
+    fn filter(&self) -> Result<Filter, ErrorPage> {
         let day = |field, later: i64| {
             let parse = |text: &str| {
                 jiff::tz::Offset::UTC
@@ -46,7 +46,7 @@ impl Search {
             filled(field)
                 .map(parse)
                 .transpose()
-                .map_err(|_| Notice::new(StatusCode::BAD_REQUEST, "That is not a date", "Write it as 2027-01-31."))
+                .map_err(|_| ErrorPage::new(StatusCode::BAD_REQUEST, "That is not a date", "Write it as 2027-01-31."))
         };
         let members =
             [("site", &self.site), ("caller", &self.caller), ("subject", &self.subject), ("outcome", &self.outcome)];
@@ -63,19 +63,19 @@ impl Search {
 
 /// Runs a search off the serving threads. `each` gets every line, and whether it is one for this visitor.
 async fn search<T: Send + 'static>(
-    visitor: &Arc<Visitor>,
+    session: &Arc<OperatorSession>,
     filter: Filter,
     order: Order,
     mut found: T,
     mut each: impl FnMut(&mut T, Line<'_>, bool) -> ControlFlow<()> + Send + 'static,
-) -> Result<T, Notice> {
-    let visitor = visitor.clone();
+) -> Result<T, ErrorPage> {
+    let session = session.clone();
     let search = move || {
-        let take = |line: Line<'_>, matches: bool| each(&mut found, line, matches && visitor.sees(line.word("site")));
-        audit::search(&audit::dir(&visitor.fleet.config), &filter, order, take).map(|_| found)
+        let take = |line: Line<'_>, matches: bool| each(&mut found, line, matches && session.sees(line.word("site")));
+        audit::search(&audit::dir(&session.snapshot.config), &filter, order, take).map(|_| found)
     };
     let unreadable = || {
-        Notice::new(
+        ErrorPage::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             "The audit log cannot be read",
             "`sitewarden audit verify` may say why.",
@@ -87,7 +87,7 @@ async fn search<T: Send + 'static>(
 #[derive(Template)]
 #[template(path = "console/history.html")]
 struct List<'a> {
-    visitor: &'a Visitor,
+    session: &'a OperatorSession,
     search: Search,
     /// The filters, for links.
     query: String,
@@ -105,11 +105,11 @@ fn class_of(record: &Record) -> &'static str {
     }
 }
 
-pub(super) async fn list(visitor: Visitor, Query(asked): Query<Search>, RawQuery(query): RawQuery) -> Page {
-    let (visitor, started, before) = (Arc::new(visitor), Instant::now(), asked.before.unwrap_or(u64::MAX));
+pub(super) async fn list(session: OperatorSession, Query(asked): Query<Search>, RawQuery(query): RawQuery) -> Page {
+    let (session, started, before) = (Arc::new(session), Instant::now(), asked.before.unwrap_or(u64::MAX));
     let collect = move |(records, older): &mut (Vec<Record>, Option<u64>), line: Line<'_>, is_wanted: bool| {
         if (is_wanted && records.len() == PAGE)
-            || (line.seq.is_multiple_of(1024) && line.seq + 1 < before && started.elapsed() > PATIENCE)
+            || (line.seq.is_multiple_of(1024) && line.seq + 1 < before && started.elapsed() > SEARCH_TIMEOUT)
         {
             *older = Some(line.seq + 1);
             return ControlFlow::Break(());
@@ -117,30 +117,30 @@ pub(super) async fn list(visitor: Visitor, Query(asked): Query<Search>, RawQuery
         records.extend(is_wanted.then(|| line.record()).flatten());
         ControlFlow::Continue(())
     };
-    let (records, older) = search(&visitor, asked.filter()?, Order::NewestFirst, (Vec::new(), None), collect).await?;
+    let (records, older) = search(&session, asked.filter()?, Order::NewestFirst, (Vec::new(), None), collect).await?;
     let filters = url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes())
         .filter(|(key, value)| key != "before" && !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(filters).finish();
-    visitor.page(&List { visitor: &visitor, search: asked, query, records, older })
+    session.page(&List { session: &session, search: asked, query, records, older })
 }
 
 #[derive(Template)]
 #[template(path = "console/record.html")]
 struct One<'a> {
-    visitor: &'a Visitor,
+    session: &'a OperatorSession,
     record: Record,
     facts: Vec<(String, String)>,
     payloads: Vec<(&'static str, String)>,
 }
 
-pub(super) async fn show(visitor: Visitor, Path(seq): Path<u64>) -> Page {
-    let visitor = Arc::new(visitor);
+pub(super) async fn show(session: OperatorSession, Path(seq): Path<u64>) -> Page {
+    let session = Arc::new(session);
     let take = move |found: &mut Option<_>, line: Line<'_>, is_wanted: bool| {
         *found = (is_wanted && line.seq == seq).then(|| line.record().zip(line.metadata())).flatten();
         if line.seq <= seq { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     let filter = Filter::default().before(Some(seq.saturating_add(1)));
-    let (record, head) = search(&visitor, filter, Order::NewestFirst, None, take).await?.ok_or_else(not_found)?;
+    let (record, head) = search(&session, filter, Order::NewestFirst, None, take).await?.ok_or_else(not_found)?;
     let is_shown = |(key, value): &(String, serde_json::Value)| {
         !value.is_null() && !["v", "digest", "event", "tool", "detail"].contains(&key.as_str())
     };
@@ -153,38 +153,38 @@ pub(super) async fn show(visitor: Visitor, Path(seq): Path<u64>) -> Page {
         .into_iter()
         .filter_map(|(title, payload)| Some((title, indented(payload.as_ref()?.get().as_bytes()))))
         .collect();
-    visitor.page(&One { visitor: &visitor, facts: facts.collect(), payloads, record })
+    session.page(&One { session: &session, facts: facts.collect(), payloads, record })
 }
 
-pub(super) async fn export(visitor: Visitor, Query(asked): Query<Search>) -> Page {
-    let (visitor, format) = (Arc::new(visitor), asked.format.unwrap_or(Format::Csv));
+pub(super) async fn export(session: OperatorSession, Query(asked): Query<Search>) -> Page {
+    let (session, format) = (Arc::new(session), asked.format.unwrap_or(ExportFormat::Csv));
     let collect = |(lines, size): &mut (Vec<Vec<u8>>, usize), line: Line<'_>, is_wanted: bool| {
         if is_wanted {
             *size += line.text.len();
             lines.push(line.text.into());
         }
-        if *size > LARGEST_EXPORT { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if *size > MAX_EXPORT_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let (lines, size) = search(&visitor, asked.filter()?, Order::OldestFirst, (Vec::new(), 0), collect).await?;
+    let (lines, size) = search(&session, asked.filter()?, Order::OldestFirst, (Vec::new(), 0), collect).await?;
     let too_large = || {
-        Notice::new(
+        ErrorPage::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "That is too much for a download",
             "Narrow the filters, or use `sitewarden audit export`, which has no limit.",
         )
     };
-    let count = crate::words::count(lines.len(), "record");
+    let count = crate::text::count(lines.len(), "record");
     let write = move || {
         let mut file = Vec::new();
         let mut exporter = Exporter::new(format, &mut file)?;
         lines.into_iter().try_for_each(|text| Line::split(&text).map_or(Ok(()), |line| exporter.push(&line)))?;
         exporter.finish().map(|()| file)
     };
-    (size <= LARGEST_EXPORT).then_some(()).ok_or_else(too_large)?;
+    (size <= MAX_EXPORT_BYTES).then_some(()).ok_or_else(too_large)?;
     let file = tokio::task::spawn_blocking(write).await.ok().and_then(Result::ok).ok_or_else(too_large)?;
-    let site = filled(&asked.site).filter(|site| visitor.fleet.site(site).is_some() && visitor.sees(Some(site)));
-    visitor.did(site, "audit export", &format!("Exported {count} as {format}.")).await;
-    let kind = if format == Format::Csv { "text/csv; charset=utf-8" } else { "application/json" };
+    let site = filled(&asked.site).filter(|site| session.snapshot.site(site).is_some() && session.sees(Some(site)));
+    session.did(site, "audit export", &format!("Exported {count} as {format}.")).await;
+    let kind = if format == ExportFormat::Csv { "text/csv; charset=utf-8" } else { "application/json" };
     let name = format!("attachment; filename=\"sitewarden-history.{format}\"");
     Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name), (CACHE_CONTROL, "no-store")], file).into_response())
 }

@@ -23,7 +23,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 pub use activity::Activity;
 
 use crate::auth::Auth;
-use crate::pages::{self, Notice};
+use crate::pages::{self, ErrorPage};
 
 #[derive(Clone)]
 struct Console {
@@ -31,7 +31,7 @@ struct Console {
     activity: Arc<Activity>,
 }
 
-type Page = Result<Response, Notice>;
+type Page = Result<Response, ErrorPage>;
 
 pub fn routes(auth: &Arc<Auth>, activity: &Arc<Activity>) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
@@ -57,16 +57,20 @@ pub fn routes(auth: &Arc<Auth>, activity: &Arc<Activity>) -> Router {
         .route("/console/copy.js", asset("text/javascript", include_str!("../../templates/copy.js")))
         .route("/console/icon.svg", asset("image/svg+xml", include_str!("../../templates/icon.svg")))
         .fallback(async || {
-            Notice::new(StatusCode::NOT_FOUND, "There is nothing here", "MCP clients connect to /mcp or /sites/ID/mcp.")
-                .into_response()
+            ErrorPage::new(
+                StatusCode::NOT_FOUND,
+                "There is nothing here",
+                "MCP clients connect to /mcp or /sites/ID/mcp.",
+            )
+            .into_response()
         })
         .layer(DefaultBodyLimit::max(32 << 10))
         .with_state(Console { auth: auth.clone(), activity: activity.clone() })
 }
 
 /// What an operator may not see does not exist.
-fn not_found() -> Notice {
-    Notice::new(StatusCode::NOT_FOUND, "There is nothing here", "It may have ended, expired or been removed.")
+fn not_found() -> ErrorPage {
+    ErrorPage::new(StatusCode::NOT_FOUND, "There is nothing here", "It may have ended, expired or been removed.")
 }
 
 /// "2027-01-02 10:15 UTC".

@@ -6,14 +6,14 @@ use askama::Template;
 use axum::extract::{Query, State};
 use serde::Deserialize;
 
-use super::session::Visitor;
+use super::session::OperatorSession;
 use super::{Console, Page, approvals, filled};
 use crate::gateway::{Site, changes_across};
 use crate::pages::{Bar, Chart, thousands};
+use crate::text::count;
 use crate::upstream::Status;
-use crate::words::count;
 
-const MOST_DOWN_SHOWN: usize = 5;
+const MAX_DOWN_SHOWN: usize = 5;
 const FIRST_ROWS: usize = 50;
 
 struct Concern {
@@ -33,7 +33,7 @@ struct Row {
 #[derive(Template)]
 #[template(path = "console/overview.html")]
 struct Overview<'a> {
-    visitor: &'a Visitor,
+    session: &'a OperatorSession,
     concerns: Vec<Concern>,
     sites: u64,
     down: u64,
@@ -59,31 +59,35 @@ pub(super) fn class_of(status: impl std::borrow::Borrow<Status>) -> &'static str
     }
 }
 
-pub(super) async fn show(visitor: Visitor, State(console): State<Console>, Query(query): Query<Search>) -> Page {
-    let waiting = approvals::waiting(&visitor).await.map_or(0, |waiting| waiting.len() as u64);
-    let (charts, chart) = console.activity.charts(visitor.sites().map(|site| site.id()));
+pub(super) async fn show(
+    session: OperatorSession,
+    State(console): State<Console>,
+    Query(query): Query<Search>,
+) -> Page {
+    let waiting = approvals::waiting(&session).await.map_or(0, |waiting| waiting.len() as u64);
+    let (charts, chart) = console.activity.charts(session.sites().map(|site| site.id()));
     let row = |(site, chart): (&Arc<Site>, Chart)| Row {
         site: site.clone(),
         status: site.status(),
         calls: chart.sum(),
         chart,
     };
-    let mut rows: Vec<_> = visitor.sites().zip(charts).map(row).collect();
+    let mut rows: Vec<_> = session.sites().zip(charts).map(row).collect();
     rows.sort_by_key(|row| (row.status != Status::Down, std::cmp::Reverse(row.calls.total())));
     let (sites, down) = (rows.len() as u64, rows.iter().filter(|row| row.status == Status::Down).count() as u64);
-    let concerns = concerns(&visitor, &rows, waiting);
+    let concerns = concerns(&session, &rows, waiting);
     let search = filled(&query.search).unwrap_or_default();
     rows.retain(|row| row.site.config.is_found_by(search));
     let more = if query.all.is_some() { 0 } else { rows.len().saturating_sub(FIRST_ROWS) };
     rows.truncate(rows.len() - more);
-    visitor.page(&Overview { visitor: &visitor, concerns, sites, down, waiting, chart, search, rows, more })
+    session.page(&Overview { session: &session, concerns, sites, down, waiting, chart, search, rows, more })
 }
 
-fn concerns(visitor: &Visitor, rows: &[Row], waiting: u64) -> Vec<Concern> {
-    let (gateway, controls) = (&visitor.gateway, visitor.gateway.controls());
+fn concerns(session: &OperatorSession, rows: &[Row], waiting: u64) -> Vec<Concern> {
+    let (gateway, controls) = (&session.gateway, session.gateway.controls());
     let mut concerns = Vec::new();
     let mut add = |class, kind, text: String, link: Option<String>| concerns.push(Concern { class, kind, text, link });
-    if visitor.sees(None) {
+    if session.sees(None) {
         gateway.vitals().troubles().into_iter().for_each(|trouble| add("bad", "Server", trouble, None));
     }
     if waiting > 0 {
@@ -98,11 +102,11 @@ fn concerns(visitor: &Visitor, rows: &[Row], waiting: u64) -> Vec<Concern> {
         );
     }
     let mut down = rows.iter().filter_map(|row| Some((&row.site, row.site.trouble()?)));
-    for (site, failure) in down.by_ref().take(MOST_DOWN_SHOWN) {
+    for (site, failure) in down.by_ref().take(MAX_DOWN_SHOWN) {
         add(
             "bad",
             "Down",
-            format!("{}: {}", site.config.name, visitor.fleet.config.masker.text(&failure.cause)),
+            format!("{}: {}", site.config.name, session.snapshot.config.masker.text(&failure.cause)),
             Some(format!("/console/sites/{}", site.id())),
         );
     }
@@ -112,11 +116,11 @@ fn concerns(visitor: &Visitor, rows: &[Row], waiting: u64) -> Vec<Concern> {
     for freeze in controls
         .freezes
         .iter()
-        .filter(|freeze| freeze.scope.site.is_none() || visitor.sees(freeze.scope.site.as_deref()))
+        .filter(|freeze| freeze.scope.site.is_none() || session.sees(freeze.scope.site.as_deref()))
     {
         add("warn", "Frozen", freeze.sentence(), Some("/console/freezes".into()));
     }
-    if let changes @ 1.. = changes_across(visitor.sites(), &controls).len() {
+    if let changes @ 1.. = changes_across(session.sites(), &controls).len() {
         add(
             "warn",
             "Changed",

@@ -13,18 +13,18 @@ use serde::Deserialize;
 use super::{Console, Page, filled};
 use crate::audit::Entry;
 use crate::auth::ClientIp;
-use crate::auth::login::Errand;
+use crate::auth::login::LoginPurpose;
 use crate::auth::oauth::sign_in_failed;
 use crate::auth::operator::{LIFETIME, Session, cookie, open_session, operator_of};
 use crate::config::{Operator, OperatorRole, token_digest};
-use crate::gateway::{Fleet, Gateway, Proof, Site};
-use crate::pages::{self, Forms, Notice};
+use crate::gateway::{Credential, Gateway, Site, Snapshot};
+use crate::pages::{self, ErrorPage, Forms};
 use crate::store::{Purpose, now_ms};
 
 /// A signed-in operator, for one request.
-pub(super) struct Visitor {
+pub(super) struct OperatorSession {
     pub gateway: Arc<Gateway>,
-    pub fleet: Arc<Fleet>,
+    pub snapshot: Arc<Snapshot>,
     pub operator: Arc<Operator>,
     /// The person, or else the operator's name.
     pub name: String,
@@ -44,33 +44,33 @@ struct SignInPage<'a> {
     error: Option<&'a str>,
 }
 
-fn sign_in_page(fleet: &Fleet, status: StatusCode, next: &str, error: Option<&str>) -> Response {
+fn sign_in_page(snapshot: &Snapshot, status: StatusCode, next: &str, error: Option<&str>) -> Response {
     let page = SignInPage {
         next,
-        has_login: fleet.config.login.is_some(),
-        has_operators: !fleet.config.operators.is_empty(),
+        has_login: snapshot.config.login.is_some(),
+        has_operators: !snapshot.config.operators.is_empty(),
         error,
     };
     pages::render(status, &page, Forms::LeadElsewhere)
 }
 
-impl FromRequestParts<Console> for Visitor {
+impl FromRequestParts<Console> for OperatorSession {
     type Rejection = Response;
 
     async fn from_request_parts(request: &mut Parts, console: &Console) -> Result<Self, Response> {
-        let (gateway, fleet) = (console.auth.gateway.clone(), console.auth.gateway.fleet());
+        let (gateway, snapshot) = (console.auth.gateway.clone(), console.auth.gateway.snapshot());
         let session = cookie()
-            .get(&fleet.config, &request.headers)
+            .get(&snapshot.config, &request.headers)
             .and_then(|sealed| gateway.state.keys.open::<Session>(Purpose::Console, &[], sealed));
         let session =
             session.filter(|session| session.expires > now_ms() && !gateway.controls().is_revoked(&session.id));
         let Some((operator, session)) =
-            session.and_then(|session| Some((operator_of(&gateway, &fleet, &session.proof)?, session)))
+            session.and_then(|session| Some((operator_of(&gateway, &snapshot, &session.proof)?, session)))
         else {
             return Err(match request.uri.path_and_query().filter(|_| request.method == Method::GET) {
-                Some(wanted) => sign_in_page(&fleet, StatusCode::OK, wanted.as_str(), None),
+                Some(wanted) => sign_in_page(&snapshot, StatusCode::OK, wanted.as_str(), None),
                 None => sign_in_page(
-                    &fleet,
+                    &snapshot,
                     StatusCode::FORBIDDEN,
                     "/console",
                     Some("You are not signed in, so nothing was changed."),
@@ -84,22 +84,22 @@ impl FromRequestParts<Console> for Visitor {
             path: request.uri.path().into(),
             is_from_our_page: pages::is_from_our_page(&request.headers),
             gateway,
-            fleet,
+            snapshot,
             operator,
         })
     }
 }
 
-impl Visitor {
+impl OperatorSession {
     pub fn sites(&self) -> impl Iterator<Item = &Arc<Site>> {
-        self.fleet.sites().filter(|site| self.operator.account.reach.includes(&site.config))
+        self.snapshot.sites().filter(|site| self.operator.account.sites.includes(&site.config))
     }
 
     /// What belongs to no one site, or to one that is gone, is only for those who see everything.
     pub fn sees(&self, site: Option<&str>) -> bool {
-        let reach = &self.operator.account.reach;
-        reach.is_everything()
-            || site.and_then(|id| self.fleet.site(id)).is_some_and(|site| reach.includes(&site.config))
+        let sites = &self.operator.account.sites;
+        sites.is_everything()
+            || site.and_then(|id| self.snapshot.site(id)).is_some_and(|site| sites.includes(&site.config))
     }
 
     pub fn can_approve(&self) -> bool {
@@ -111,18 +111,18 @@ impl Visitor {
     }
 
     /// Lets an action through if the form was ours and the operator's role suffices.
-    pub fn permit(&self, form_key: &Option<String>, role: OperatorRole) -> Result<(), Notice> {
+    pub fn permit(&self, form_key: &Option<String>, role: OperatorRole) -> Result<(), ErrorPage> {
         let is_ours = form_key
             .as_ref()
             .is_some_and(|given| blake3::hash(given.as_bytes()) == blake3::hash(self.form_key.as_bytes()));
         if !is_ours || !self.is_from_our_page {
-            Err(Notice::new(
+            Err(ErrorPage::new(
                 StatusCode::FORBIDDEN,
                 "This form has expired",
                 "Nothing was changed. Go back, reload the page and try again.",
             ))
         } else if self.operator.role < role {
-            Err(Notice::new(
+            Err(ErrorPage::new(
                 StatusCode::FORBIDDEN,
                 "Your role cannot do this",
                 format!("It takes the role {role}, and yours is {}.", self.operator.role),
@@ -134,7 +134,7 @@ impl Visitor {
 
     /// Records an action, and lets this node act on it at once.
     pub async fn did(&self, site: Option<&str>, command: &str, detail: &str) {
-        self.gateway.audit.record(Entry::command(&self.name, site, command, &self.fleet.config.masker.text(detail)));
+        self.gateway.audit.record(Entry::command(&self.name, site, command, &self.snapshot.config.masker.text(detail)));
         self.gateway.poll_controls().await;
     }
 
@@ -171,24 +171,24 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     Form(form): Form<SignIn>,
 ) -> Page {
-    let (gateway, fleet, next) =
-        (&console.auth.gateway, console.auth.gateway.fleet(), filled(&form.next).unwrap_or("/console"));
+    let (gateway, snapshot, next) =
+        (&console.auth.gateway, console.auth.gateway.snapshot(), filled(&form.next).unwrap_or("/console"));
     if !pages::is_from_our_page(&headers) {
-        return Ok(sign_in_page(&fleet, StatusCode::FORBIDDEN, next, Some("Sign in from this page.")));
+        return Ok(sign_in_page(&snapshot, StatusCode::FORBIDDEN, next, Some("Sign in from this page.")));
     }
-    if filled(&form.token).is_none() && fleet.config.login.is_some() {
+    if filled(&form.token).is_none() && snapshot.config.login.is_some() {
         return console
             .auth
-            .begin_login(&headers, Errand::Console(crate::words::shorten(next, 512).into()))
+            .begin_login(&headers, LoginPurpose::Console(crate::text::shorten(next, 512).into()))
             .await
             .map_err(sign_in_failed);
     }
-    let proof = Proof::Token(token_digest(filled(&form.token).unwrap_or_default()));
+    let proof = Credential::Token(token_digest(filled(&form.token).unwrap_or_default()));
     Ok(open_session(gateway, proof, next, ip).unwrap_or_else(|| {
         let is_within_rate = console.auth.note_failure(ip, "A token at the console's sign-in was no operator's.");
         let status = if is_within_rate { StatusCode::FORBIDDEN } else { StatusCode::TOO_MANY_REQUESTS };
         sign_in_page(
-            &fleet,
+            &snapshot,
             status,
             next,
             Some("That is not an operator's token. The tokens that AI clients use do not work here."),
@@ -201,12 +201,12 @@ pub(super) struct Keyed {
     pub form_key: Option<String>,
 }
 
-pub(super) async fn sign_out(visitor: Visitor, Form(form): Form<Keyed>) -> Page {
-    visitor.permit(&form.form_key, OperatorRole::Viewer)?;
-    let id = visitor.session.clone();
-    visitor.gateway.state.run(move |state| state.revoke(&id, Some(LIFETIME))).await?;
-    visitor.did(None, "sign out", "Signed out of the console.").await;
-    Ok(cookie().clear(&visitor.fleet.config, pages::redirect("/console")))
+pub(super) async fn sign_out(session: OperatorSession, Form(form): Form<Keyed>) -> Page {
+    session.permit(&form.form_key, OperatorRole::Viewer)?;
+    let id = session.session.clone();
+    session.gateway.state.run(move |state| state.revoke(&id, Some(LIFETIME))).await?;
+    session.did(None, "sign out", "Signed out of the console.").await;
+    Ok(cookie().clear(&session.snapshot.config, pages::redirect("/console")))
 }
 
 #[derive(Deserialize)]

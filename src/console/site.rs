@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 
 use super::overview::class_of;
-use super::session::Visitor;
+use super::session::OperatorSession;
 use super::{Console, Page, filled, not_found};
 use crate::call::budgets_of;
 use crate::gateway::Site;
@@ -32,7 +32,7 @@ struct Tool {
 #[derive(Template)]
 #[template(path = "console/site.html")]
 struct SitePage<'a> {
-    visitor: &'a Visitor,
+    session: &'a OperatorSession,
     site: &'a Site,
     trouble: Option<String>,
     chart: Chart,
@@ -48,19 +48,21 @@ pub(super) struct Chosen {
 }
 
 pub(super) async fn show(
-    visitor: Visitor,
+    session: OperatorSession,
     State(console): State<Console>,
     Path(id): Path<String>,
     Query(chosen): Query<Chosen>,
 ) -> Page {
-    let (site, config) =
-        (visitor.fleet.site(&id).filter(|_| visitor.sees(Some(&id))).ok_or_else(not_found)?, &visitor.fleet.config);
-    let controls = visitor.gateway.controls().clone();
+    let (site, config) = (
+        session.snapshot.site(&id).filter(|_| session.sees(Some(&id))).ok_or_else(not_found)?,
+        &session.snapshot.config,
+    );
+    let controls = session.gateway.controls().clone();
     let _ = site
         .load_all(&controls, Duration::from_secs(if site.is_overdue(Duration::from_secs(3)) { 0 } else { 3 }))
         .await;
     let callers: Vec<_> =
-        config.callers.values().filter(|caller| caller.account.reach.includes(&site.config)).collect();
+        config.callers.values().filter(|caller| caller.account.sites.includes(&site.config)).collect();
     let caller = callers
         .iter()
         .find(|caller| Some(&*caller.account.name) == filled(&chosen.caller))
@@ -76,10 +78,10 @@ pub(super) async fn show(
     let (owner, has_people) =
         caller.map_or(("", false), |caller| (&*caller.account.name, !caller.account.people.is_empty()));
     let shown = |rules: &Rules| {
-        budgets_of(rules.binding_budgets().filter(|budget| budget.per == Per::Site || !has_people), &id, owner)
+        budgets_of(rules.applicable_budgets().filter(|budget| budget.per == Per::Site || !has_people), &id, owner)
     };
     let budgets: Vec<_> = all.iter().map(|(rules, _)| shown(rules)).collect();
-    let left: Vec<_> = visitor
+    let left: Vec<_> = session
         .gateway
         .state
         .run(move |state| budgets.iter().map(|own| state.budget_left(own)).collect())
@@ -98,8 +100,8 @@ pub(super) async fn show(
             tools.push(tool);
         }
     }
-    visitor.page(&SitePage {
-        visitor: &visitor,
+    session.page(&SitePage {
+        session: &session,
         site,
         trouble: site.trouble().map(|failure| config.masker.text(&failure.cause).into()),
         chart: console.activity.charts([site.id()].into_iter()).1,

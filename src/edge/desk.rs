@@ -11,8 +11,8 @@ use super::Edge;
 use crate::mcp::{LogLevel, RpcError};
 use crate::upstream::Watch;
 
-const MOST_DESKS: usize = 100_000;
-pub(super) const MOST_SUBSCRIPTIONS: usize = 100;
+const MAX_DESKS: usize = 100_000;
+pub(super) const MAX_SUBSCRIPTIONS: usize = 100;
 const IDLE: Duration = Duration::from_secs(3600);
 
 pub(super) type Desks = DashMap<u64, Arc<Mutex<Desk>>, foldhash::fast::RandomState>;
@@ -39,7 +39,7 @@ pub(super) fn is_wanted(desk: &Arc<Mutex<Desk>>) -> bool {
 impl Edge {
     /// A session's desk, made on first use.
     pub(super) fn desk(&self, key: u64) -> Result<Arc<Mutex<Desk>>, RpcError> {
-        if !self.desks.contains_key(&key) && self.desks.len() >= MOST_DESKS {
+        if !self.desks.contains_key(&key) && self.desks.len() >= MAX_DESKS {
             return Err(RpcError::new(
                 RpcError::REFUSED,
                 "Too many sessions have subscriptions or a log level: try again later",

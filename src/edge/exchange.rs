@@ -9,14 +9,14 @@ use http::StatusCode;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::desk::MOST_SUBSCRIPTIONS;
+use super::desk::MAX_SUBSCRIPTIONS;
 use super::perform::{self, Finished};
-use super::render::{self, Voice};
+use super::render::{self, Responder};
 use super::request::Request;
 use super::rounds::{self, Binding, Resume};
 use super::task::Task;
 use super::{Edge, Endpoint};
-use crate::call::{Ask, Reply, Round, Stop};
+use crate::call::{CallError, ClientCall, Reply, Round};
 use crate::json::{self, Json, Kind, Patched, Rope, Value};
 use crate::mcp::{self, LogLevel, Method, RpcError};
 use crate::store::random_token;
@@ -24,8 +24,8 @@ use crate::upstream::{self, Interim, Peer};
 
 /// Notices that may wait for a slow client.
 const QUEUE: usize = 32;
-const MOST_HELD_PER_OWNER: usize = 100;
-const LONGEST_NAME: usize = 8192;
+const MAX_HELD_PER_OWNER: usize = 100;
+const MAX_NAME_LEN: usize = 8192;
 /// The key of the one question in a held call's `inputRequests`.
 const QUESTION: &str = "question";
 
@@ -51,7 +51,7 @@ impl HeldCall {
 
 pub(super) struct Exchange {
     edge: Arc<Edge>,
-    voice: Voice,
+    voice: Responder,
     endpoint: Endpoint,
     binding: Binding,
     desk: u64,
@@ -64,22 +64,26 @@ pub(super) struct Exchange {
 
 impl Edge {
     pub(super) async fn start(self: &Arc<Self>, request: Request) -> Result<Exchange, RpcError> {
-        let Request { arrival_id, origin, endpoint, voice, params, capabilities, desk, headers } = request;
+        let Request { arrival_id, context, endpoint, voice, params, capabilities, desk, headers } = request;
         let (name, arguments) = subject(voice.method, &params)?;
-        let binding =
-            Binding { origin: origin.clone(), method: voice.method, name: name.clone(), arguments: arguments.clone() };
+        let binding = Binding {
+            context: context.clone(),
+            method: voice.method,
+            name: name.clone(),
+            arguments: arguments.clone(),
+        };
         let (sender, interim) = mpsc::channel(QUEUE);
         let wants_progress = voice.progress_token.is_some() && voice.can_stream;
         let peer = Peer {
-            owner: origin.who.owner.clone(),
+            owner: context.principal.owner.clone(),
             capabilities,
             log_level: voice.log_level,
             wants_progress,
             interim: sender,
         };
-        let mut ask = Ask {
+        let mut ask = ClientCall {
             id: arrival_id,
-            origin,
+            context,
             method: voice.method,
             name,
             arguments,
@@ -147,8 +151,8 @@ fn subject(method: Method, params: &Json) -> Result<(String, Json), RpcError> {
                 .ok_or_else(|| RpcError::invalid_params("`ref` must name a prompt or a resource"))?
         }
     };
-    if name.len() > LONGEST_NAME {
-        return Err(RpcError::invalid_params(format!("A name or URI may have at most {LONGEST_NAME} bytes")));
+    if name.len() > MAX_NAME_LEN {
+        return Err(RpcError::invalid_params(format!("A name or URI may have at most {MAX_NAME_LEN} bytes")));
     }
     let arguments = match (method, params.get("arguments")) {
         (Method::Complete, _) => Json::own(params.value().retain(|key| ["ref", "argument", "context"].contains(&key))),
@@ -165,7 +169,7 @@ fn subject(method: Method, params: &Json) -> Result<(String, Json), RpcError> {
 
 impl Exchange {
     /// Goes on with a held call. If the policy no longer allows it, the call is run anew to be refused and recorded.
-    async fn take_up(mut self, key: &str, ask: Ask, responses: Option<Value<'_>>) -> Result<Self, RpcError> {
+    async fn take_up(mut self, key: &str, ask: ClientCall, responses: Option<Value<'_>>) -> Result<Self, RpcError> {
         let gone =
             || RpcError::invalid_params("This requestState has been used or has expired, or belongs to another node");
         let (_, HeldCall { running, question, .. }) = self.edge.held.remove(key).ok_or_else(gone)?;
@@ -244,7 +248,7 @@ impl Exchange {
                 .then(|| mcp::notification("notifications/elicitation/complete", &params.value().bytes())),
             Interim::Question(upstream::Question { method, params, answer }) => {
                 let id = random_token("ask-");
-                self.edge.questions.insert(id.clone(), (self.binding.origin.who.owner.clone(), answer));
+                self.edge.questions.insert(id.clone(), (self.binding.context.principal.owner.clone(), answer));
                 Some(mcp::request(&json::to_bytes(&id), &method, |out| _ = out.value(params.value())))
             }
         }
@@ -252,8 +256,8 @@ impl Exchange {
 
     /// Turns a question in mid-call into `input_required`, and keeps the call until the client is back.
     fn hold(&mut self, question: upstream::Question) -> Result<Patched, RpcError> {
-        let owner = self.binding.origin.who.owner.clone();
-        let has_room = self.edge.held.iter().filter(|held| held.owner == owner).count() < MOST_HELD_PER_OWNER;
+        let owner = self.binding.context.principal.owner.clone();
+        let has_room = self.edge.held.iter().filter(|held| held.owner == owner).count() < MAX_HELD_PER_OWNER;
         let running = self.running.take().filter(|_| has_room);
         let running =
             running.ok_or_else(|| RpcError::new(RpcError::REFUSED, "Too many of your calls wait for input already"))?;
@@ -268,7 +272,7 @@ impl Exchange {
 
     fn conclude(
         &self,
-        outcome: Result<Reply, Stop>,
+        outcome: Result<Reply, CallError>,
         id: crate::audit::RequestId,
         site: Option<&crate::gateway::Site>,
     ) -> Result<Patched, RpcError> {
@@ -282,9 +286,9 @@ impl Exchange {
         if let Some(watch) = watch {
             let desk = self.edge.desk(self.desk)?;
             let subscriptions = &mut desk.lock().subscriptions;
-            if subscriptions.len() >= MOST_SUBSCRIPTIONS {
+            if subscriptions.len() >= MAX_SUBSCRIPTIONS {
                 return Err(RpcError::new(RpcError::REFUSED, "Too many subscriptions")
-                    .with_data(&json!({"max": MOST_SUBSCRIPTIONS})));
+                    .with_data(&json!({"max": MAX_SUBSCRIPTIONS})));
             }
             subscriptions.insert(self.binding.name.clone(), watch);
         }

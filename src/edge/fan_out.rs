@@ -6,19 +6,19 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::fleet::{self, LIST_PATIENCE};
+use super::fleet::{self, LIST_TIMEOUT};
 use super::render::refusal_json;
 use crate::audit::RequestId;
-use crate::call::{self, Ask, Call, Outcome, Part, Round, Stop};
+use crate::call::{self, Call, CallError, ClientCall, Outcome, Part, Round};
 use crate::gateway::Site;
 use crate::json::{self, Json, Rope, Value};
 use crate::mcp::{Capabilities, RpcError};
 use crate::policy::Level;
 use crate::refusal::{Code, Refusal};
+use crate::text::{count, shorten};
 use crate::upstream::{Interim, Peer};
-use crate::words::{count, shorten};
 
-const MOST_LEGS_AT_ONCE: usize = 256;
+const MAX_CONCURRENT_LEGS: usize = 256;
 
 pub(super) struct Targets {
     /// By id.
@@ -34,10 +34,10 @@ struct Leg {
     result: Result<(Json, bool), Refusal>,
 }
 
-pub(super) async fn run(ask: &Ask, Targets { mut sites, named }: Targets) -> Outcome {
-    let limits = ask.origin.fleet.config.limits;
+pub(super) async fn run(ask: &ClientCall, Targets { mut sites, named }: Targets) -> Outcome {
+    let limits = ask.context.snapshot.config.limits;
     let deadline = Instant::now() + limits.fanout_timeout.0;
-    fleet::load(&ask.origin, &sites, LIST_PATIENCE.min(limits.fanout_timeout.0 / 4)).await;
+    fleet::load(&ask.context, &sites, LIST_TIMEOUT.min(limits.fanout_timeout.0 / 4)).await;
     let off = check_is_read(ask, &sites).await?;
     sites.retain(|site| named.iter().any(|id| id == site.id()) || may_offer(ask, site));
     if sites.is_empty() {
@@ -48,7 +48,7 @@ pub(super) async fn run(ask: &Ask, Targets { mut sites, named }: Targets) -> Out
             ))
             .into()
         };
-        return Err(off.map_or_else(unknown, Stop::Refused));
+        return Err(off.map_or_else(unknown, CallError::Refused));
     }
 
     // Legs are not streamed, and cannot ask the client anything. They end when the client has gone.
@@ -62,21 +62,21 @@ pub(super) async fn run(ask: &Ask, Targets { mut sites, named }: Targets) -> Out
     };
     let total = sites.len();
     let start = |site: Arc<Site>| {
-        let leg = Ask { id: RequestId::random(), peer: peer.clone(), round: Round::default(), ..ask.clone() };
+        let leg = ClientCall { id: RequestId::random(), peer: peer.clone(), round: Round::default(), ..ask.clone() };
         let is_named = named.iter().any(|id| id == site.id());
-        ask.origin.gateway.calls.spawn(run_leg(
+        ask.context.gateway.calls.spawn(run_leg(
             Call { part: Some(Part::Leg { of: ask.id, deadline }), ..leg.on(&site) },
             is_named,
             deadline,
         ))
     };
-    let mut running = stream::iter(sites).map(start).buffer_unordered(MOST_LEGS_AT_ONCE);
+    let mut running = stream::iter(sites).map(start).buffer_unordered(MAX_CONCURRENT_LEGS);
     let (mut legs, mut done, mut room) = (Vec::new(), 0, limits.reply_bytes);
     loop {
         let leg = tokio::select! {
             leg = running.next() => leg,
             Some(_) = ignored.recv() => continue,
-            () = ask.peer.interim.closed() => return Err(Stop::Cancelled),
+            () = ask.peer.interim.closed() => return Err(CallError::Cancelled),
         };
         let Some(leg) = leg else { break };
         done += 1;
@@ -91,22 +91,22 @@ pub(super) async fn run(ask: &Ask, Targets { mut sites, named }: Targets) -> Out
 }
 
 /// Whether a site lists the tool for this caller, or has not said yet.
-fn may_offer(ask: &Ask, site: &Site) -> bool {
-    let view = ask.origin.view(site);
+fn may_offer(ask: &ClientCall, site: &Site) -> bool {
+    let view = ask.context.view(site);
     view.offer(&ask.name).map_or(view.is_partial(), |(_, offer)| offer.is_listed())
 }
 
 /// Refuses a call that is a write on any site where it is on, or wherever it is classified if it is on
 /// nowhere. Returns why the tool is off, if it is so somewhere.
-async fn check_is_read(ask: &Ask, sites: &[Arc<Site>]) -> Result<Option<Refusal>, Refusal> {
+async fn check_is_read(ask: &ClientCall, sites: &[Arc<Site>]) -> Result<Option<Refusal>, Refusal> {
     let (mut seen, mut off, mut highest) = (std::collections::HashSet::new(), None, [None::<Level>; 2]);
-    for view in sites.iter().map(|site| ask.origin.view(site)).filter(|view| seen.insert(view.digest)) {
+    for view in sites.iter().map(|site| ask.context.view(site)).filter(|view| seen.insert(view.digest)) {
         let Some((mount, offer)) = view.offer(&ask.name) else { continue };
         let ability = view.ability_rules(mount, &offer.rules, &ask.arguments, false).await.unwrap_or_default();
         let rules = offer.rules.judging(ability.as_ref());
         let level = rules.level_of(ask.arguments.value()).unwrap_or(rules.base_level());
         let [where_off, where_on] = &mut highest;
-        match rules.why_off() {
+        match rules.refusal_if_off() {
             Some(refusal) => (off, *where_off) = (Some(refusal), level.max(*where_off)),
             None => *where_on = level.or(Some(Level::HIGHEST)).max(*where_on),
         }
@@ -122,7 +122,7 @@ async fn check_is_read(ask: &Ask, sites: &[Arc<Site>]) -> Result<Option<Refusal>
 async fn run_leg(call: Call, is_named: bool, deadline: Instant) -> Option<Leg> {
     let (site, id) = (call.site.clone(), call.ask.id);
     if !is_named && !site.is_ready() {
-        let controls = call.ask.origin.gateway.controls().clone();
+        let controls = call.ask.context.gateway.controls().clone();
         let _ = site.load_all(&controls, deadline.saturating_duration_since(Instant::now())).await;
         may_offer(&call.ask, &site).then_some(())?;
     }
@@ -133,9 +133,9 @@ async fn run_leg(call: Call, is_named: bool, deadline: Instant) -> Option<Leg> {
             Json::shallow(reply.result.to_bytes()),
             reply.result.base().get("isError").and_then(Value::as_bool) != Some(true),
         )),
-        Err(Stop::Refused(refusal)) => Err(refusal),
-        Err(Stop::Error(error)) => Err(failed(&format!("answered with an error: {error}"))),
-        Err(Stop::Cancelled) => return None,
+        Err(CallError::Refused(refusal)) => Err(refusal),
+        Err(CallError::Error(error)) => Err(failed(&format!("answered with an error: {error}"))),
+        Err(CallError::Cancelled) => return None,
     };
     Some(Leg { site, id, result })
 }

@@ -6,17 +6,17 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::fan_out::Targets;
-use crate::call::{Ask, Origin, Outcome, text_result};
-use crate::config::Reach;
-use crate::gateway::{Offer, Site};
+use crate::call::{ClientCall, Outcome, RequestContext, text_result};
+use crate::config::SiteFilter;
+use crate::gateway::{CompiledTool, Site};
 use crate::json::{self, Json};
 use crate::refusal::{Code, Refusal};
-use crate::words::{nearest, shorten};
+use crate::text::{nearest, shorten};
 
 pub(super) const SITE: &str = "site";
 /// Stands in for [`SITE`] where a tool has an argument of that name itself.
 pub(super) const TARGET_SITE: &str = "target_site";
-pub(super) const LIST_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum Route {
     One(Arc<Site>),
@@ -24,32 +24,36 @@ pub(super) enum Route {
 }
 
 /// Waits until these sites have catalogs, but not for one that is known to be down or slow.
-pub(super) async fn load(origin: &Origin, sites: impl IntoIterator<Item = &Arc<Site>>, patience: Duration) {
-    let controls = origin.gateway.controls().clone();
-    let wanted = sites.into_iter().filter(|site| !site.is_ready() && !site.is_overdue(LIST_PATIENCE));
-    let loads: Vec<_> = wanted.map(|site| site.load_all(&controls, patience)).collect();
+pub(super) async fn load(context: &RequestContext, sites: impl IntoIterator<Item = &Arc<Site>>, max_wait: Duration) {
+    let controls = context.gateway.controls().clone();
+    let wanted = sites.into_iter().filter(|site| !site.is_ready() && !site.is_overdue(LIST_TIMEOUT));
+    let loads: Vec<_> = wanted.map(|site| site.load_all(&controls, max_wait)).collect();
     futures_util::future::join_all(loads).await;
 }
 
 /// Which argument routes depends on the tool's own, so the site's catalog has to be there first.
-pub(super) async fn route_after_loading(ask: &Ask) -> Result<(Route, Json), Refusal> {
-    let origin = &ask.origin;
-    let named = ask.arguments.value().str_at(SITE).and_then(|id| origin.fleet.site_for(&origin.who.caller, id.trim()));
+pub(super) async fn route_after_loading(ask: &ClientCall) -> Result<(Route, Json), Refusal> {
+    let context = &ask.context;
+    let named = ask
+        .arguments
+        .value()
+        .str_at(SITE)
+        .and_then(|id| context.snapshot.site_for(&context.principal.caller, id.trim()));
     if let Some(site) = named.filter(|site| !site.is_ready()) {
-        load(origin, [site], LIST_PATIENCE).await;
+        load(context, [site], LIST_TIMEOUT).await;
     }
-    route(origin, &ask.name, &ask.arguments)
+    route(context, &ask.name, &ask.arguments)
 }
 
 /// The sites that a call names, and its arguments without the one that names them.
-pub(super) fn route(origin: &Origin, tool: &str, arguments: &Json) -> Result<(Route, Json), Refusal> {
-    let find = |id: &str| origin.fleet.site_for(&origin.who.caller, &id.trim().to_ascii_lowercase());
-    let takes = |route: &Route, argument: fn(&Offer) -> bool| {
+pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> Result<(Route, Json), Refusal> {
+    let find = |id: &str| context.snapshot.site_for(&context.principal.caller, &id.trim().to_ascii_lowercase());
+    let takes = |route: &Route, argument: fn(&CompiledTool) -> bool| {
         let sites = match route {
             Route::One(site) => std::slice::from_ref(site),
             Route::Several(targets) => &targets.sites,
         };
-        sites.iter().any(|site| origin.view(site).offer(tool).is_some_and(|(_, offer)| argument(offer)))
+        sites.iter().any(|site| context.view(site).offer(tool).is_some_and(|(_, offer)| argument(offer)))
     };
     let by = |key: &str| {
         let missing =
@@ -61,11 +65,11 @@ pub(super) fn route(origin: &Origin, tool: &str, arguments: &Json) -> Result<(Ro
         for term in &terms {
             if term.eq_ignore_ascii_case("all") || term.starts_with("tag:") {
                 let before = targets.sites.len();
-                let is_meant = |site: &&Arc<Site>| !term.starts_with("tag:") || Reach::matches(term, &site.config);
-                targets.sites.extend(origin.fleet.sites_for(&origin.who.caller).filter(is_meant).cloned());
-                (targets.sites.len() > before).then_some(()).ok_or_else(|| unknown_site(origin, term))?;
+                let is_meant = |site: &&Arc<Site>| !term.starts_with("tag:") || SiteFilter::matches(term, &site.config);
+                targets.sites.extend(context.snapshot.sites_for(&context.principal.caller).filter(is_meant).cloned());
+                (targets.sites.len() > before).then_some(()).ok_or_else(|| unknown_site(context, term))?;
             } else {
-                let site = find(term).ok_or_else(|| unknown_site(origin, term))?;
+                let site = find(term).ok_or_else(|| unknown_site(context, term))?;
                 if terms.len() == 1 {
                     return Ok(Route::One(site.clone()));
                 }
@@ -94,8 +98,8 @@ pub(super) fn route(origin: &Origin, tool: &str, arguments: &Json) -> Result<(Ro
 }
 
 /// Suggests only among the sites that the caller may reach.
-fn unknown_site(origin: &Origin, term: &str) -> Refusal {
-    let sites: Vec<_> = origin.fleet.sites_for(&origin.who.caller).map(|site| &site.config).collect();
+fn unknown_site(context: &RequestContext, term: &str) -> Refusal {
+    let sites: Vec<_> = context.snapshot.sites_for(&context.principal.caller).map(|site| &site.config).collect();
     let mut close: Vec<String> = Vec::new();
     if let Some(tag) = term.strip_prefix("tag:") {
         close.extend(
@@ -121,15 +125,15 @@ fn unknown_site(origin: &Origin, term: &str) -> Refusal {
 }
 
 /// `sitewarden_sites`.
-pub(super) async fn list_sites(ask: &Ask) -> Outcome {
-    let (origin, arguments) = (&ask.origin, ask.arguments.value());
+pub(super) async fn list_sites(ask: &ClientCall) -> Outcome {
+    let (context, arguments) = (&ask.context, ask.arguments.value());
     let search = arguments.str_at("search").or_else(|| arguments.str_at("query")).unwrap_or_default();
     let search = shorten(&search, 200);
     let mut sites: Vec<_> =
-        origin.fleet.sites_for(&origin.who.caller).filter(|site| site.config.is_found_by(&search)).collect();
-    load(origin, sites.iter().copied(), LIST_PATIENCE).await;
+        context.snapshot.sites_for(&context.principal.caller).filter(|site| site.config.is_found_by(&search)).collect();
+    load(context, sites.iter().copied(), LIST_TIMEOUT).await;
     if let Some(tool) = arguments.str_at("tool") {
-        sites.retain(|site| origin.view(site).offer(&tool).is_some_and(|(_, offer)| offer.is_listed()));
+        sites.retain(|site| context.view(site).offer(&tool).is_some_and(|(_, offer)| offer.is_listed()));
     }
     let describe = |site: &Arc<Site>| {
         let config = &site.config;

@@ -8,54 +8,55 @@ use serde_json::{Value, json};
 
 use super::Edge;
 use super::fleet::{SITE, TARGET_SITE};
-use crate::call::Origin;
-use crate::gateway::{Offer, OwnTool, View, list_result};
+use crate::call::RequestContext;
+use crate::gateway::{CompiledTool, OwnTool, View, list_result};
 use crate::json::{self, Json, Patched};
 use crate::mcp::header::MIRROR_KEYWORD;
 use crate::mcp::{Method, schema};
 use crate::policy::Level;
-use crate::words::count;
+use crate::text::count;
 
 /// By caller: the list, and what it was made from.
 pub(super) type Folds = DashMap<String, Fold>;
 
 pub(super) struct Fold {
-    fleet: std::sync::Weak<crate::gateway::Fleet>,
+    snapshot: std::sync::Weak<crate::gateway::Snapshot>,
     changes: u64,
     list: Json,
     digest: blake3::Hash,
 }
 
 impl Edge {
-    pub(super) fn folded_list(&self, origin: &Origin) -> Json {
-        self.fold(origin).0
+    pub(super) fn folded_list(&self, context: &RequestContext) -> Json {
+        self.fold(context).0
     }
 
-    pub(super) fn folded_digest(&self, origin: &Origin) -> blake3::Hash {
-        self.fold(origin).1
+    pub(super) fn folded_digest(&self, context: &RequestContext) -> blake3::Hash {
+        self.fold(context).1
     }
 
-    fn fold(&self, origin: &Origin) -> (Json, blake3::Hash) {
+    fn fold(&self, context: &RequestContext) -> (Json, blake3::Hash) {
         let changes = self.gateway.commons.changes();
-        let is_current =
-            |fold: &Fold| fold.changes == changes && std::ptr::eq(fold.fleet.as_ptr(), Arc::as_ptr(&origin.fleet));
-        if let Some(fold) = self.folds.get(origin.who.name()).filter(|fold| is_current(fold)) {
+        let is_current = |fold: &Fold| {
+            fold.changes == changes && std::ptr::eq(fold.snapshot.as_ptr(), Arc::as_ptr(&context.snapshot))
+        };
+        if let Some(fold) = self.folds.get(context.principal.name()).filter(|fold| is_current(fold)) {
             return (fold.list.clone(), fold.digest);
         }
-        let list = fold(origin);
+        let list = fold(context);
         let digest = blake3::hash(list.raw());
         self.folds.insert(
-            origin.who.name().into(),
-            Fold { fleet: Arc::downgrade(&origin.fleet), changes, list: list.clone(), digest },
+            context.principal.name().into(),
+            Fold { snapshot: Arc::downgrade(&context.snapshot), changes, list: list.clone(), digest },
         );
         (list, digest)
     }
 }
 
 /// The distinct views of the caller's sites, each with the number of sites that have it.
-pub(super) fn distinct_views(origin: &Origin) -> Vec<(Arc<View>, usize)> {
+pub(super) fn distinct_views(context: &RequestContext) -> Vec<(Arc<View>, usize)> {
     let (mut views, mut places) = (Vec::new(), HashMap::new());
-    for view in origin.fleet.sites_for(&origin.who.caller).map(|site| origin.view(site)) {
+    for view in context.snapshot.sites_for(&context.principal.caller).map(|site| context.view(site)) {
         let place = *places.entry(view.digest).or_insert(views.len());
         match views.get_mut(place) {
             Some((_, sites)) => *sites += 1,
@@ -65,10 +66,10 @@ pub(super) fn distinct_views(origin: &Origin) -> Vec<(Arc<View>, usize)> {
     views
 }
 
-fn fold(origin: &Origin) -> Json {
-    let views = distinct_views(origin);
+fn fold(context: &RequestContext) -> Json {
+    let views = distinct_views(context);
     let total = views.iter().map(|(_, sites)| sites).sum();
-    let mut forms: BTreeMap<&str, Vec<(&Arc<Offer>, usize)>> = BTreeMap::new();
+    let mut forms: BTreeMap<&str, Vec<(&Arc<CompiledTool>, usize)>> = BTreeMap::new();
     for (view, sites) in &views {
         for offer in view.offers() {
             let known = forms.entry(offer.rules.name()).or_default();
@@ -84,10 +85,10 @@ fn fold(origin: &Origin) -> Json {
     });
 
     // A site that has never answered adds no tools, and must not go missing without a word.
-    let silent: Vec<_> = origin
-        .fleet
-        .sites_for(&origin.who.caller)
-        .filter(|site| origin.view(site).is_partial())
+    let silent: Vec<_> = context
+        .snapshot
+        .sites_for(&context.principal.caller)
+        .filter(|site| context.view(site).is_partial())
         .map(|site| site.id())
         .collect();
     let own = OwnTool::definitions(true, views.iter().any(|(view, _)| view.needs_approvals())).map(|mut tool| {
@@ -109,10 +110,10 @@ fn fold(origin: &Origin) -> Json {
     Json::shallow(list.to_bytes())
 }
 
-fn definition(forms: &[(&Arc<Offer>, usize)], total: usize) -> Option<Value> {
+fn definition(forms: &[(&Arc<CompiledTool>, usize)], total: usize) -> Option<Value> {
     // Sites that differ only in a policy's name have offers of their own, but list the same.
     let mut shares = HashMap::new();
-    let form_of = |offer: &Offer| (offer.definition.digest, offer.rules.limits());
+    let form_of = |offer: &CompiledTool| (offer.definition.digest, offer.rules.limits());
     forms.iter().for_each(|(offer, sites)| *shares.entry(form_of(offer)).or_insert(0) += sites);
     let (commonest, _) = forms.iter().rev().max_by_key(|(offer, sites)| (shares.get(&form_of(offer)), sites))?;
     let levels = || forms.iter().flat_map(|(offer, _)| offer.rules.callable_levels());

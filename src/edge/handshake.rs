@@ -2,30 +2,30 @@
 
 use serde_json::{Value, json};
 
-use super::fleet::{self, LIST_PATIENCE};
+use super::fleet::{self, LIST_TIMEOUT};
 use super::request::{Request, Served, Session, masked_name};
 use super::{Edge, Endpoint, fold, render};
-use crate::call::Origin;
+use crate::call::RequestContext;
 use crate::gateway::{Site, list_result};
 use crate::json::{Json, Kind, Patched};
 use crate::mcp::{Capabilities, IMPLEMENTATION, Method, Revision, RpcError};
 use crate::store::Purpose;
-use crate::upstream::{Failure, Hello};
-use crate::words::count;
+use crate::text::count;
+use crate::upstream::{Failure, ServerInfo};
 
 impl Edge {
     pub(super) async fn initialize(&self, request: Request) -> Served {
         let (session, result) = greet(&request).await;
         let id = self.gateway.state.keys.seal(
             Purpose::Session,
-            &[&request.origin.who.owner, request.endpoint.name()],
+            &[&request.context.principal.owner, request.endpoint.name()],
             &session,
         );
         Served::Session(id, request.voice.response(Ok(result), None).1)
     }
 
     pub(super) async fn list(&self, request: &Request) -> Result<Patched, RpcError> {
-        let (origin, method) = (&request.origin, request.voice.method);
+        let (context, method) = (&request.context, request.voice.method);
         if request.params.get("cursor").is_some_and(|cursor| cursor.kind() != Kind::Null && !cursor.is("")) {
             return Err(RpcError::invalid_params("Invalid cursor: every list is one page"));
         }
@@ -33,11 +33,11 @@ impl Edge {
             if method != Method::ListTools {
                 return Ok(Patched::new(list_result(method, std::iter::empty())));
             }
-            Box::pin(fleet::load(origin, origin.fleet.sites_for(&origin.who.caller), LIST_PATIENCE)).await;
-            return Ok(Patched::new(self.folded_list(origin)));
+            Box::pin(fleet::load(context, context.snapshot.sites_for(&context.principal.caller), LIST_TIMEOUT)).await;
+            return Ok(Patched::new(self.folded_list(context)));
         };
         if !site.is_ready()
-            && let Err(failure) = Box::pin(load_for_list(origin, site)).await
+            && let Err(failure) = Box::pin(load_for_list(context, site)).await
         {
             return render::stop(
                 failure.refusal(&site.label.title, false).into(),
@@ -46,21 +46,21 @@ impl Edge {
                 Some(site),
             );
         }
-        let mut list = Patched::new(origin.view(site).list(method, request.voice.is_stateless()).clone());
+        let mut list = Patched::new(context.view(site).list(method, request.voice.is_stateless()).clone());
         site.label.name_result(&mut list);
         Ok(list)
     }
 }
 
 /// With one upstream's list at hand, a slow one holds nothing up for long. With none, it is worth the wait.
-async fn load_for_list(origin: &Origin, site: &Site) -> Result<(), Failure> {
-    let (controls, is_unknown) = (origin.gateway.controls().clone(), || origin.view(site).is_unknown());
-    if site.is_overdue(LIST_PATIENCE) && !is_unknown() {
+async fn load_for_list(context: &RequestContext, site: &Site) -> Result<(), Failure> {
+    let (controls, is_unknown) = (context.gateway.controls().clone(), || context.view(site).is_unknown());
+    if site.is_overdue(LIST_TIMEOUT) && !is_unknown() {
         return Ok(());
     }
-    let mut loaded = site.load_all(&controls, LIST_PATIENCE).await;
+    let mut loaded = site.load_all(&controls, LIST_TIMEOUT).await;
     if loaded == Err(Failure::late_list()) && is_unknown() {
-        loaded = site.load_all(&controls, site.timeout().min(4 * LIST_PATIENCE)).await;
+        loaded = site.load_all(&controls, site.timeout().min(4 * LIST_TIMEOUT)).await;
     }
     if is_unknown() { loaded } else { Ok(()) }
 }
@@ -72,7 +72,7 @@ async fn greet(request: &Request) -> (Session, Patched) {
     let session = Session {
         revision: Some(revision),
         capabilities: params.get("capabilities").map(Capabilities::read).unwrap_or_default(),
-        client: masked_name(params.get("clientInfo"), &request.origin.fleet),
+        client: masked_name(params.get("clientInfo"), &request.context.snapshot),
         nonce: rand::random::<u64>().max(1),
     };
     let mut server: Value = serde_json::from_str(IMPLEMENTATION).unwrap_or_default();
@@ -86,15 +86,16 @@ pub(super) async fn discover(request: &Request) -> Patched {
 }
 
 async fn introduction(request: &Request, start: Value) -> Patched {
-    let origin = &request.origin;
+    let context = &request.context;
     let mut capabilities = serde_json::Map::from_iter([("tools".into(), json!({"listChanged": true}))]);
     let mut instructions = Vec::new();
     match &request.endpoint {
         Endpoint::Site(site) => {
-            fleet::load(origin, [site], LIST_PATIENCE).await;
-            let view = origin.view(site);
+            fleet::load(context, [site], LIST_TIMEOUT).await;
+            let view = context.view(site);
             // A session learns of capabilities only once, so a site that has not said is taken to have them.
-            let has = |offers: fn(&Hello) -> bool| view.mounts.iter().any(|mount| mount.hello().is_none_or(offers));
+            let has =
+                |offers: fn(&ServerInfo) -> bool| view.mounts.iter().any(|mount| mount.hello().is_none_or(offers));
             let optional = [
                 ("prompts", has(|hello| hello.has_prompts), json!({"listChanged": true})),
                 (
@@ -116,7 +117,7 @@ async fn introduction(request: &Request, start: Value) -> Patched {
             instructions.extend(view.mounts.iter().filter_map(|mount| mount.hello()?.instructions.clone()));
         }
         Endpoint::Fleet => {
-            let views = fold::distinct_views(origin);
+            let views = fold::distinct_views(context);
             instructions.push(format!(
                 "You can work on {}. Every tool takes a site's id as `site`: sitewarden_sites finds it. A read may name several \
                  (\"all\", \"tag:NAME\" or \"id1,id2\"); a change names one. Each site has its own policy and guidelines: \

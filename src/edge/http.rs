@@ -15,23 +15,23 @@ use tokio::time::{sleep, timeout};
 use super::request::Served;
 use super::{Edge, Endpoint};
 use crate::audit::RequestId;
-use crate::buffers::{Gather, Overflow};
-use crate::gateway::{Fleet, Who};
+use crate::buffers::{BodyBuffer, Overflow};
+use crate::gateway::{Principal, Snapshot};
 use crate::json::{Fault, Json, Rope, Scan};
 use crate::mcp::{self, Message, RpcError, header, sse};
 use crate::net::{Body, ReadError, gather};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-const MOST_STREAMS_PER_OWNER: usize = 16_384;
+const MAX_STREAMS_PER_OWNER: usize = 16_384;
 
 /// A request that has been authenticated and routed.
 #[derive(Clone)]
 pub struct Arrival {
     pub id: RequestId,
     pub ip: IpAddr,
-    pub fleet: Arc<Fleet>,
-    pub who: Who,
+    pub snapshot: Arc<Snapshot>,
+    pub principal: Principal,
     pub endpoint: Endpoint,
 }
 
@@ -128,9 +128,9 @@ impl Edge {
                 ));
             }
         }
-        let message = self.read_message(&arrival.fleet, &head.headers, body).await?;
-        let (who, site) = (arrival.who.clone(), arrival.endpoint.site().cloned());
-        let events = |messages| self.event_stream(who, site.map(|site| site.id().into()), messages);
+        let message = self.read_message(&arrival.snapshot, &head.headers, body).await?;
+        let (principal, site) = (arrival.principal.clone(), arrival.endpoint.site().cloned());
+        let events = |messages| self.event_stream(principal, site.map(|site| site.id().into()), messages);
         Ok(match self.handle(arrival, head.headers, None, accepts.events, message).await? {
             Served::Accepted => accepted(),
             Served::Session(id, answer) => {
@@ -157,7 +157,7 @@ impl Edge {
 
     pub(super) async fn read_message(
         &self,
-        fleet: &Fleet,
+        snapshot: &Snapshot,
         headers: &HeaderMap,
         mut body: Incoming,
     ) -> Result<Message, Rejection> {
@@ -165,9 +165,10 @@ impl Edge {
         if header::text(headers, CONTENT_TYPE).is_some_and(|kind| !header::is_media_type(kind, header::JSON)) {
             return Err(reject(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json".into()));
         }
-        let limits = &fleet.config.limits;
+        let limits = &snapshot.config.limits;
         let read = async {
-            let whole = Gather::new(self.gateway.commons.buffers.lease(limits.request_bytes), body.size_hint().lower());
+            let whole =
+                BodyBuffer::new(self.gateway.commons.buffers.lease(limits.request_bytes), body.size_hint().lower());
             gather(&mut body, whole.map_err(ReadError::Overflow)?).await
         };
         let text = match timeout(BODY_TIMEOUT, read).await {
@@ -213,8 +214,8 @@ impl Edge {
     }
 
     /// Refuses one more long-lived stream to an owner who has too many.
-    pub(super) fn check_streams(&self, who: &Who) -> Result<(), Rejection> {
-        match self.streams.get(&who.owner).is_some_and(|open| *open >= MOST_STREAMS_PER_OWNER) {
+    pub(super) fn check_streams(&self, principal: &Principal) -> Result<(), Rejection> {
+        match self.streams.get(&principal.owner).is_some_and(|open| *open >= MAX_STREAMS_PER_OWNER) {
             true => Err(Rejection::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 RpcError::REFUSED,
@@ -226,35 +227,37 @@ impl Edge {
 
     pub(super) fn event_stream(
         self: &Arc<Self>,
-        who: Who,
+        principal: Principal,
         site: Option<String>,
         messages: stream::BoxStream<'static, Rope>,
     ) -> Response<Body> {
-        self.framed_stream(who, site, messages.map(|message| sse::message(&message)))
+        self.framed_stream(principal, site, messages.map(|message| sse::message(&message)))
     }
 
     /// A stream of framed events that is kept alive while it is quiet, and ends when its caller loses access.
     pub(super) fn framed_stream(
         self: &Arc<Self>,
-        who: Who,
+        principal: Principal,
         site: Option<String>,
         events: impl Stream<Item = Rope> + Send + Unpin + 'static,
     ) -> Response<Body> {
-        *self.streams.entry(who.owner.clone()).or_default() += 1;
+        *self.streams.entry(principal.owner.clone()).or_default() += 1;
         self.gateway.metrics.streams.inc();
-        let open = OpenStream { edge: self.clone(), owner: who.owner.clone() };
+        let open = OpenStream { edge: self.clone(), owner: principal.owner.clone() };
         let changes = self.gateway.access_changed.subscribe();
-        let frames =
-            stream::unfold((events, changes, open, who, site), async |(mut events, mut changes, open, who, site)| {
+        let frames = stream::unfold(
+            (events, changes, open, principal, site),
+            async |(mut events, mut changes, open, principal, site)| {
                 let frame = tokio::select! {
                     event = events.next() => event?,
                     _ = changes.changed() => Rope::default(),
                     () = sleep(KEEP_ALIVE) => bytes::Bytes::from_static(sse::KEEP_ALIVE).into(),
                 };
-                let (gateway, fleet) = (&open.edge.gateway, open.edge.gateway.fleet());
-                Endpoint::find(site.as_deref(), &fleet, &who.renewed(&fleet, &gateway.controls())?)?;
-                Some((frame, (events, changes, open, who, site)))
-            });
+                let (gateway, snapshot) = (&open.edge.gateway, open.edge.gateway.snapshot());
+                Endpoint::find(site.as_deref(), &snapshot, &principal.renewed(&snapshot, &gateway.controls())?)?;
+                Some((frame, (events, changes, open, principal, site)))
+            },
+        );
         let mut response = Response::new(Body::stream(frames));
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(header::EVENT_STREAM));

@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use super::desk::{Desk, MOST_SUBSCRIPTIONS};
-use super::fleet::{self, LIST_PATIENCE};
-use super::render::Voice;
+use super::desk::{Desk, MAX_SUBSCRIPTIONS};
+use super::fleet::{self, LIST_TIMEOUT};
+use super::render::Responder;
 use super::request::{Request, Served};
 use super::{Arrival, Edge, Endpoint, Rejection};
 use crate::audit::RequestId;
-use crate::call::{self, Ask, Origin, Round};
-use crate::gateway::Who;
+use crate::call::{self, ClientCall, RequestContext, Round};
+use crate::gateway::Principal;
 use crate::json::{Edit, Json, Patched, Rope, Value};
 use crate::mcp::{self, Capabilities, List, Method, RpcError, meta};
 use crate::net::Body;
@@ -29,7 +29,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 
 pub(super) struct Listener {
     edge: Arc<Edge>,
-    who: Who,
+    principal: Principal,
     ip: std::net::IpAddr,
     site: Option<String>,
     /// The lists that the client wants to hear of, each with the digest of what it would get now.
@@ -38,7 +38,7 @@ pub(super) struct Listener {
     notices: broadcast::Receiver<Notice>,
     watches: Vec<Arc<Watch>>,
     /// The `subscriptions/listen` request, in the newer era.
-    voice: Option<Voice>,
+    voice: Option<Responder>,
     ready: VecDeque<Rope>,
     has_ended: bool,
 }
@@ -49,17 +49,17 @@ impl Edge {
         arrival: Arrival,
         headers: &HeaderMap,
     ) -> Result<Response<Body>, Rejection> {
-        self.check_streams(&arrival.who)?;
+        self.check_streams(&arrival.principal)?;
         let desk = self.desk(self.desk_key(&arrival, &self.session(&arrival, headers)?))?;
-        let listener = Listener::new(self, &arrival.who, arrival.ip, &arrival.endpoint, &List::ALL, desk).await;
+        let listener = Listener::new(self, &arrival.principal, arrival.ip, &arrival.endpoint, &List::ALL, desk).await;
         let site = listener.site.clone();
-        Ok(self.event_stream(arrival.who, site, Served::Listening(listener).messages()))
+        Ok(self.event_stream(arrival.principal, site, Served::Listening(listener).messages()))
     }
 
     pub(super) async fn listen_statelessly(self: &Arc<Self>, request: Request) -> Result<Served, Rejection> {
-        let Request { origin, endpoint, voice, params, .. } = request;
+        let Request { context, endpoint, voice, params, .. } = request;
         let reject = |rejection: Rejection| Rejection { id: Some(voice.id.clone()), ..rejection };
-        self.check_streams(&origin.who).map_err(reject)?;
+        self.check_streams(&context.principal).map_err(reject)?;
         let filter = params.get("notifications").filter(|filter| filter.is_object());
         let filter =
             filter.ok_or_else(|| reject(RpcError::invalid_params("`notifications` must be an object").into()))?;
@@ -75,13 +75,13 @@ impl Edge {
                 && (endpoint.site().is_some() || *list == List::Tools)
         };
         let lists: Vec<_> = List::ALL.into_iter().filter(is_wanted).collect();
-        let mut listener = Listener::new(self, &origin.who, origin.ip, &endpoint, &lists, Desk::new()).await;
+        let mut listener = Listener::new(self, &context.principal, context.ip, &endpoint, &lists, Desk::new()).await;
 
         // Each subscription is a call of its own, judged and recorded. Those that are refused are not acknowledged.
         let uris = filter.get("resourceSubscriptions").into_iter().flat_map(Value::elements).filter_map(Value::as_str);
         let (interim, _open) = tokio::sync::mpsc::channel(1);
         let peer = Peer {
-            owner: origin.who.owner.clone(),
+            owner: context.principal.owner.clone(),
             capabilities: Capabilities::default(),
             log_level: None,
             wants_progress: false,
@@ -89,9 +89,9 @@ impl Edge {
         };
         let subscribe = |(uri, site): (std::borrow::Cow<'_, str>, _)| {
             let (name, arguments) = (uri.into_owned(), Json::empty_object());
-            let ask = Ask {
+            let ask = ClientCall {
                 id: RequestId::random(),
-                origin: origin.clone(),
+                context: context.clone(),
                 method: Method::Subscribe,
                 name: name.clone(),
                 arguments,
@@ -103,7 +103,7 @@ impl Edge {
             async { Some((name, call.await.ok()?.ok()?.watch?)) }
         };
         let subscriptions: Vec<_> =
-            uris.take(MOST_SUBSCRIPTIONS).zip(endpoint.site().into_iter().cycle()).map(subscribe).collect();
+            uris.take(MAX_SUBSCRIPTIONS).zip(endpoint.site().into_iter().cycle()).map(subscribe).collect();
         let subscriptions: Vec<_> = futures_util::future::join_all(subscriptions).await.into_iter().flatten().collect();
 
         let mut agreed: serde_json::Map<_, _> =
@@ -121,7 +121,7 @@ impl Edge {
 impl Listener {
     pub(super) async fn new(
         edge: &Arc<Edge>,
-        who: &Who,
+        principal: &Principal,
         ip: std::net::IpAddr,
         endpoint: &Endpoint,
         lists: &[List],
@@ -129,7 +129,7 @@ impl Listener {
     ) -> Box<Self> {
         let mut listener = Box::new(Self {
             edge: edge.clone(),
-            who: who.clone(),
+            principal: principal.clone(),
             ip,
             site: endpoint.site_id().map(Into::into),
             lists: lists.iter().map(|list| (*list, None)).collect(),
@@ -141,10 +141,11 @@ impl Listener {
             has_ended: false,
         });
         // Otherwise the first load of a catalog would be announced as a change.
-        if let Some((origin, endpoint)) = listener.origin() {
-            let sites: Vec<_> =
-                endpoint.site().map_or_else(|| origin.fleet.sites_for(&origin.who.caller).collect(), |site| vec![site]);
-            fleet::load(&origin, sites, LIST_PATIENCE).await;
+        if let Some((context, endpoint)) = listener.context() {
+            let sites: Vec<_> = endpoint
+                .site()
+                .map_or_else(|| context.snapshot.sites_for(&context.principal.caller).collect(), |site| vec![site]);
+            fleet::load(&context, sites, LIST_TIMEOUT).await;
         }
         listener.look();
         for watch in &listener.watches {
@@ -185,17 +186,17 @@ impl Listener {
     }
 
     /// The caller and the endpoint under the current configuration, unless access has ended.
-    fn origin(&self) -> Option<(Origin, Endpoint)> {
-        let (gateway, fleet) = (self.edge.gateway.clone(), self.edge.gateway.fleet());
-        let who = self.who.renewed(&fleet, &gateway.controls())?;
-        let endpoint = Endpoint::find(self.site.as_deref(), &fleet, &who)?;
-        Some((Origin { gateway, fleet, who, ip: self.ip, client: None, trace: None }, endpoint))
+    fn context(&self) -> Option<(RequestContext, Endpoint)> {
+        let (gateway, snapshot) = (self.edge.gateway.clone(), self.edge.gateway.snapshot());
+        let principal = self.principal.renewed(&snapshot, &gateway.controls())?;
+        let endpoint = Endpoint::find(self.site.as_deref(), &snapshot, &principal)?;
+        Some((RequestContext { gateway, snapshot, principal, ip: self.ip, client: None, trace: None }, endpoint))
     }
 
     /// Compares what the caller would be listed now with what it was, and tells of any difference.
     fn look(&mut self) {
-        let Some((origin, endpoint)) = self.origin() else { return self.end() };
-        let view = endpoint.site().map(|site| origin.view(site));
+        let Some((context, endpoint)) = self.context() else { return self.end() };
+        let view = endpoint.site().map(|site| context.view(site));
         if let Some((site, view)) = endpoint.site().zip(view.as_ref()) {
             self.watches = site
                 .feeds()
@@ -215,7 +216,7 @@ impl Listener {
         for (list, known) in std::mem::take(&mut self.lists) {
             let digest = match (&view, list) {
                 (Some(view), list) => view.list_digest(list),
-                (None, List::Tools) => self.edge.folded_digest(&origin),
+                (None, List::Tools) => self.edge.folded_digest(&context),
                 (None, _) => continue,
             };
             if known.is_some_and(|known| known != digest) {
@@ -227,7 +228,7 @@ impl Listener {
 
     fn tagged(&self, params: &serde_json::Value) -> Patched {
         let mut params = Patched::new(Json::of(params));
-        let tag = |voice: &Voice| {
+        let tag = |voice: &Responder| {
             Bytes::from([format!("{{\"{}\":", meta::SUBSCRIPTION_ID).as_bytes(), &voice.id, b"}"].concat())
         };
         self.voice.as_ref().map(|voice| params.edit("_meta", Edit::Extend(tag(voice))));

@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 
 pub use self::http::{Arrival, Rejection};
 
-use crate::gateway::{Fleet, Gateway, Site, Who};
+use crate::gateway::{Gateway, Principal, Site, Snapshot};
 use crate::upstream::Answer;
 
 /// What lasts from one of a client's requests to another. All of it is on this node only.
@@ -63,8 +63,8 @@ impl Edge {
             self.questions.retain(|_, (_, answer)| !answer.is_closed());
             self.held.retain(|_, held| held.is_wanted());
             self.desks.retain(|_, desk| desk::is_wanted(desk));
-            let fleet = self.gateway.fleet();
-            self.folds.retain(|caller, _| fleet.config.callers.contains_key(caller));
+            let snapshot = self.gateway.snapshot();
+            self.folds.retain(|caller, _| snapshot.config.callers.contains_key(caller));
         }
     }
 
@@ -83,8 +83,8 @@ pub enum Endpoint {
 
 impl Endpoint {
     /// `site` is `None` for the fleet endpoint. One that the caller may not reach does not exist.
-    pub fn find(site: Option<&str>, fleet: &Fleet, who: &Who) -> Option<Self> {
-        site.map_or(Some(Self::Fleet), |id| fleet.site_for(&who.caller, id).cloned().map(Self::Site))
+    pub fn find(site: Option<&str>, snapshot: &Snapshot, principal: &Principal) -> Option<Self> {
+        site.map_or(Some(Self::Fleet), |id| snapshot.site_for(&principal.caller, id).cloned().map(Self::Site))
     }
 
     fn site(&self) -> Option<&Arc<Site>> {

@@ -19,7 +19,7 @@ use crate::net::Body;
 use crate::store::{Purpose, random_token};
 
 const QUEUE: usize = 16;
-const MOST_IN_FLIGHT: usize = 256;
+const MAX_IN_FLIGHT: usize = 256;
 
 pub(super) type Pipes = DashMap<String, Arc<Pipe>>;
 
@@ -60,13 +60,13 @@ impl Edge {
     }
 
     async fn open_pipe(self: &Arc<Self>, arrival: Arrival) -> Result<Response<Body>, Rejection> {
-        self.check_streams(&arrival.who)?;
+        self.check_streams(&arrival.principal)?;
         let (id, session) = (random_token(""), Session { nonce: rand::random::<u64>().max(1), ..Session::default() });
         let desk = self.desk_key(&arrival, &session);
         let listener =
-            Listener::new(self, &arrival.who, arrival.ip, &arrival.endpoint, &List::ALL, self.desk(desk)?).await;
+            Listener::new(self, &arrival.principal, arrival.ip, &arrival.endpoint, &List::ALL, self.desk(desk)?).await;
         let (down, answers) = mpsc::channel(QUEUE);
-        let in_flight = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
+        let in_flight = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
         self.pipes.insert(id.clone(), Arc::new(Pipe { desk, session: session.into(), down, in_flight }));
 
         let endpoint = format!("event: endpoint\ndata: {}/sse?session={id}\n\n", path_of(arrival.endpoint.site_id()));
@@ -78,7 +78,7 @@ impl Edge {
         let answers = stream::unfold(answers, async |mut answers| Some((answers.recv().await?, answers)));
         let events = stream::select(notices, answers).map(|message| sse::message(&message));
         let events = stream::iter([bytes::Bytes::from(endpoint).into()]).chain(events).boxed();
-        Ok(self.framed_stream(arrival.who, arrival.endpoint.site_id().map(Into::into), events))
+        Ok(self.framed_stream(arrival.principal, arrival.endpoint.site_id().map(Into::into), events))
     }
 
     async fn post_to_pipe(
@@ -92,7 +92,7 @@ impl Edge {
             .filter(|pipe| pipe.desk == self.desk_key(&arrival, &pipe.session.lock()))
             .ok_or_else(Rejection::unknown_session)?;
         let (head, body) = request.into_parts();
-        let message = self.read_message(&arrival.fleet, &head.headers, body).await?;
+        let message = self.read_message(&arrival.snapshot, &head.headers, body).await?;
         let session = pipe.session.lock().clone();
         if !matches!(message, mcp::Message::Request { .. }) {
             return self.handle(arrival, head.headers, Some(session), true, message).await.map(|_| accepted());
@@ -106,7 +106,7 @@ impl Edge {
         };
         let (place, edge) = (pipe.in_flight.clone().try_acquire_owned().map_err(busy)?, self.clone());
         tokio::spawn(async move {
-            let (owner, endpoint) = (arrival.who.owner.clone(), arrival.endpoint.clone());
+            let (owner, endpoint) = (arrival.principal.owner.clone(), arrival.endpoint.clone());
             let served = edge.handle(arrival, head.headers, Some(session.clone()), true, message).await;
             if let Ok(Served::Session(sealed, _)) = &served {
                 let opened = edge.gateway.state.keys.open(Purpose::Session, &[&owner, endpoint.name()], sealed);

@@ -6,7 +6,7 @@ use super::fleet::{self, Route};
 use super::rounds::Binding;
 use super::{Endpoint, fan_out};
 use crate::audit::RequestId;
-use crate::call::{self, Ask, Call, Outcome, Stop};
+use crate::call::{self, Call, CallError, ClientCall, Outcome};
 use crate::gateway::{OwnTool, Site};
 use crate::json::Json;
 use crate::mcp::{Method, RpcError};
@@ -23,12 +23,12 @@ pub(super) struct Finished {
 enum Plan {
     Run(Call),
     Describe(Call),
-    FanOut(Ask, fan_out::Targets),
+    FanOut(ClientCall, fan_out::Targets),
     /// Ended without reaching the call stack.
-    Done(Ask, Option<Arc<Site>>, Outcome),
+    CommandResult(ClientCall, Option<Arc<Site>>, Outcome),
 }
 
-pub(super) async fn perform(endpoint: &Endpoint, ask: Ask) -> Finished {
+pub(super) async fn perform(endpoint: &Endpoint, ask: ClientCall) -> Finished {
     let id = ask.id;
     match (endpoint, own_tool(&ask)) {
         (Endpoint::Site(site), None) => {
@@ -39,7 +39,7 @@ pub(super) async fn perform(endpoint: &Endpoint, ask: Ask) -> Finished {
 }
 
 /// Judges a held call again. `Some` is its refusal, already recorded.
-pub(super) async fn recheck(endpoint: &Endpoint, mut ask: Ask) -> Option<Finished> {
+pub(super) async fn recheck(endpoint: &Endpoint, mut ask: ClientCall) -> Option<Finished> {
     let id = ask.id;
     ask.round.is_paid = true;
     match plan(endpoint, ask).await {
@@ -53,43 +53,45 @@ pub(super) async fn recheck(endpoint: &Endpoint, mut ask: Ask) -> Option<Finishe
 
 /// The one site that a request names, if it names one.
 pub(super) fn site_of(endpoint: &Endpoint, request: &Binding) -> Option<Arc<Site>> {
-    let named = || match fleet::route(&request.origin, &request.name, &request.arguments) {
+    let named = || match fleet::route(&request.context, &request.name, &request.arguments) {
         Ok((Route::One(site), _)) => Some(site),
         _ => None,
     };
     endpoint.site().cloned().or_else(named)
 }
 
-fn own_tool(ask: &Ask) -> Option<OwnTool> {
+fn own_tool(ask: &ClientCall) -> Option<OwnTool> {
     OwnTool::ALL.iter().copied().find(|tool| ask.method == Method::CallTool && tool.as_str() == ask.name)
 }
 
-async fn plan(endpoint: &Endpoint, ask: Ask) -> Plan {
+async fn plan(endpoint: &Endpoint, ask: ClientCall) -> Plan {
     match (endpoint, own_tool(&ask)) {
         (_, Some(OwnTool::Resume)) => resume(endpoint, ask).await,
         (Endpoint::Site(site), Some(OwnTool::Context)) => Plan::Describe(ask.on(site)),
         (Endpoint::Site(site), _) => Plan::Run(ask.on(site)),
         (Endpoint::Fleet, _) if ask.method != Method::CallTool => {
-            Plan::Done(ask, None, Err(RpcError::method_not_found().into()))
+            Plan::CommandResult(ask, None, Err(RpcError::method_not_found().into()))
         }
         (Endpoint::Fleet, Some(OwnTool::Sites)) => {
             let sites = fleet::list_sites(&ask).await;
-            Plan::Done(ask, None, sites)
+            Plan::CommandResult(ask, None, sites)
         }
         (Endpoint::Fleet, own) => match fleet::route_after_loading(&ask).await {
             Ok((route, arguments)) => {
                 // The fleet's list has no `x-mcp-header`, so its clients mirror nothing.
-                let ask = Ask { arguments, headers: None, ..ask };
+                let ask = ClientCall { arguments, headers: None, ..ask };
                 match (route, own) {
                     (Route::One(site), Some(_)) => Plan::Describe(ask.on(&site)),
                     (Route::One(site), None) => Plan::Run(ask.on(&site)),
-                    (Route::Several(_), Some(_)) => {
-                        Plan::Done(ask, None, Err(Refusal::invalid_argument("site", "must name one site").into()))
-                    }
+                    (Route::Several(_), Some(_)) => Plan::CommandResult(
+                        ask,
+                        None,
+                        Err(Refusal::invalid_argument("site", "must name one site").into()),
+                    ),
                     (Route::Several(targets), None) => Plan::FanOut(ask, targets),
                 }
             }
-            Err(refusal) => Plan::Done(ask, None, Err(refusal.into())),
+            Err(refusal) => Plan::CommandResult(ask, None, Err(refusal.into())),
         },
     }
 }
@@ -101,50 +103,53 @@ async fn execute(plan: Plan, id: RequestId) -> Finished {
             let Call { ask, site, .. } = call.clone();
             (
                 Some(site.clone()),
-                call::run_own(call, call::describe_site(&ask.origin, &site, ask.arguments.get("tool"))).await,
+                call::run_own(call, call::describe_site(&ask.context, &site, ask.arguments.get("tool"))).await,
             )
         }
         Plan::FanOut(ask, targets) => {
             (None, fan_out::run(&ask, targets).await.or_else(|stop| unrouted(&ask, Err(stop))))
         }
-        Plan::Done(ask, Some(site), outcome) => {
+        Plan::CommandResult(ask, Some(site), outcome) => {
             (Some(site.clone()), call::run_own(ask.on(&site), async { outcome }).await)
         }
-        Plan::Done(ask, None, outcome) => (None, unrouted(&ask, outcome)),
+        Plan::CommandResult(ask, None, outcome) => (None, unrouted(&ask, outcome)),
     };
     Finished { id, site, outcome }
 }
 
-fn unrouted(ask: &Ask, outcome: Outcome) -> Outcome {
+fn unrouted(ask: &ClientCall, outcome: Outcome) -> Outcome {
     call::record_unrouted(ask, &outcome);
     outcome
 }
 
 /// `sitewarden_resume` makes the waiting call again, which then finds its approval like any repeated call.
-async fn resume(endpoint: &Endpoint, ask: Ask) -> Plan {
-    let origin = ask.origin.clone();
+async fn resume(endpoint: &Endpoint, ask: ClientCall) -> Plan {
+    let context = ask.context.clone();
     let id = ask.arguments.value().str_at("approval_id").unwrap_or_default().into_owned();
-    let found = origin.gateway.state.run(move |state| Ok((state.approval(&id)?, state.waiting_call(&id)?))).await;
+    let found = context.gateway.state.run(move |state| Ok((state.approval(&id)?, state.waiting_call(&id)?))).await;
     let site = |id: &str| {
-        origin.fleet.site_for(&origin.who.caller, id).filter(|_| endpoint.site_id().is_none_or(|own| own == id))
+        context
+            .snapshot
+            .site_for(&context.principal.caller, id)
+            .filter(|_| endpoint.site_id().is_none_or(|own| own == id))
     };
-    let stop: Stop = match found {
+    let stop: CallError = match found {
         Err(error) => error.into(),
         Ok((Some(approval), _))
             if approval.status != Status::Approved
                 && (approval.caller.as_str(), approval.subject.as_deref())
-                    == (origin.who.name(), origin.who.subject()) =>
+                    == (context.principal.name(), context.principal.subject()) =>
         {
             let site = site(&approval.site).or(endpoint.site()).cloned();
-            return Plan::Done(ask, site, Err(approval.refusal(&origin.fleet.config).into()));
+            return Plan::CommandResult(ask, site, Err(approval.refusal(&context.snapshot.config).into()));
         }
         Ok((approval, call)) => {
             let is_open = approval.is_some() || ask.round.is_paid;
-            let call =
-                call.filter(|call| is_open && *call.owner == *origin.who.owner && call.method == Method::CallTool);
+            let call = call
+                .filter(|call| is_open && *call.owner == *context.principal.owner && call.method == Method::CallTool);
             if let Some((site, call)) = call.and_then(|call| Some((site(&call.site)?, call))) {
                 return Plan::Run(
-                    Ask { name: call.tool, arguments: Json::own(call.arguments), headers: None, ..ask }.on(site),
+                    ClientCall { name: call.tool, arguments: Json::own(call.arguments), headers: None, ..ask }.on(site),
                 );
             }
             Refusal::invalid_argument(
@@ -154,5 +159,5 @@ async fn resume(endpoint: &Endpoint, ask: Ask) -> Plan {
             .into()
         }
     };
-    Plan::Done(ask, endpoint.site().cloned(), Err(stop))
+    Plan::CommandResult(ask, endpoint.site().cloned(), Err(stop))
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::request::Served;
 use crate::audit::RequestId;
-use crate::call::{Stop, text_result};
+use crate::call::{CallError, text_result};
 use crate::gateway::Site;
 use crate::json::{self, Edit, Json, Kind, Patched, Rope, Value};
 use crate::mcp::{self, IMPLEMENTATION, LogLevel, Method, Revision, RpcError, meta};
@@ -17,7 +17,7 @@ use crate::refusal::Refusal;
 
 /// How one request is to be answered.
 #[derive(Clone)]
-pub(super) struct Voice {
+pub(super) struct Responder {
     pub id: Bytes,
     pub method: Method,
     /// `None` for a client of the older era that has not said which.
@@ -27,7 +27,7 @@ pub(super) struct Voice {
     pub can_stream: bool,
 }
 
-impl Voice {
+impl Responder {
     pub fn is_stateless(&self) -> bool {
         self.revision.is_some_and(Revision::is_stateless)
     }
@@ -131,11 +131,11 @@ pub(super) fn refusal_json(refusal: &Refusal, id: RequestId) -> serde_json::Valu
 }
 
 /// A tool's refusal is a result, which the model gets to read. Any other is an error.
-pub(super) fn stop(stop: Stop, method: Method, id: RequestId, site: Option<&Site>) -> Result<Patched, RpcError> {
+pub(super) fn stop(stop: CallError, method: Method, id: RequestId, site: Option<&Site>) -> Result<Patched, RpcError> {
     match stop {
-        Stop::Error(error) => Err(error),
-        Stop::Cancelled => Err(RpcError::new(RpcError::CANCELLED, "The request was cancelled")),
-        Stop::Refused(refusal) if method == Method::CallTool => {
+        CallError::Error(error) => Err(error),
+        CallError::Cancelled => Err(RpcError::new(RpcError::CANCELLED, "The request was cancelled")),
+        CallError::Refused(refusal) if method == Method::CallTool => {
             let mut result = text_result(&refusal.text, true);
             result.edit(
                 "_meta",
@@ -144,7 +144,7 @@ pub(super) fn stop(stop: Stop, method: Method, id: RequestId, site: Option<&Site
             site.inspect(|site| site.label.name_tool_result(&mut result, None));
             Ok(result)
         }
-        Stop::Refused(refusal) => {
+        CallError::Refused(refusal) => {
             let mut data = Patched::new(Json::of(&refusal_json(&refusal, id)));
             site.map(|site| data.set("site", json::to_bytes(&site.id())));
             Err(RpcError { code: RpcError::REFUSED, message: refusal.text.clone(), data: Some(data.to_bytes()) })

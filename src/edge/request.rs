@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::exchange::Exchange;
 use super::listen::Listener;
-use super::render::Voice;
+use super::render::Responder;
 use super::{Arrival, Edge, Endpoint, Rejection};
-use crate::call::Origin;
+use crate::call::RequestContext;
 use crate::json::{Json, Kind, Patched, Rope, Value};
 use crate::mcp::{Capabilities, LogLevel, Message, Method, Revision, RpcError, header, meta};
 use crate::store::Purpose;
 use crate::telemetry::Trace;
-use crate::words::shorten;
+use crate::text::shorten;
 
 /// What a client said in its `initialize`. It is sealed into the session's id, and so takes no memory here.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,9 +48,9 @@ impl From<Session> for SessionFields {
 /// A request whose envelope has been checked.
 pub(super) struct Request {
     pub arrival_id: crate::audit::RequestId,
-    pub origin: Arc<Origin>,
+    pub context: Arc<RequestContext>,
     pub endpoint: Endpoint,
-    pub voice: Voice,
+    pub voice: Responder,
     pub params: Json,
     pub capabilities: Capabilities,
     /// The key of the session's desk.
@@ -102,7 +102,7 @@ impl Edge {
             }
             Message::Response { id, outcome } => {
                 let id = id.as_ref().and_then(|id| id.value().as_str()).unwrap_or_default();
-                let question = self.questions.remove_if(&*id, |_, (owner, _)| *owner == arrival.who.owner);
+                let question = self.questions.remove_if(&*id, |_, (owner, _)| *owner == arrival.principal.owner);
                 question.map(|(_, (_, answer))| answer.send(outcome));
                 return Ok(Served::Accepted);
             }
@@ -118,7 +118,7 @@ impl Edge {
             (Some(meta), _) => Session {
                 revision: Some(Revision::STATELESS),
                 capabilities: meta.get(meta::CLIENT_CAPABILITIES).map(Capabilities::read).unwrap_or_default(),
-                client: masked_name(meta.get(meta::CLIENT_INFO), &arrival.fleet),
+                client: masked_name(meta.get(meta::CLIENT_INFO), &arrival.snapshot),
                 nonce: 0,
             },
             (None, Some(known)) => known,
@@ -140,7 +140,7 @@ impl Edge {
         let progress_token = meta
             .and_then(|meta| meta.get("progressToken"))
             .filter(|token| matches!(token.kind(), Kind::String | Kind::Number));
-        let voice = Voice {
+        let voice = Responder {
             id,
             method,
             revision: session.revision,
@@ -152,10 +152,17 @@ impl Edge {
         // A client that cannot be streamed to cannot be asked anything in the middle of a call.
         let capabilities =
             if can_stream || stateless.is_some() { session.capabilities } else { Capabilities::default() };
-        let Arrival { id: arrival_id, ip, fleet, who, endpoint } = arrival;
-        let origin = Arc::new(Origin { gateway: self.gateway.clone(), fleet, who, ip, client: session.client, trace });
+        let Arrival { id: arrival_id, ip, snapshot, principal, endpoint } = arrival;
+        let context = Arc::new(RequestContext {
+            gateway: self.gateway.clone(),
+            snapshot,
+            principal,
+            ip,
+            client: session.client,
+            trace,
+        });
         let headers = stateless.is_some().then_some(headers);
-        self.answer(Request { arrival_id, origin, endpoint, voice, params, capabilities, desk, headers }).await
+        self.answer(Request { arrival_id, context, endpoint, voice, params, capabilities, desk, headers }).await
     }
 
     async fn answer(self: &Arc<Self>, request: Request) -> Result<Served, Rejection> {
@@ -215,7 +222,11 @@ impl Edge {
             None => Ok(Session { revision: said, ..Session::default() }),
             Some(id) => {
                 let open = |id| {
-                    self.gateway.state.keys.open(Purpose::Session, &[&arrival.who.owner, arrival.endpoint.name()], id)
+                    self.gateway.state.keys.open(
+                        Purpose::Session,
+                        &[&arrival.principal.owner, arrival.endpoint.name()],
+                        id,
+                    )
                 };
                 id.to_str().ok().and_then(open).ok_or_else(Rejection::unknown_session)
             }
@@ -223,7 +234,7 @@ impl Edge {
     }
 
     pub(super) fn desk_key(&self, arrival: &Arrival, session: &Session) -> u64 {
-        self.hasher.hash_one((&arrival.who.owner, arrival.endpoint.name(), session.nonce))
+        self.hasher.hash_one((&arrival.principal.owner, arrival.endpoint.name(), session.nonce))
     }
 
     pub(super) fn call_key(&self, desk: u64, id: &Bytes) -> u64 {
@@ -267,8 +278,8 @@ fn log_level(level: Value<'_>) -> Result<LogLevel, RpcError> {
     level.deserialize().ok_or_else(|| RpcError::invalid_params("The log level is not one of MCP's"))
 }
 
-pub(super) fn masked_name(info: Option<Value<'_>>, fleet: &crate::gateway::Fleet) -> Option<String> {
-    Some(shorten(&fleet.config.masker.text(&shorten(&info?.str_at("name")?, 1024)), 100).into())
+pub(super) fn masked_name(info: Option<Value<'_>>, snapshot: &crate::gateway::Snapshot) -> Option<String> {
+    Some(shorten(&snapshot.config.masker.text(&shorten(&info?.str_at("name")?, 1024)), 100).into())
 }
 
 fn trace(headers: &HeaderMap, meta: Option<Value<'_>>) -> Option<Trace> {

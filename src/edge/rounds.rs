@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::Endpoint;
 use super::perform::{Finished, perform};
 use crate::audit::RequestId;
-use crate::call::{Ask, Origin, Pause, Reply, Round, Stop};
+use crate::call::{CallError, ClientCall, Pause, Reply, RequestContext, Round};
 use crate::json::{self, Json, Patched, Rope, Value};
 use crate::mcp::{Capabilities, Method, RpcError};
 use crate::refusal::{Code, Refusal};
@@ -23,9 +23,9 @@ use crate::store::approvals::Status;
 use crate::store::{Purpose, millis, now_ms, random_token};
 use crate::upstream::{self, ANSWER_TIMEOUT, Interim};
 
-const MOST_ROUNDS: usize = 32;
+const MAX_ROUNDS: usize = 32;
 /// How long a call waits for an approver who has been sent to the link. Clients give up after 60 seconds.
-const APPROVER_PATIENCE: Duration = Duration::from_secs(25);
+const APPROVER_TIMEOUT: Duration = Duration::from_secs(25);
 const LINK: &str = "approval";
 
 /// What a `requestState` says to do next.
@@ -52,7 +52,7 @@ impl Resume {
 
 /// The request that a `requestState` is good for.
 pub(super) struct Binding {
-    pub origin: Arc<Origin>,
+    pub context: Arc<RequestContext>,
     pub method: Method,
     pub name: String,
     pub arguments: Json,
@@ -61,7 +61,7 @@ pub(super) struct Binding {
 impl Binding {
     fn with_context<T>(&self, endpoint: &Endpoint, work: impl FnOnce(&[&str]) -> T) -> T {
         work(&[
-            &self.origin.who.owner,
+            &self.context.principal.owner,
             endpoint.name(),
             self.method.as_str(),
             &self.name,
@@ -72,13 +72,13 @@ impl Binding {
     pub fn seal(&self, resume: Resume, endpoint: &Endpoint) -> Bytes {
         let state = (now_ms() + millis(ANSWER_TIMEOUT), resume);
         json::to_bytes(&self.with_context(endpoint, |context| {
-            self.origin.gateway.state.keys.seal(Purpose::RequestState, context, &state)
+            self.context.gateway.state.keys.seal(Purpose::RequestState, context, &state)
         }))
     }
 
     pub fn open(&self, sealed: Value<'_>, endpoint: &Endpoint) -> Result<Resume, RpcError> {
         let open = |context: &[&str]| {
-            self.origin.gateway.state.keys.open::<(u64, Resume)>(Purpose::RequestState, context, &sealed.as_str()?)
+            self.context.gateway.state.keys.open::<(u64, Resume)>(Purpose::RequestState, context, &sealed.as_str()?)
         };
         let state = self.with_context(endpoint, open).filter(|(expires, _)| *expires > now_ms());
         state
@@ -88,9 +88,9 @@ impl Binding {
 }
 
 /// A state that comes a second time is charged like a new call, so that replaying it gains nothing.
-pub(super) async fn continued(ask: &Ask, state: Option<String>, once: String) -> Round {
+pub(super) async fn continued(ask: &ClientCall, state: Option<String>, once: String) -> Round {
     let is_paid =
-        ask.origin.gateway.state.run(move |state| state.use_once(&once, ANSWER_TIMEOUT)).await.unwrap_or(false);
+        ask.context.gateway.state.run(move |state| state.use_once(&once, ANSWER_TIMEOUT)).await.unwrap_or(false);
     Round { responses: ask.round.responses.clone(), state: state.map(Bytes::from), is_paid }
 }
 
@@ -116,15 +116,15 @@ pub(super) fn input_required(key: &'static str, method: &str, params: &Bytes) ->
 }
 
 /// Runs a call: one round of it for a stateless client, and all of them for any other.
-pub(super) async fn drive(endpoint: Endpoint, mut ask: Ask, is_stateless: bool, mut link: Link) -> Finished {
+pub(super) async fn drive(endpoint: Endpoint, mut ask: ClientCall, is_stateless: bool, mut link: Link) -> Finished {
     let mut rounds = 1;
     loop {
         if let Link::Opened(approval) = &link {
-            let _ = Box::pin(timeout(APPROVER_PATIENCE, decided(&ask, approval))).await;
+            let _ = Box::pin(timeout(APPROVER_TIMEOUT, decided(&ask, approval))).await;
             link = Link::Declined;
         }
         let mut finished = perform(&endpoint, ask.clone()).await;
-        if let (Link::Unoffered, true, Err(Stop::Refused(refusal))) =
+        if let (Link::Unoffered, true, Err(CallError::Refused(refusal))) =
             (&link, ask.peer.capabilities.can_open_urls(), &finished.outcome)
             && let Some(offer) = offer_link(refusal, &finished)
         {
@@ -134,9 +134,9 @@ pub(super) async fn drive(endpoint: Endpoint, mut ask: Ask, is_stateless: bool, 
             return finished;
         };
         let too_many =
-            || RpcError::new(RpcError::REFUSED, format!("The site still asks for input after {MOST_ROUNDS} rounds"));
+            || RpcError::new(RpcError::REFUSED, format!("The site still asks for input after {MAX_ROUNDS} rounds"));
         let responses =
-            if rounds < MOST_ROUNDS { Box::pin(ask_client(&ask, result.base())).await } else { Err(too_many()) };
+            if rounds < MAX_ROUNDS { Box::pin(ask_client(&ask, result.base())).await } else { Err(too_many()) };
         match (pause, responses) {
             (Pause::Approval(id), responses) => {
                 link = Link::answered(id.clone(), responses.ok().map(Json::own).as_ref().map(Json::value))
@@ -162,8 +162,8 @@ fn offer_link(refusal: &Refusal, finished: &Finished) -> Option<Reply> {
     Some(Reply { result, pause: Some(Pause::Approval(id)), watch: None })
 }
 
-async fn decided(ask: &Ask, approval: &str) {
-    let gateway = &ask.origin.gateway;
+async fn decided(ask: &ClientCall, approval: &str) {
+    let gateway = &ask.context.gateway;
     while !ask.peer.interim.is_closed() && !gateway.stopping.is_cancelled() {
         let id = approval.to_owned();
         match gateway.state.run(move |state| state.approval(&id)).await {
@@ -174,7 +174,7 @@ async fn decided(ask: &Ask, approval: &str) {
 }
 
 /// Puts each of a result's `inputRequests` to the client, and gathers its `inputResponses`.
-async fn ask_client(ask: &Ask, result: &Json) -> Result<Bytes, RpcError> {
+async fn ask_client(ask: &ClientCall, result: &Json) -> Result<Bytes, RpcError> {
     let requests = result.get("inputRequests").map_or_else(Json::empty_object, Value::expand);
     if requests.value().is_empty() {
         // The site only wants to be asked again later.

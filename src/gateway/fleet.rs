@@ -7,11 +7,11 @@ use super::Site;
 use super::shelf::Shared;
 use crate::config::{Caller, Config, TokenDigest};
 use crate::mask::Masker;
-use crate::store::State;
+use crate::store::Store;
 use crate::telemetry::Metrics;
 use crate::upstream::Commons;
 
-pub struct Fleet {
+pub struct Snapshot {
     pub config: Config,
     sites: HashMap<String, Arc<Site>, foldhash::fast::RandomState>,
     pub(super) tokens: HashMap<TokenDigest, (Arc<Caller>, Arc<str>), foldhash::fast::RandomState>,
@@ -19,18 +19,18 @@ pub struct Fleet {
     pub reply_masker: Masker,
 }
 
-impl Fleet {
+impl Snapshot {
     /// Sessions, catalogs, queues and health carry over from `previous`.
     pub fn new(
         config: Config,
-        state: &State,
+        state: &Store,
         commons: &Arc<Commons>,
         metrics: &Arc<Metrics>,
         previous: Option<&Self>,
     ) -> Self {
         let shared = Arc::<Shared>::default();
         let site = |(id, site): (&String, _)| {
-            let previous = previous.and_then(|fleet| fleet.site(id)).map(|site| &**site);
+            let previous = previous.and_then(|snapshot| snapshot.site(id)).map(|site| &**site);
             (id.clone(), Arc::new(Site::new(site, state, commons, metrics, &shared, previous)))
         };
         let tokens = config.callers.values().flat_map(|caller| {
@@ -55,10 +55,10 @@ impl Fleet {
 
     /// A site that the caller may not reach is one that does not exist.
     pub fn site_for(&self, caller: &Caller, id: &str) -> Option<&Arc<Site>> {
-        self.site(id).filter(|site| caller.account.reach.includes(&site.config))
+        self.site(id).filter(|site| caller.account.sites.includes(&site.config))
     }
 
     pub fn sites_for(&self, caller: &Caller) -> impl Iterator<Item = &Arc<Site>> {
-        self.sites().filter(|site| caller.account.reach.includes(&site.config))
+        self.sites().filter(|site| caller.account.sites.includes(&site.config))
     }
 }

@@ -3,13 +3,13 @@
 mod fleet;
 mod offer;
 mod own_tools;
+mod principal;
 mod rates;
 mod shelf;
 mod site;
 mod status;
 mod upkeep;
 mod view;
-mod who;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,18 +20,18 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use fleet::Fleet;
-pub use offer::Offer;
+pub use fleet::Snapshot;
+pub use offer::CompiledTool;
 pub use own_tools::OwnTool;
-pub use shelf::{Mounted, list_result};
+pub use principal::{Credential, Principal};
+pub use shelf::{CompiledUpstream, list_result};
 pub use site::{Label, Place, Site};
-pub use status::{Changed, NodeStatus, changes_across};
+pub use status::{ChangedDefinition, NodeStatus, changes_across};
 pub use view::View;
-pub use who::{Proof, Who};
 
 use crate::audit::{Audit, Journal};
 use crate::config::Config;
-use crate::store::State;
+use crate::store::Store;
 use crate::store::controls::Controls;
 use crate::telemetry::Metrics;
 use crate::upstream::{Change, Commons};
@@ -39,9 +39,9 @@ use crate::upstream::{Change, Commons};
 const STORE_AWAY: &str = "the store does not answer, so writes and budgeted calls are refused";
 
 pub struct Gateway {
-    fleet: ArcSwap<Fleet>,
+    snapshot: ArcSwap<Snapshot>,
     controls: ArcSwap<Controls>,
-    pub state: State,
+    pub state: Store,
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
     pub commons: Arc<Commons>,
@@ -59,7 +59,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn open(config: Config, exports_spans: bool) -> anyhow::Result<Arc<Self>> {
-        let state = State::open(&config)?;
+        let state = Store::open(&config)?;
         // A node must be able to start while a shared store is away, but never on one that is not its own.
         let controls = match state.check().and_then(|()| Ok(state.controls()?)) {
             Err(error) if state.is_shared && error.is::<crate::store::StoreError>() => {
@@ -78,7 +78,7 @@ impl Gateway {
         let (metrics, commons) = (Metrics::new()?, Commons::new(&config.limits));
         Ok(Arc::new(Self {
             node: crate::audit::node_name(&config),
-            fleet: ArcSwap::from_pointee(Fleet::new(config, &state, &commons, &metrics, None)),
+            snapshot: ArcSwap::from_pointee(Snapshot::new(config, &state, &commons, &metrics, None)),
             is_store_up,
             controls: ArcSwap::from_pointee(controls),
             state,
@@ -93,8 +93,8 @@ impl Gateway {
         }))
     }
 
-    pub fn fleet(&self) -> Arc<Fleet> {
-        self.fleet.load_full()
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
     }
 
     pub fn controls(&self) -> arc_swap::Guard<Arc<Controls>> {
@@ -110,7 +110,13 @@ impl Gateway {
         crate::telemetry::log::mask_with(&config.masker);
         self.commons.set_limits(&config.limits);
         self.audit.set_retention(config.audit.retention.0);
-        self.fleet.store(Arc::new(Fleet::new(config, &self.state, &self.commons, &self.metrics, Some(&self.fleet()))));
+        self.snapshot.store(Arc::new(Snapshot::new(
+            config,
+            &self.state,
+            &self.commons,
+            &self.metrics,
+            Some(&self.snapshot()),
+        )));
         self.announce_change();
     }
 
@@ -122,13 +128,13 @@ impl Gateway {
     /// Reads the controls again if anyone has changed them, and notes whether the store answers.
     pub async fn poll_controls(&self) {
         let (known, was_up) = (self.controls.load_full(), self.is_store_up());
-        let fleet = self.fleet();
+        let snapshot = self.snapshot();
         let polled = self.state.run(move |state| {
             if !was_up {
                 state.check().map_err(crate::store::StoreError::from)?;
             }
             let news = (state.controls_stamp()? != known.stamp || !was_up).then(|| state.controls()).transpose()?;
-            news.iter().filter(|_| state.is_shared).for_each(|controls| controls.keep_copy(&fleet.config.data_dir));
+            news.iter().filter(|_| state.is_shared).for_each(|controls| controls.keep_copy(&snapshot.config.data_dir));
             Ok(news)
         });
         let polled = polled.await;

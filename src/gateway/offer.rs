@@ -9,7 +9,7 @@ use crate::mcp::definition::Definition;
 use crate::mcp::header::Mirror;
 use crate::policy::{Definitions, Layers, Listing, Rules, Target, TargetKind};
 
-pub struct Offer {
+pub struct CompiledTool {
     pub rules: Arc<Rules>,
     pub definition: Arc<Definition>,
     /// The recorded definition, while a change from it waits to be accepted.
@@ -22,7 +22,7 @@ pub struct Offer {
     output: OnceLock<Option<bool>>,
 }
 
-impl Offer {
+impl CompiledTool {
     pub(super) fn new(tool: &Tool, recorded: Option<&Arc<Definition>>, layers: &Layers, prefix: &str) -> Self {
         let tree = tool.definition.tree();
         let input = tree.get("inputSchema").unwrap_or(&Schema::Null);

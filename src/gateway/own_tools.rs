@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::words::words;
+use crate::string_enum::string_enum;
 
-words! {
+string_enum! {
     pub enum OwnTool {
         Context = "sitewarden_context",
         Resume = "sitewarden_resume",

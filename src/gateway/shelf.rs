@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use serde_json::Value as Schema;
 
-use super::Offer;
+use super::CompiledTool;
 use super::OwnTool;
 use crate::catalog::{Catalog, Listed};
 use crate::intern::{self, Interner};
@@ -15,17 +15,17 @@ use crate::mcp::definition::OWN_PREFIX;
 use crate::mcp::{List, Method, schema};
 use crate::policy::{Layers, Role, Rules, Target, TargetKind};
 use crate::store::controls::Controls;
-use crate::upstream::Hello;
+use crate::upstream::ServerInfo;
 
 /// What the sites of one configuration share.
 #[derive(Default)]
 pub(super) struct Shared {
-    offers: Interner<Offer>,
-    pub shelves: Interner<Shelf>,
+    offers: Interner<CompiledTool>,
+    pub shelves: Interner<CompiledCatalog>,
 }
 
 /// One upstream under one caller's policies.
-pub struct Mounted {
+pub struct CompiledUpstream {
     /// Its place among the site's upstreams.
     pub index: usize,
     pub layers: Layers,
@@ -33,8 +33,8 @@ pub struct Mounted {
     pub catalog: Option<Arc<Catalog>>,
 }
 
-impl Mounted {
-    pub fn hello(&self) -> Option<&Hello> {
+impl CompiledUpstream {
+    pub fn hello(&self) -> Option<&ServerInfo> {
         self.catalog.as_ref().map(|catalog| &catalog.hello)
     }
 
@@ -47,11 +47,11 @@ impl Mounted {
     }
 }
 
-pub struct Shelf {
+pub struct CompiledCatalog {
     pub digest: blake3::Hash,
-    pub mounts: Vec<Mounted>,
+    pub mounts: Vec<CompiledUpstream>,
     /// Each with the index of its upstream.
-    offers: Vec<(usize, Arc<Offer>)>,
+    offers: Vec<(usize, Arc<CompiledTool>)>,
     by_name: HashMap<String, usize, foldhash::fast::RandomState>,
     /// `tools/list` for the session revisions and for the stateless one.
     tools: [OnceLock<Json>; 2],
@@ -60,8 +60,13 @@ pub struct Shelf {
     digests: [OnceLock<blake3::Hash>; 3],
 }
 
-impl Shelf {
-    pub(super) fn new(digest: blake3::Hash, mounts: Vec<Mounted>, controls: &Controls, shared: &Shared) -> Self {
+impl CompiledCatalog {
+    pub(super) fn new(
+        digest: blake3::Hash,
+        mounts: Vec<CompiledUpstream>,
+        controls: &Controls,
+        shared: &Shared,
+    ) -> Self {
         let (mut offers, mut by_name) = (Vec::new(), HashMap::default());
         for (index, mount) in mounts.iter().enumerate() {
             let policies = intern::digest([&mount.layers.identity(), &mount.prefix]);
@@ -78,8 +83,10 @@ impl Shelf {
                         .map(blake3::Hash::as_bytes),
                 );
                 by_name.insert(name, offers.len());
-                offers
-                    .push((index, shared.offers.get(key, || Offer::new(tool, recorded, &mount.layers, &mount.prefix))));
+                offers.push((
+                    index,
+                    shared.offers.get(key, || CompiledTool::new(tool, recorded, &mount.layers, &mount.prefix)),
+                ));
             }
         }
         Self {
@@ -94,16 +101,16 @@ impl Shelf {
     }
 
     /// Every tool that is served, whether it is on or off.
-    pub fn offers(&self) -> impl Iterator<Item = &Arc<Offer>> {
+    pub fn offers(&self) -> impl Iterator<Item = &Arc<CompiledTool>> {
         self.offers.iter().map(|(_, offer)| offer)
     }
 
-    pub fn offers_of(&self, mount: usize) -> impl Iterator<Item = &Arc<Offer>> {
+    pub fn offers_of(&self, mount: usize) -> impl Iterator<Item = &Arc<CompiledTool>> {
         self.offers.iter().filter(move |(own, _)| *own == mount).map(|(_, offer)| offer)
     }
 
     /// A tool, with the index of its upstream.
-    pub fn offer(&self, name: &str) -> Option<(usize, &Arc<Offer>)> {
+    pub fn offer(&self, name: &str) -> Option<(usize, &Arc<CompiledTool>)> {
         self.offers.get(*self.by_name.get(name)?).map(|(mount, offer)| (*mount, offer))
     }
 
@@ -147,7 +154,7 @@ impl Shelf {
     /// trusts no dry run, and any other takes the policy's word.
     pub fn compile_ability(
         &self,
-        mounted: &Mounted,
+        mounted: &CompiledUpstream,
         tool: &Rules,
         ability: &str,
         schema: Option<&Schema>,
@@ -178,7 +185,7 @@ impl Shelf {
     /// The upstream that lists a resource, or has a template for it, or else the first with any resources.
     pub fn resource(&self, uri: &str) -> Option<usize> {
         let fits = |template: &Listed| template.key.split('{').next().is_some_and(|start| uri.starts_with(start));
-        let first = |has: &dyn Fn(&Mounted) -> bool| self.mounts.iter().position(has);
+        let first = |has: &dyn Fn(&CompiledUpstream) -> bool| self.mounts.iter().position(has);
         first(&|mount| mount.listed(|catalog| &catalog.resources).iter().any(|resource| resource.key == uri))
             .or_else(|| first(&|mount| mount.listed(|catalog| &catalog.templates).iter().any(fits)))
             .or_else(|| first(&|mount| mount.hello().is_some_and(|hello| hello.has_resources)))

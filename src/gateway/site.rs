@@ -13,11 +13,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::View;
 use super::shelf::Shared;
-use crate::catalog::Feed;
+use crate::catalog::CatalogCache;
 use crate::config::{Caller, Config, Mount, SiteConfig};
 use crate::json::to_bytes;
 use crate::policy::SITE_PROPERTY;
-use crate::store::State;
+use crate::store::Store;
 use crate::store::controls::Controls;
 use crate::telemetry::{Metrics, SiteMetrics};
 use crate::upstream::{Commons, Failure, Status, Turnstile, Upstream};
@@ -25,7 +25,7 @@ use crate::upstream::{Commons, Failure, Status, Turnstile, Upstream};
 pub struct Site {
     pub config: Arc<SiteConfig>,
     /// One for each upstream, in the order of the configuration. `None` while a secret is missing.
-    feeds: Vec<Option<Arc<Feed>>>,
+    feeds: Vec<Option<Arc<CatalogCache>>>,
     pub label: Label,
     pub metrics: Arc<SiteMetrics>,
     pub(super) reported: Arc<Mutex<super::upkeep::Reported>>,
@@ -57,7 +57,7 @@ pub type Place = OwnedSemaphorePermit;
 impl Site {
     pub(super) fn new(
         config: &Arc<SiteConfig>,
-        state: &State,
+        state: &Store,
         commons: &Arc<Commons>,
         metrics: &Arc<Metrics>,
         shared: &Arc<Shared>,
@@ -70,7 +70,7 @@ impl Site {
                 || previous.into_iter().flat_map(Self::feeds).filter(|feed| feed.upstream.config.url == wanted.url);
             before().find(|feed| feed.upstream.config == *wanted).cloned().or_else(|| {
                 let upstream = Upstream::new(&config.id, wanted.clone(), turnstile.clone(), commons.clone());
-                Some(Feed::new(upstream, state, before().next().map(|feed| &**feed)))
+                Some(CatalogCache::new(upstream, state, before().next().map(|feed| &**feed)))
             })
         };
         let size = config.max_concurrency;
@@ -100,11 +100,11 @@ impl Site {
         &self.config.id
     }
 
-    pub fn feeds(&self) -> impl Iterator<Item = &Arc<Feed>> {
+    pub fn feeds(&self) -> impl Iterator<Item = &Arc<CatalogCache>> {
         self.feeds.iter().flatten()
     }
 
-    pub fn mounts(&self) -> impl Iterator<Item = (&Mount, &Arc<Feed>)> {
+    pub fn mounts(&self) -> impl Iterator<Item = (&Mount, &Arc<CatalogCache>)> {
         self.config.upstreams.iter().zip(&self.feeds).filter_map(|(mount, feed)| Some((mount, feed.as_ref()?)))
     }
 
@@ -132,7 +132,7 @@ impl Site {
 
     /// Fills the catalogs that are missing. The work goes on even if nobody waits for it any more.
     pub fn load(&self, controls: &Arc<Controls>) -> impl Stream<Item = Result<(), Failure>> + Unpin + use<> {
-        let load = |feed: &Arc<Feed>| {
+        let load = |feed: &Arc<CatalogCache>| {
             let (feed, controls) = (feed.clone(), controls.clone());
             tokio::spawn(async move { feed.catalog(&controls).await.map(drop) })
         };
@@ -143,14 +143,14 @@ impl Site {
     pub fn load_all(
         &self,
         controls: &Arc<Controls>,
-        patience: Duration,
+        max_wait: Duration,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
-        let loaded = tokio::time::timeout(patience, self.load(controls).collect::<Vec<_>>());
+        let loaded = tokio::time::timeout(max_wait, self.load(controls).collect::<Vec<_>>());
         async { loaded.await.map_err(|_| Failure::late_list())?.into_iter().collect() }
     }
 
-    pub fn is_overdue(&self, patience: Duration) -> bool {
-        self.feeds().all(|feed| feed.is_ready() || feed.is_overdue(patience))
+    pub fn is_overdue(&self, max_wait: Duration) -> bool {
+        self.feeds().all(|feed| feed.is_ready() || feed.is_overdue(max_wait))
     }
 
     /// The longest that any of its upstreams may take.
@@ -171,7 +171,7 @@ impl Site {
     }
 
     /// Waits for a place. `None` if too many wait already, or if none comes free in time.
-    pub async fn enter(&self, patience: Duration) -> Option<Place> {
+    pub async fn enter(&self, max_wait: Duration) -> Option<Place> {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
@@ -181,7 +181,7 @@ impl Site {
         let Queue { places, size, waiting } = &*self.queue;
         let (ahead, _waiting) = (waiting.fetch_add(1, Ordering::Relaxed), Waiting(waiting));
         (ahead < (size * 16).max(64)).then_some(())?;
-        tokio::time::timeout(patience, places.clone().acquire_owned()).await.ok()?.ok()
+        tokio::time::timeout(max_wait, places.clone().acquire_owned()).await.ok()?.ok()
     }
 
     pub fn enter_at_once(&self) -> Option<Place> {

@@ -10,7 +10,7 @@ use super::{Gateway, Site};
 use crate::mcp::definition::Definition;
 use crate::store::approvals;
 use crate::store::controls::Controls;
-use crate::store::{self, State, Table};
+use crate::store::{self, Store, Table};
 use crate::upstream::Status;
 
 /// A node that has said nothing for this long is taken to have stopped.
@@ -51,16 +51,21 @@ impl NodeStatus {
                 "The files have mistakes, so an older configuration is in force. `sitewarden check` shows them.",
             ),
         ];
-        checks.into_iter().filter(|(is_fine, _)| !is_fine).map(|(_, trouble)| trouble.into()).chain(expiring).collect()
+        checks
+            .into_iter()
+            .filter(|(is_healthy, _)| !is_healthy)
+            .map(|(_, trouble)| trouble.into())
+            .chain(expiring)
+            .collect()
     }
 
     /// The nodes that are running, by name.
-    pub fn all(state: &State) -> store::Result<Vec<(String, Self)>> {
+    pub fn all(state: &Store) -> store::Result<Vec<(String, Self)>> {
         state.read_all(Table::Nodes, "")
     }
 }
 
-pub struct Changed {
+pub struct ChangedDefinition {
     pub tool: String,
     pub old: Arc<Definition>,
     pub new: Arc<Definition>,
@@ -70,8 +75,8 @@ pub struct Changed {
 pub fn changes_across<'a>(
     sites: impl Iterator<Item = &'a Arc<Site>>,
     controls: &Controls,
-) -> Vec<(Changed, Vec<String>)> {
-    let mut all: BTreeMap<_, (Changed, Vec<String>)> = BTreeMap::new();
+) -> Vec<(ChangedDefinition, Vec<String>)> {
+    let mut all: BTreeMap<_, (ChangedDefinition, Vec<String>)> = BTreeMap::new();
     for (site, changed) in
         sites.flat_map(|site| site.changed_definitions(controls).into_iter().map(move |changed| (site, changed)))
     {
@@ -83,12 +88,16 @@ pub fn changes_across<'a>(
 
 impl Site {
     /// The definitions that have changed and wait to be accepted.
-    pub fn changed_definitions(&self, controls: &Controls) -> Vec<Changed> {
+    pub fn changed_definitions(&self, controls: &Controls) -> Vec<ChangedDefinition> {
         let mut changed = Vec::new();
         for (mount, catalog) in self.mounts().filter_map(|(mount, feed)| Some((mount, feed.current()?))) {
             changed.extend(catalog.tools.iter().filter_map(|tool| {
                 let old = tool.unaccepted(controls)?.clone();
-                Some(Changed { tool: format!("{}{}", mount.prefix, old.name), old, new: tool.definition.clone() })
+                Some(ChangedDefinition {
+                    tool: format!("{}{}", mount.prefix, old.name),
+                    old,
+                    new: tool.definition.clone(),
+                })
             }));
         }
         changed
@@ -97,12 +106,12 @@ impl Site {
 
 impl Gateway {
     pub fn status(&self) -> NodeStatus {
-        let fleet = self.fleet();
+        let snapshot = self.snapshot();
         let site = |site: &Site| SiteStatus {
             status: site.status(),
-            trouble: site.trouble().map(|failure| fleet.config.masker.text(&failure.cause).into()),
+            trouble: site.trouble().map(|failure| snapshot.config.masker.text(&failure.cause).into()),
         };
-        let sites = fleet
+        let sites = snapshot
             .sites()
             .map(|one| (one.id().into(), site(one)))
             .filter(|(_, site)| site.status != Status::Unknown)
@@ -144,7 +153,7 @@ impl Gateway {
         for series in [&metrics.site_up, &metrics.in_flight, &metrics.queued, &metrics.definitions_changed] {
             series.reset();
         }
-        for site in self.fleet().sites() {
+        for site in self.snapshot().sites() {
             if site.status() != Status::Unknown {
                 metrics.site_up.with_label_values(&[site.id()]).set((site.status() == Status::Up).into());
             }

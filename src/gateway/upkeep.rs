@@ -53,25 +53,25 @@ impl Gateway {
         let mut ticks = ticks(TICK);
         loop {
             ticks.tick().await;
-            let fleet = self.fleet();
+            let snapshot = self.snapshot();
             let mut due: Vec<_> =
-                fleet.sites().flat_map(|site| site.feeds()).filter(|feed| feed.is_refresh_due()).collect();
+                snapshot.sites().flat_map(|site| site.feeds()).filter(|feed| feed.is_refresh_due()).collect();
             due.sort_by_cached_key(|feed| (!feed.upstream.health.is_wanted(), std::cmp::Reverse(feed.age())));
             for feed in due.into_iter().take(REFRESHES_PER_TICK) {
                 let (feed, controls) = (feed.clone(), self.controls().clone());
                 tokio::spawn(async move { feed.refresh(&controls).await });
             }
-            fleet.sites().for_each(|site| self.report(site));
+            snapshot.sites().for_each(|site| self.report(site));
             // An idle allocator gives nothing back by itself.
             mimalloc::collect(false);
         }
     }
 
     fn report(&self, site: &Site) {
-        let (fleet, mut reported) = (self.fleet.load(), site.reported.lock());
+        let (snapshot, mut reported) = (self.snapshot.load(), site.reported.lock());
         let record = |event, tool: Option<&str>, detail: &str| {
             let mut entry = Entry::new(event);
-            entry.text("site", site.id()).text("tool", tool).text("detail", &*fleet.config.masker.text(detail));
+            entry.text("site", site.id()).text("tool", tool).text("detail", &*snapshot.config.masker.text(detail));
             self.audit.record(entry);
         };
         match (reported.is_down, site.status()) {
@@ -95,7 +95,7 @@ impl Gateway {
         }
         let before = std::mem::take(&mut reported.said);
         let mut is_news = |key: blake3::Hash| reported.said.insert(key) && !before.contains(&key);
-        for super::Changed { tool, .. } in
+        for super::ChangedDefinition { tool, .. } in
             site.changed_definitions(&self.controls()).into_iter().filter(|changed| is_news(changed.new.digest))
         {
             tracing::warn!(site = site.id(), tool, "a tool's definition has changed: see `sitewarden site review`");
@@ -115,9 +115,9 @@ impl Gateway {
         loop {
             ticks.tick().await;
             self.rates.sweep();
-            let _ = self.state.run(|state| state.store.sweep()).await;
+            let _ = self.state.run(|state| state.backend.sweep()).await;
             for feed in self
-                .fleet()
+                .snapshot()
                 .sites()
                 .flat_map(|site| site.feeds())
                 .filter(|feed| feed.upstream.has_idle_sessions(IDLE_SESSION))

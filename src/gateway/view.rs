@@ -1,7 +1,7 @@
 //! A site as one caller sees it: each tool with its compiled rules, and the lists as ready bytes.
 //!
-//! A view is compiled before the call. Sites with the same policies and catalogs share one [`Shelf`],
-//! and those that differ only in some tools still share the [`Offer`]s of the rest.
+//! A view is compiled before the call. Sites with the same policies and catalogs share one [`CompiledCatalog`],
+//! and those that differ only in some tools still share the [`CompiledTool`]s of the rest.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value as Schema;
 
-use super::shelf::{Shared, Shelf};
-use super::{Mounted, Offer, Site};
-use crate::catalog::Feed;
+use super::shelf::{CompiledCatalog, Shared};
+use super::{CompiledTool, CompiledUpstream, Site};
+use crate::catalog::CatalogCache;
 use crate::config::{Caller, Config, Mount};
 use crate::intern::{self};
 use crate::json::Json;
@@ -19,23 +19,23 @@ use crate::policy::{Role, Rules};
 use crate::refusal::Refusal;
 use crate::store::controls::Controls;
 
-const MOST_ABILITIES: usize = 512;
+const MAX_ABILITIES: usize = 512;
 
 /// An ability's rules, with the schema that they were compiled for.
 type Compiled = (Option<Arc<Schema>>, Arc<Rules>);
 
 pub struct View {
     pub(super) stamp: u64,
-    shelf: Arc<Shelf>,
-    feeds: Vec<Arc<Feed>>,
+    shelf: Arc<CompiledCatalog>,
+    feeds: Vec<Arc<CatalogCache>>,
     /// By dispatcher and ability.
     abilities: Mutex<HashMap<(String, String), Compiled>>,
 }
 
 impl std::ops::Deref for View {
-    type Target = Shelf;
+    type Target = CompiledCatalog;
 
-    fn deref(&self) -> &Shelf {
+    fn deref(&self) -> &CompiledCatalog {
         &self.shelf
     }
 }
@@ -49,7 +49,7 @@ impl View {
         shared: &Shared,
         stamp: u64,
     ) -> Self {
-        let mounted = |(index, (mount, feed)): (usize, (&Mount, &Arc<Feed>))| Mounted {
+        let mounted = |(index, (mount, feed)): (usize, (&Mount, &Arc<CatalogCache>))| CompiledUpstream {
             index,
             layers: config.layers(&site.config, mount, caller),
             prefix: mount.prefix.clone(),
@@ -57,22 +57,22 @@ impl View {
         };
         let mounts: Vec<_> = site.mounts().enumerate().map(mounted).collect();
         // A shelf keeps its catalogs alive, so while it lives their addresses tell them apart.
-        let identity = |mount: &Mounted| {
+        let identity = |mount: &CompiledUpstream| {
             format!("{}\0{}\0{:?}", mount.layers.identity(), mount.prefix, mount.catalog.as_ref().map(Arc::as_ptr))
         };
         let digest = intern::digest(mounts.iter().map(identity).chain([controls.acceptances().to_string()]));
-        let shelf = shared.shelves.get(digest, || Shelf::new(digest, mounts, controls, shared));
+        let shelf = shared.shelves.get(digest, || CompiledCatalog::new(digest, mounts, controls, shared));
         Self { stamp, shelf, feeds: site.feeds().cloned().collect(), abilities: Mutex::default() }
     }
 
-    pub fn feed(&self, mount: usize) -> Option<&Arc<Feed>> {
+    pub fn feed(&self, mount: usize) -> Option<&Arc<CatalogCache>> {
         self.feeds.get(mount)
     }
 
     /// The rules and descriptions of the abilities that can only be called through a dispatcher. The site is asked for them.
     pub async fn abilities_without_tools(&self) -> Vec<(Rules, String)> {
         let is_dispatcher =
-            |offer: &Arc<Offer>| matches!(offer.rules.role, Some(Role::Dispatcher(_))) && offer.rules.is_on();
+            |offer: &Arc<CompiledTool>| matches!(offer.rules.role, Some(Role::Dispatcher(_))) && offer.rules.is_on();
         let mut all = Vec::new();
         for mounted in self.mounts.iter().filter(|mounted| self.offers_of(mounted.index).any(is_dispatcher)) {
             all.extend(self.abilities(mounted).await);
@@ -81,7 +81,7 @@ impl View {
         all
     }
 
-    async fn abilities(&self, mounted: &Mounted) -> Vec<(Rules, String)> {
+    async fn abilities(&self, mounted: &CompiledUpstream) -> Vec<(Rules, String)> {
         let lister = self
             .offers_of(mounted.index)
             .find_map(|offer| if let Some(Role::Lister(at)) = &offer.rules.role { Some((offer, at)) } else { None });
@@ -113,7 +113,7 @@ impl View {
                 return rules.clone();
             }
             let rules = Arc::new(self.compile_ability(mounted, tool, &key.1, schema.as_deref(), may_ask));
-            if known.len() >= MOST_ABILITIES {
+            if known.len() >= MAX_ABILITIES {
                 known.clear();
             }
             known.insert(key.clone(), (schema, rules.clone()));

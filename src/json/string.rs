@@ -34,7 +34,7 @@ fn end_among_escapes(text: &[u8], mut at: usize) -> Result<usize, usize> {
         let block: [u8; 64] = padded(text, at);
         let backslashes = bits(&block, |lane| equal(lane, b'\\'));
         let delimiters = bits(&block, |lane| equal(lane, b'"'));
-        let usual = bits(&block, |lane| equal(lane, b'/') | equal(lane, b'n'));
+        let common = bits(&block, |lane| equal(lane, b'/') | equal(lane, b'n'));
 
         // In a run of backslashes every other one escapes what follows. The subtraction carries
         // through each run, and leaves the parity of its start in the bit after it.
@@ -45,7 +45,7 @@ fn end_among_escapes(text: &[u8], mut at: usize) -> Result<usize, usize> {
 
         let stops = (delimiters & !escaped) | bits(&block, control);
         let in_string = stops ^ stops.wrapping_sub(1);
-        let mut unusual = escaped & in_string & !(backslashes | delimiters | usual);
+        let mut unusual = escaped & in_string & !(backslashes | delimiters | common);
         while unusual != 0 {
             check_escape(text, at + unusual.trailing_zeros() as usize)?;
             unusual &= unusual - 1;

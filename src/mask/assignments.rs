@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::names::{self, Telling};
+use super::names::{self, KeySensitivity};
 use super::{Finding, MASKED};
-use crate::words::regex;
+use crate::text::regex;
 
 /// How a name is joined to its value. The group that matches says which syntax it is.
-static JOINT: LazyLock<Regex> = LazyLock::new(|| {
+static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r#"(?x) ^(?:
           (?<serialized> \\*"; s:(?<length>[0-9]{1,7}): \\*" )
@@ -40,21 +40,21 @@ pub fn find(text: &str, findings: &mut Vec<Finding>) {
 
 fn value_of(text: &str, name: Range<usize>) -> Option<Finding> {
     let (before, word, after) = (text.get(..name.start)?, text.get(name.clone())?, text.get(name.end..)?);
-    let joint = JOINT.captures(after)?;
-    let is = |syntax| joint.name(syntax).is_some();
-    let telling = Telling::of(word).max(with_previous_word(before, word));
-    if telling == Telling::Ordinary {
+    let separator = SEPARATOR.captures(after)?;
+    let is = |syntax| separator.name(syntax).is_some();
+    let sensitivity = KeySensitivity::of(word).max(with_previous_word(before, word));
+    if sensitivity == KeySensitivity::Ordinary {
         return None;
     }
-    let start = name.end + joint.name("argument").unwrap_or(joint.get_match()).end();
+    let start = name.end + separator.name("argument").unwrap_or(separator.get_match()).end();
     let rest = text.get(start..)?;
 
-    if let Some(length) = joint.name("length") {
+    if let Some(length) = separator.name("length") {
         // PHP counts the bytes, so the count must change with the value.
         let value = rest.get(..length.as_str().parse().ok()?).unwrap_or(rest);
-        let replacement = format!("{}{}{MASKED}", MASKED.len(), after.get(length.end()..joint.get_match().end())?);
+        let replacement = format!("{}{}{MASKED}", MASKED.len(), after.get(length.end()..separator.get_match().end())?);
         let span = name.end + length.start()..start + value.len();
-        return telling.hides(value).then(|| Finding { span, replacement: replacement.into() });
+        return sensitivity.masks(value).then(|| Finding { span, replacement: replacement.into() });
     }
     let starts_line = before.trim_end_matches([' ', '\t', '>', '<', '-']).chars().last().is_none_or(|c| c == '\n');
     let is_header = ["authorization", "cookie"].iter().any(|header| word.to_ascii_lowercase().ends_with(header));
@@ -79,16 +79,16 @@ fn value_of(text: &str, name: Range<usize>) -> Option<Finding> {
     let is_bare = span.start == 0;
     let is_prose =
         is_bare && (is("prose") || (is("colon") && !is_header)) && reads_as_prose(value, starts_line && is("colon"));
-    let is_count = telling == Telling::SecretText && value.parse::<f64>().is_ok();
+    let is_count = sensitivity == KeySensitivity::SecretText && value.parse::<f64>().is_ok();
     let is_code = is_bare && (["true", "false", "null"].contains(&value) || value.starts_with(['{', '[', '=']));
-    (telling.hides(value) && !is_prose && !is_count && !is_code)
+    (sensitivity.masks(value) && !is_prose && !is_count && !is_code)
         .then(|| Finding::masked(start + span.start..start + span.end))
 }
 
 /// "API key" is one name, although it has a space in it.
-fn with_previous_word(before: &str, word: &str) -> Telling {
+fn with_previous_word(before: &str, word: &str) -> KeySensitivity {
     let previous = before.strip_suffix(' ').and_then(|before| before.rsplit(|c: char| !c.is_ascii_alphabetic()).next());
-    previous.map_or(Telling::Ordinary, |previous| Telling::of(&format!("{previous} {word}")))
+    previous.map_or(KeySensitivity::Ordinary, |previous| KeySensitivity::of(&format!("{previous} {word}")))
 }
 
 fn up_to(text: &str, ends: impl Fn(char) -> bool) -> usize {

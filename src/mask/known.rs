@@ -13,13 +13,13 @@ use super::needles::Needles;
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 #[derive(Default)]
-pub struct Known {
+pub struct KnownSecrets {
     values: Vec<String>,
     /// Built on first use, so that a site that is never called costs nothing.
     needles: OnceLock<Option<Needles>>,
 }
 
-impl Known {
+impl KnownSecrets {
     /// Values shorter than `shortest` are left out: they would match ordinary words.
     pub fn new(values: impl IntoIterator<Item = impl Into<String>>, shortest: usize) -> Self {
         let mut values: Vec<String> = values.into_iter().map(Into::into).collect();
@@ -46,7 +46,7 @@ impl Known {
     }
 }
 
-impl std::fmt::Debug for Known {
+impl std::fmt::Debug for KnownSecrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} secrets", self.values.len())
     }

@@ -4,7 +4,7 @@
 //!
 //! 1. by the name that it stands under ([`names`]), in JSON or in an assignment within text;
 //! 2. by its shape ([`shapes`]): well-known tokens, PEM blocks, passwords in URLs;
-//! 3. by being one of our own configured values, in any usual encoding ([`Known`]).
+//! 3. by being one of our own configured values, in any usual encoding ([`KnownSecrets`]).
 //!
 //! Blind spots: a secret with no telling name or shape, and one that has been encoded, split or
 //! reworded in a way that is not listed here.
@@ -13,17 +13,17 @@ mod assignments;
 mod known;
 mod names;
 mod needles;
+mod prefilter;
 mod shapes;
-mod sieve;
 mod walk;
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-pub use known::Known;
+pub use known::KnownSecrets;
+use prefilter::Prefilter;
 pub use shapes::Personal;
-use sieve::Sieve;
 
 use crate::json::{self, Json, Scan, string};
 
@@ -33,11 +33,11 @@ pub const MASKED: &str = "[masked]";
 const MAX_NESTING: usize = 8;
 
 #[expect(clippy::expect_used, reason = "its pattern is made of constants, and tests use it")]
-static SIEVE: LazyLock<Sieve> = LazyLock::new(|| Sieve::new().expect("a valid pattern"));
+static PREFILTER: LazyLock<Prefilter> = LazyLock::new(|| Prefilter::new().expect("a valid pattern"));
 
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
-    known: Arc<Known>,
+    known: Arc<KnownSecrets>,
     /// `None` leaves names and shapes alone, and masks only the known values.
     personal: Option<Vec<Personal>>,
 }
@@ -56,17 +56,17 @@ impl Finding {
 
 impl Masker {
     /// Masks every kind of secret, and these kinds of personal data.
-    pub fn new(known: Arc<Known>, personal: &[Personal]) -> Self {
+    pub fn new(known: Arc<KnownSecrets>, personal: &[Personal]) -> Self {
         Self { known, personal: Some(personal.to_vec()) }
     }
 
     /// Masks these values and nothing else.
-    pub fn only(known: Arc<Known>) -> Self {
+    pub fn only(known: Arc<KnownSecrets>) -> Self {
         Self { known, personal: None }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.suspects(text.as_bytes()) {
+        if self.may_hold_secret(text.as_bytes()) {
             self.nested_text(text, 0).map_or(text.into(), Cow::Owned)
         } else {
             text.into()
@@ -75,7 +75,7 @@ impl Masker {
 
     /// Masks a JSON text, which stays valid. `None` if there was nothing to mask.
     pub fn json(&self, json: &[u8]) -> Option<String> {
-        self.suspects(json).then(|| walk::mask(self, &String::from_utf8_lossy(json), 0)).flatten()
+        self.may_hold_secret(json).then(|| walk::mask(self, &String::from_utf8_lossy(json), 0)).flatten()
     }
 
     pub fn value(&self, value: Json) -> Json {
@@ -101,8 +101,8 @@ impl Masker {
         string::quote(start, out);
     }
 
-    fn suspects(&self, raw: &[u8]) -> bool {
-        let by_rule = |personal: &Vec<Personal>| !personal.is_empty() || SIEVE.catches(raw);
+    fn may_hold_secret(&self, raw: &[u8]) -> bool {
+        let by_rule = |personal: &Vec<Personal>| !personal.is_empty() || PREFILTER.may_match(raw);
         self.personal.as_ref().is_some_and(by_rule) || self.known.is_in(raw)
     }
 
@@ -117,7 +117,7 @@ impl Masker {
         let mut findings: Vec<_> = self.known.spans(text).map(Finding::masked).collect();
         // One short word, as most keys are, holds no assignment and has no shape.
         let is_word =
-            text.len() < shapes::SHORTEST_WORD && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+            text.len() < shapes::MIN_WORD_LEN && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
         if let Some(personal) = self.personal.as_ref().filter(|_| !is_word) {
             assignments::find(text, &mut findings);
             shapes::find(text, personal, &mut findings);

@@ -3,23 +3,23 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-/// Every name that [`Telling::of`] does not find ordinary holds one of these, in some letter case.
+/// Every name that [`KeySensitivity::of`] does not find ordinary holds one of these, in some letter case.
 const STEMS: &str = "pass|pwd|secret|token|key|cred|cookie|salt|otp|cvv|cvc|jwt|bearer|sess|nonce|code|mnemonic";
 /// Or one of these, and then what tells it from `author`, `shipping` and `design`.
-const STEMS_WITH_SEQUELS: [(&str, &str); 3] =
+const STEMS_WITH_SUFFIXES: [(&str, &str); 3] =
     [("auth", "[^o]|o[^r]|or[iI]"), ("pin", "[^a-z]"), ("sig", "[^a-z]|(?i:nature)")];
 
 /// A pattern for the part of a name that makes it worth a look.
 pub fn stem() -> String {
-    format!("(?i-u:{STEMS}|{})", STEMS_WITH_SEQUELS.map(|(stem, _)| stem).join("|"))
+    format!("(?i-u:{STEMS}|{})", STEMS_WITH_SUFFIXES.map(|(stem, _)| stem).join("|"))
 }
 
 /// A narrower pattern, which may take in what follows the name.
-pub fn stem_and_sequel() -> String {
-    format!("(?i:{STEMS})|{}", STEMS_WITH_SEQUELS.map(|(stem, sequel)| format!("(?i:{stem})(?:{sequel})")).join("|"))
+pub fn stem_with_suffix() -> String {
+    format!("(?i:{STEMS})|{}", STEMS_WITH_SUFFIXES.map(|(stem, suffix)| format!("(?i:{stem})(?:{suffix})")).join("|"))
 }
 
-const MOST_REMEMBERED: usize = 1024;
+const MAX_CACHED: usize = 1024;
 
 /// Names that end so, once separators and letter case are gone, hold a secret.
 #[rustfmt::skip]
@@ -54,32 +54,32 @@ const ORDINARY_KINDS: &[&str] = &[
 const QUESTIONS: &[&str] = &["is", "has", "show", "hide", "use", "require", "requires", "needs", "enable", "allow"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Telling {
+pub enum KeySensitivity {
     #[default]
     Ordinary,
     /// The value is a secret if it looks random.
-    Doubtful,
+    Ambiguous,
     /// Strings are secrets, and numbers are counts: `tokens`.
     SecretText,
     Secret,
 }
 
-impl Telling {
+impl KeySensitivity {
     pub fn of(name: &str) -> Self {
         if name.len() > 96 {
             return Self::Ordinary;
         }
         // The same few keys come in every row of every reply.
-        thread_local!(static SEEN: RefCell<HashMap<String, Telling, foldhash::fast::RandomState>> = RefCell::default());
-        SEEN.with_borrow_mut(|seen| {
-            if seen.len() >= MOST_REMEMBERED {
+        thread_local!(static CACHE: RefCell<HashMap<String, KeySensitivity, foldhash::fast::RandomState>> = RefCell::default());
+        CACHE.with_borrow_mut(|seen| {
+            if seen.len() >= MAX_CACHED {
                 seen.clear();
             }
-            seen.get(name).copied().unwrap_or_else(|| *seen.entry(name.into()).or_insert(Self::work_out(name)))
+            seen.get(name).copied().unwrap_or_else(|| *seen.entry(name.into()).or_insert(Self::classify(name)))
         })
     }
 
-    fn work_out(name: &str) -> Self {
+    fn classify(name: &str) -> Self {
         let mut words = words(name);
         // `pAsSwOrD` has no words to speak of.
         if words.iter().all(|word| word.len() <= 2) {
@@ -109,17 +109,17 @@ impl Telling {
         } else if is(DOUBTFUL_LAST_WORDS, last)
             && !is(&["public", "publishable", "site", "cache", "idempotency"], before_last)
         {
-            Self::Doubtful
+            Self::Ambiguous
         } else {
             Self::Ordinary
         }
     }
 
     /// Whether a string under such a name is to be masked.
-    pub fn hides(self, value: &str) -> bool {
+    pub fn masks(self, value: &str) -> bool {
         match self {
             Self::Ordinary => false,
-            Self::Doubtful => looks_random(value),
+            Self::Ambiguous => looks_random(value),
             Self::SecretText | Self::Secret => !value.is_empty() && value != super::MASKED,
         }
     }
@@ -152,12 +152,12 @@ fn looks_random(value: &str) -> bool {
 
 /// The two halves of a name/value pair, such as `{"option_name": ..., "option_value": ...}`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Half {
+pub enum PairSide {
     Name,
     Value,
 }
 
-impl Half {
+impl PairSide {
     pub fn of(key: &str) -> Option<Self> {
         let ends = |ending: &&str| {
             let start = key.len().checked_sub(ending.len());

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 const SAMPLE: usize = 4;
-const LONGEST_STRIDE: usize = 24;
+const MAX_STRIDE: usize = 24;
 const BITS_PER_SAMPLE: usize = 32;
 
 pub struct Needles {
@@ -24,7 +24,7 @@ impl Needles {
         sorted.sort_unstable();
         sorted.dedup();
         let lengths = || sorted.iter().map(|needle| needle.len());
-        let (stride, longest) = ((lengths().min()? + 1 - SAMPLE).min(LONGEST_STRIDE), lengths().max()?);
+        let (stride, longest) = ((lengths().min()? + 1 - SAMPLE).min(MAX_STRIDE), lengths().max()?);
         let mut samples = vec![0; (sorted.len() * stride * BITS_PER_SAMPLE / 64).max(1024).next_power_of_two()];
         for sample in sorted.iter().flat_map(|needle| needle.as_bytes().array_windows().take(stride)) {
             let (word, bit) = place(sample, samples.len());

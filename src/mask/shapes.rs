@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexSet};
 
 use super::Finding;
-use crate::words::{regex, words};
+use crate::string_enum::string_enum;
+use crate::text::regex;
 
-words! {
+string_enum! {
     /// Personal data that the audit log can mask beside secrets.
     pub enum Personal {
         Email = "email",
@@ -82,7 +83,7 @@ const SHAPES: &[Shape] = &[
 ];
 
 /// No secret with a shape has fewer characters, unless it has some beside letters and `_`.
-pub const SHORTEST_WORD: usize = 20;
+pub const MIN_WORD_LEN: usize = 20;
 
 const EMAIL: &str = r"[\w.+'%-]+(?:@|%40)[\w-]+(?:\.[\w-]+)*\.\p{Alphabetic}{2,}";
 const PHONE: &str = r"\+[0-9](?:[ .()-]{0,2}[0-9]){7,14}>|(?:\([0-9]{3}\) ?|<[0-9]{3}[ .-])[0-9]{3}[ .-][0-9]{4}>|<0[0-9]{2,4}[ /][0-9]{3,4} ?[0-9]{3,4}>";

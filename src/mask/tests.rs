@@ -17,7 +17,7 @@ const MIXED: &str = "abcdefghijkmnpqrstuvwxyzABCDEFGHJKLMNPQRSTUVWXYZ01234567890
 const HEX: &str = "0123456789abcdef";
 
 fn masker() -> Masker {
-    Masker::new(Arc::new(Known::new([OWN], 8)), &[])
+    Masker::new(Arc::new(KnownSecrets::new([OWN], 8)), &[])
 }
 
 fn random(alphabet: &str, length: usize) -> String {
@@ -204,7 +204,7 @@ fn personal_data_is_masked_on_request() {
 
 #[test]
 fn known_values_can_be_masked_alone() {
-    let masker = Masker::only(Arc::new(Known::new([OWN, "short"], 12)));
+    let masker = Masker::only(Arc::new(KnownSecrets::new([OWN, "short"], 12)));
     let json = json!({"password": "short", "echo": OWN}).to_string();
     assert_eq!(masked(&masker, &json), json!({"password": "short", "echo": "[masked]"}));
 }

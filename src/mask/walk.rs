@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::names::{Half, Telling};
+use super::names::{KeySensitivity, PairSide};
 use super::{Finding, MASKED, Masker, Personal, replace};
 use crate::json::string;
 
@@ -12,13 +12,13 @@ struct Container {
     is_object: bool,
     expects_key: bool,
     /// What the names above this container say of everything in it.
-    inherited: Telling,
+    inherited: KeySensitivity,
     /// What is said of the value at hand.
-    telling: Telling,
-    half: Option<Half>,
+    sensitivity: KeySensitivity,
+    side: Option<PairSide>,
     elements: usize,
     /// What the name half of a name/value pair says, and the leaves of its value half.
-    pair_telling: Telling,
+    pair_sensitivity: KeySensitivity,
     pair_leaves: Vec<Range<usize>>,
 }
 
@@ -61,18 +61,22 @@ pub fn mask(masker: &Masker, text: &str, nesting: usize) -> Option<String> {
 
 impl<'a> Walk<'a> {
     fn open(&mut self, is_object: bool) {
-        let inherited = if self.inside.telling > Telling::Doubtful { self.inside.telling } else { Telling::Ordinary };
+        let inherited = if self.inside.sensitivity > KeySensitivity::Ambiguous {
+            self.inside.sensitivity
+        } else {
+            KeySensitivity::Ordinary
+        };
         let inner =
-            Container { is_object, expects_key: is_object, inherited, telling: inherited, ..Container::default() };
+            Container { is_object, expects_key: is_object, inherited, sensitivity: inherited, ..Container::default() };
         self.outside.push(std::mem::replace(&mut self.inside, inner));
-        self.inside.half = (!is_object).then_some(Half::Name);
+        self.inside.side = (!is_object).then_some(PairSide::Name);
     }
 
     fn next(&mut self) {
         let inside = &mut self.inside;
         inside.expects_key = inside.is_object;
         inside.elements += 1;
-        inside.half = (inside.elements == 1).then_some(Half::Value);
+        inside.side = (inside.elements == 1).then_some(PairSide::Value);
     }
 
     fn close(&mut self) {
@@ -80,8 +84,8 @@ impl<'a> Walk<'a> {
         // An array is a pair only as `["Authorization", "..."]`, not as a list of field names.
         for leaf in closed.pair_leaves.into_iter().filter(|_| closed.is_object || closed.elements == 1) {
             let is_name = || self.decoded(&leaf).bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-            if closed.pair_telling > Telling::Doubtful && (closed.is_object || !is_name()) {
-                self.hide(leaf, closed.pair_telling);
+            if closed.pair_sensitivity > KeySensitivity::Ambiguous && (closed.is_object || !is_name()) {
+                self.mask_leaf(leaf, closed.pair_sensitivity);
             }
         }
     }
@@ -96,17 +100,19 @@ impl<'a> Walk<'a> {
     }
 
     fn string(&mut self, span: Range<usize>) {
-        let is_suspect = self.masker.suspects(self.raw(&span).as_bytes());
+        let is_suspect = self.masker.may_hold_secret(self.raw(&span).as_bytes());
         let is_key = std::mem::take(&mut self.inside.expects_key);
         if let Some(personal) = &self.masker.personal {
-            let telling = || if is_suspect { Telling::of(&self.decoded(&span)) } else { Telling::Ordinary };
+            let sensitivity =
+                || if is_suspect { KeySensitivity::of(&self.decoded(&span)) } else { KeySensitivity::Ordinary };
             if is_key {
                 let key = self.decoded(&span);
                 let is_phone = personal.contains(&Personal::Phone) && is_phone_key(&key);
-                self.inside.telling = if is_phone { Telling::Secret } else { telling().max(self.inside.inherited) };
-                self.inside.half = Half::of(&key);
-            } else if self.inside.half == Some(Half::Name) {
-                self.inside.pair_telling = telling().max(self.inside.pair_telling);
+                self.inside.sensitivity =
+                    if is_phone { KeySensitivity::Secret } else { sensitivity().max(self.inside.inherited) };
+                self.inside.side = PairSide::of(&key);
+            } else if self.inside.side == Some(PairSide::Name) {
+                self.inside.pair_sensitivity = sensitivity().max(self.inside.pair_sensitivity);
             }
         }
         if (is_key || !self.leaf(span.clone()))
@@ -123,26 +129,26 @@ impl<'a> Walk<'a> {
         let in_list =
             (!self.inside.is_object).then(|| self.outside.last_mut()).flatten().filter(|owner| owner.is_object);
         for owner in [Some(&mut self.inside), in_list].into_iter().flatten() {
-            if owner.half == Some(Half::Value) {
+            if owner.side == Some(PairSide::Value) {
                 owner.pair_leaves.push(span.clone());
             }
         }
         let raw = self.raw(&span);
         let is_known_number = !raw.starts_with('"') && self.masker.known.is_in(raw.as_bytes());
-        self.hide(span, if is_known_number { Telling::Secret } else { self.inside.telling })
+        self.mask_leaf(span, if is_known_number { KeySensitivity::Secret } else { self.inside.sensitivity })
     }
 
-    fn hide(&mut self, span: Range<usize>, telling: Telling) -> bool {
-        let hides = match self.raw(&span).as_bytes().first() {
-            _ if telling == Telling::Ordinary => false,
-            Some(b'"') => telling.hides(&self.decoded(&span)),
-            Some(b'-' | b'0'..=b'9') => telling == Telling::Secret,
+    fn mask_leaf(&mut self, span: Range<usize>, sensitivity: KeySensitivity) -> bool {
+        let masks = match self.raw(&span).as_bytes().first() {
+            _ if sensitivity == KeySensitivity::Ordinary => false,
+            Some(b'"') => sensitivity.masks(&self.decoded(&span)),
+            Some(b'-' | b'0'..=b'9') => sensitivity == KeySensitivity::Secret,
             _ => false,
         };
-        if hides {
+        if masks {
             self.findings.push(Finding { span, replacement: format!("\"{MASKED}\"").into() });
         }
-        hides
+        masks
     }
 }
 

@@ -4,9 +4,9 @@ use bytes::Bytes;
 
 use super::RpcError;
 use crate::json::{Json, Kind, Patched, Rope, Value};
-use crate::words::words;
+use crate::string_enum::string_enum;
 
-words! {
+string_enum! {
     /// The requests that a client can make. No other method is ever forwarded.
     pub enum Method {
         Initialize = "initialize",

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Rope, Value};
-use crate::words::words;
+use crate::string_enum::string_enum;
 
-words! {
+string_enum! {
     pub enum LogLevel {
         Debug = "debug",
         Info = "info",

@@ -1,6 +1,6 @@
-use crate::words::words;
+use crate::string_enum::string_enum;
 
-words! {
+string_enum! {
     /// The revisions of MCP, oldest first.
     pub enum Revision {
         V2024_11_05 = "2024-11-05",

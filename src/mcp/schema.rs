@@ -27,7 +27,7 @@ const NAMED: [&str; 5] = ["properties", "patternProperties", "dependentSchemas",
 
 /// Where a schema lies within its root.
 #[derive(Default)]
-pub struct Place {
+pub struct SchemaLocation {
     pub pointer: String,
     /// How many schemas stand around it.
     pub depth: usize,
@@ -38,14 +38,15 @@ pub fn holds_schemas(keyword: &str) -> bool {
 }
 
 /// Calls `each` on a schema and then on those within it.
-pub fn visit(schema: &mut Value, each: &mut impl FnMut(&mut Keywords, &Place)) {
-    visit_at(schema, &Place::default(), each);
+pub fn visit(schema: &mut Value, each: &mut impl FnMut(&mut Keywords, &SchemaLocation)) {
+    visit_at(schema, &SchemaLocation::default(), each);
 }
 
-fn visit_at(schema: &mut Value, place: &Place, each: &mut impl FnMut(&mut Keywords, &Place)) {
+fn visit_at(schema: &mut Value, place: &SchemaLocation, each: &mut impl FnMut(&mut Keywords, &SchemaLocation)) {
     let Value::Object(keywords) = schema else { return };
     each(keywords, place);
-    let below = |steps: String| Place { pointer: format!("{}/{steps}", place.pointer), depth: place.depth + 1 };
+    let below =
+        |steps: String| SchemaLocation { pointer: format!("{}/{steps}", place.pointer), depth: place.depth + 1 };
     for (keyword, value) in keywords {
         match value {
             Value::Object(named) if NAMED.contains(&keyword.as_str()) => {

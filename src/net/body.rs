@@ -7,7 +7,7 @@ use futures_util::stream::{BoxStream, Stream, StreamExt};
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
 
-use crate::buffers::{Gather, Overflow};
+use crate::buffers::{BodyBuffer, Overflow};
 use crate::json::Rope;
 
 /// What we send: a rope, and for an event stream the ropes that follow it.
@@ -83,7 +83,7 @@ pub enum ReadError {
 }
 
 /// Reads a whole body into one piece.
-pub async fn gather(body: &mut hyper::body::Incoming, mut gather: Gather) -> Result<Bytes, ReadError> {
+pub async fn gather(body: &mut hyper::body::Incoming, mut gather: BodyBuffer) -> Result<Bytes, ReadError> {
     while let Some(frame) = body.frame().await {
         if let Some(chunk) = frame.map_err(|_| ReadError::Broken)?.data_ref() {
             gather.push(chunk).map_err(ReadError::Overflow)?;

@@ -29,14 +29,14 @@ type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, std::i
 
 /// How connections are made. Clients that agree on it share their connections.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reach {
+pub struct ConnectOptions {
     pub is_tls: bool,
     pub roots: Roots,
     /// For the name, the connection and the TLS handshake together.
     pub connect_timeout: Duration,
 }
 
-impl Reach {
+impl ConnectOptions {
     pub fn of(url: &url::Url, roots: &Roots) -> Self {
         Self { is_tls: url.scheme() == "https", roots: roots.clone(), connect_timeout: Duration::from_secs(10) }
     }
@@ -65,18 +65,18 @@ pub struct Client(Arc<Pool>);
 pub type Fetched = Response<Bytes>;
 
 impl Client {
-    pub fn shared(reach: Reach) -> Self {
-        const MOST_UNUSED: usize = 64;
-        static CLIENTS: Mutex<Vec<(Reach, Client)>> = Mutex::new(Vec::new());
+    pub fn shared(options: ConnectOptions) -> Self {
+        const MAX_UNUSED: usize = 64;
+        static CLIENTS: Mutex<Vec<(ConnectOptions, Client)>> = Mutex::new(Vec::new());
         let mut clients = CLIENTS.lock();
-        if let Some((_, client)) = clients.iter().find(|(own, _)| *own == reach) {
+        if let Some((_, client)) = clients.iter().find(|(own, _)| *own == options) {
             return client.clone();
         }
-        if clients.len() >= MOST_UNUSED {
+        if clients.len() >= MAX_UNUSED {
             clients.retain(|(_, client)| Arc::strong_count(&client.0) > 1);
         }
-        let client = Self::resolving(&reach, Self::system_resolver);
-        clients.push_mut((reach, client)).1.clone()
+        let client = Self::resolving(&options, Self::system_resolver);
+        clients.push_mut((options, client)).1.clone()
     }
 
     pub async fn system_resolver(host: String) -> std::io::Result<Vec<SocketAddr>> {
@@ -84,7 +84,7 @@ impl Client {
     }
 
     /// A client that connects only to the addresses that `resolve` gives for a name.
-    pub fn resolving<F>(reach: &Reach, resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static) -> Self
+    pub fn resolving<F>(options: &ConnectOptions, resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = std::io::Result<Vec<SocketAddr>>> + Send + 'static,
     {
@@ -97,11 +97,11 @@ impl Client {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(30)));
         let tls = HttpsConnectorBuilder::new()
-            .with_tls_config(reach.tls())
+            .with_tls_config(options.tls())
             .https_or_http()
             .enable_http1()
             .wrap_connector(tcp);
-        Self(Pool::new(Connector::new(Timeout::new(tls, reach.connect_timeout))))
+        Self(Pool::new(Connector::new(Timeout::new(tls, options.connect_timeout))))
     }
 
     pub fn send(
@@ -113,11 +113,11 @@ impl Client {
     }
 
     /// Sends a request and reads its whole reply, within caps on size and time.
-    pub async fn fetch(&self, request: Request<Body>, most: usize, within: Duration) -> anyhow::Result<Fetched> {
+    pub async fn fetch(&self, request: Request<Body>, max: usize, within: Duration) -> anyhow::Result<Fetched> {
         let fetch = async {
             let (head, body): (_, Incoming) =
                 self.send(request).await.map_err(|error| anyhow!(explain(&error)))?.into_parts();
-            let body = Limited::new(body, most)
+            let body = Limited::new(body, max)
                 .collect()
                 .await
                 .map_err(|error| anyhow!("its reply cannot be read: {error}"))?;
@@ -129,11 +129,11 @@ impl Client {
     pub async fn get_json<T: serde::de::DeserializeOwned>(
         &self,
         url: &str,
-        most: usize,
+        max: usize,
         within: Duration,
     ) -> anyhow::Result<T> {
         let request = Request::get(url).header(http::header::ACCEPT, "application/json").body(Body::default())?;
-        let reply = self.fetch(request, most, within).await?;
+        let reply = self.fetch(request, max, within).await?;
         ensure!(reply.status() == http::StatusCode::OK, "it answered HTTP {}", reply.status());
         serde_json::from_slice(reply.body()).context("its reply is not the JSON that was expected")
     }

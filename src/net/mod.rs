@@ -2,12 +2,12 @@
 
 mod body;
 mod client;
-mod joined;
+mod coalesced;
 mod pool;
 
 pub use body::{Body, ReadError, gather};
-pub use client::{Client, Fetched, Reach, USER_AGENT, explain};
-pub use joined::Joined;
+pub use client::{Client, ConnectOptions, Fetched, USER_AGENT, explain};
+pub use coalesced::Coalesced;
 pub use pool::SendError;
 
 use std::sync::Arc;

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::{Body, Joined};
+use super::{Body, Coalesced};
 
 /// Below the five seconds after which Apache, Node and uvicorn close a connection. A write that
 /// crossed such a close could not be told from one that ran.
@@ -34,7 +34,7 @@ pub enum SendError {
     Unanswered(#[source] hyper::Error),
 }
 
-struct Kept {
+struct IdleConnection {
     sender: SendRequest<Body>,
     is_tls: bool,
     since: Instant,
@@ -43,7 +43,7 @@ struct Kept {
 pub(super) struct Pool {
     connector: Connector,
     /// By host and port, oldest first.
-    kept: Mutex<HashMap<String, Vec<Kept>, foldhash::fast::RandomState>>,
+    kept: Mutex<HashMap<String, Vec<IdleConnection>, foldhash::fast::RandomState>>,
     sweeper: Once,
 }
 
@@ -67,7 +67,7 @@ impl Pool {
             };
             let mut error = match sender.try_send_request(request).await {
                 Ok(response) => {
-                    self.keep(host, Kept { sender, is_tls, since: Instant::now() });
+                    self.keep(host, IdleConnection { sender, is_tls, since: Instant::now() });
                     return Ok(response);
                 }
                 Err(error) => error,
@@ -89,7 +89,7 @@ impl Pool {
         (newest.since.elapsed() < IDLE).then_some(newest.sender)
     }
 
-    fn keep(&self, host: &str, connection: Kept) {
+    fn keep(&self, host: &str, connection: IdleConnection) {
         let mut all = self.kept.lock();
         match all.get_mut(host) {
             Some(kept) => {
@@ -102,7 +102,8 @@ impl Pool {
     }
 
     async fn connect(self: &Arc<Self>, uri: &Uri) -> Result<SendRequest<Body>, BoxError> {
-        let (sender, connection) = http1::handshake(Joined(self.connector.clone().oneshot(uri.clone()).await?)).await?;
+        let (sender, connection) =
+            http1::handshake(Coalesced(self.connector.clone().oneshot(uri.clone()).await?)).await?;
         tokio::spawn(connection);
         self.sweeper.call_once(|| _ = tokio::spawn(sweep(Arc::downgrade(self))));
         Ok(sender)

@@ -15,7 +15,7 @@ pub use chart::{Bar, Chart};
 
 use crate::config::Config;
 use crate::mcp::header::text;
-use crate::words::visible;
+use crate::text::visible;
 
 pub const STYLE: &str = include_str!("../../templates/style.css");
 
@@ -71,25 +71,25 @@ pub fn is_from_our_page(headers: &HeaderMap) -> bool {
 /// A page that says one thing.
 #[derive(Template)]
 #[template(path = "notice.html")]
-pub struct Notice {
+pub struct ErrorPage {
     status: StatusCode,
     title: &'static str,
     text: String,
 }
 
-impl Notice {
+impl ErrorPage {
     pub fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
         Self { status, title, text: text.into() }
     }
 }
 
-impl IntoResponse for Notice {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         render(self.status, &self, Forms::StayHere)
     }
 }
 
-impl From<crate::store::StoreError> for Notice {
+impl From<crate::store::StoreError> for ErrorPage {
     fn from(_: crate::store::StoreError) -> Self {
         Self::new(
             StatusCode::SERVICE_UNAVAILABLE,

@@ -13,7 +13,7 @@ use super::Level;
 use super::path::{Argument, fold};
 use crate::json::{self, Kind, Value};
 use crate::refusal::{Refusal, Rule};
-use crate::written::text_format;
+use crate::toml_schema::text_format;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -119,7 +119,7 @@ impl std::fmt::Display for Constraint {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Check {
+pub(super) struct ArgumentCheck {
     pub argument: Argument,
     pub constraint: Constraint,
     /// It binds calls of this level and above.
@@ -127,7 +127,7 @@ pub(super) struct Check {
     pub rule: Rule,
 }
 
-impl Check {
+impl ArgumentCheck {
     pub fn apply(&self, arguments: Value<'_>) -> Result<(), Refusal> {
         let require = |holds: Result<bool, String>| match holds {
             Ok(true) => Ok(()),

@@ -94,8 +94,8 @@ impl Rules {
             self.mask_replies.is_some().then(|| "replies are masked".into()),
             (self.definitions > super::Definitions::Accept).then(|| "changed wording waits for acceptance".into()),
             (self.definitions > super::Definitions::KeepWording).then(|| "a changed definition blocks it".into()),
-            (self.record < super::Record::Metadata).then(|| "its arguments are recorded".into()),
-            (self.record < super::Record::Arguments).then(|| "its output is recorded".into()),
+            (self.record < super::RecordMode::Metadata).then(|| "its arguments are recorded".into()),
+            (self.record < super::RecordMode::Arguments).then(|| "its output is recorded".into()),
         ];
         let secrets = self.secrets.iter().map(|path| format!("`{path}` is secret"));
         let defaults = self

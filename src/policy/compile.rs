@@ -2,15 +2,15 @@
 
 use serde_json::Value as Schema;
 
-use super::argument::{Check, Condition, Constraint};
-use super::file::{ArgumentRule, Entry, When};
-use super::layers::{Effect, Layer, Merged};
+use super::argument::{ArgumentCheck, Condition, Constraint};
+use super::file::{ArgumentRule, ToolEntry, When};
+use super::layers::{Effect, Layer, MergedEntry};
 use super::path::Argument;
 use super::rules::{Cap, Case, DryRun};
 use super::{Counter, LayerKind, Layers, Level, MaxLevel, Path, Per, Quota, Role, Rules, Switch, Target, TargetKind};
 use crate::json;
 use crate::refusal::Rule;
-use crate::written::At;
+use crate::toml_schema::Spanned;
 
 impl Layers {
     /// `schema` is the tool's `inputSchema`, where it is known.
@@ -32,9 +32,9 @@ struct Compiler<'a> {
     dispatcher: Option<&'a Target>,
     within: Path,
     /// The entries of all layers that match the target.
-    entries: Vec<Merged<'a>>,
+    entries: Vec<MergedEntry<'a>>,
     /// Those that match the dispatcher.
-    outer_entries: Vec<Merged<'a>>,
+    outer_entries: Vec<MergedEntry<'a>>,
 }
 
 impl<'a> Compiler<'a> {
@@ -107,16 +107,16 @@ impl<'a> Compiler<'a> {
     }
 
     /// The entries whose limits hold: the target's and the dispatcher's.
-    fn limiting(&self) -> impl Iterator<Item = &Merged<'a>> {
+    fn limiting(&self) -> impl Iterator<Item = &MergedEntry<'a>> {
         self.entries.iter().chain(&self.outer_entries)
     }
 
-    fn of_layer(&self, layer: LayerKind) -> impl DoubleEndedIterator<Item = &Merged<'a>> {
+    fn of_layer(&self, layer: LayerKind) -> impl DoubleEndedIterator<Item = &MergedEntry<'a>> {
         self.entries.iter().filter(move |entry| entry.layer == layer)
     }
 
     /// The entries that may state what only a site's layer can, those that name the tool last.
-    fn site_facts(&self) -> Vec<&Merged<'a>> {
+    fn site_facts(&self) -> Vec<&MergedEntry<'a>> {
         let own_level = self.layer_level(LayerKind::Site).map_or(Level::HIGHEST, |(level, ..)| level);
         let mut entries: Vec<_> = self.of_layer(LayerKind::Site).filter(|entry| entry.from <= own_level).collect();
         entries.sort_by_key(|entry| entry.is_exact);
@@ -198,7 +198,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn defaults(&self) -> Vec<(Path, bytes::Bytes)> {
-        let of_entry = |entry: &Merged<'a>| {
+        let of_entry = |entry: &MergedEntry<'a>| {
             let default = |path| {
                 Some((
                     self.within.then(path),
@@ -212,7 +212,7 @@ impl<'a> Compiler<'a> {
 
     /// An argument's own path, and every other place where any layer says that the site reads it.
     fn places(&self, path: &'a Path) -> Vec<&'a Path> {
-        let also = |entry: &Merged<'a>| entry.value(|entry| argument_rule(entry, path)?.also.as_ref());
+        let also = |entry: &MergedEntry<'a>| entry.value(|entry| argument_rule(entry, path)?.also.as_ref());
         let mut places = vec![path];
         for place in self.entries.iter().filter_map(also).flatten() {
             if !places.contains(&place) {
@@ -222,7 +222,7 @@ impl<'a> Compiler<'a> {
         places
     }
 
-    fn checks(&self) -> Vec<Check> {
+    fn checks(&self) -> Vec<ArgumentCheck> {
         let mut checks = Vec::new();
         let outer = self.outer_entries.iter().filter(|entry| entry.is_exact).map(|entry| (entry, true));
         for (entry, is_outer) in outer.chain(self.entries.iter().map(|entry| (entry, false))) {
@@ -232,7 +232,7 @@ impl<'a> Compiler<'a> {
                     for place in if only_here { vec![path] } else { self.places(path) } {
                         let argument =
                             if is_outer { Argument::new(place, &Path::default(), None) } else { self.argument(place) };
-                        checks.push(Check {
+                        checks.push(ArgumentCheck {
                             argument,
                             constraint: constraint.clone(),
                             from: entry.from,
@@ -247,8 +247,8 @@ impl<'a> Compiler<'a> {
 
     fn secrets(&self) -> Vec<Path> {
         let is_secret =
-            |entry: &Merged<'a>, path| entry.value(|entry| argument_rule(entry, path)?.secret) == Some(true);
-        let marked = |entry: &Merged<'a>| {
+            |entry: &MergedEntry<'a>, path| entry.value(|entry| argument_rule(entry, path)?.secret) == Some(true);
+        let marked = |entry: &MergedEntry<'a>| {
             argument_paths(entry).into_iter().filter(|path| is_secret(entry, path)).collect::<Vec<_>>()
         };
         let own =
@@ -256,7 +256,7 @@ impl<'a> Compiler<'a> {
         own.chain(self.outer_entries.iter().flat_map(marked).cloned()).collect()
     }
 
-    fn counted(&self, paths: fn(&Entry) -> Option<&At<Vec<Path>>>) -> Vec<(Argument, Rule)> {
+    fn counted(&self, paths: fn(&ToolEntry) -> Option<&Spanned<Vec<Path>>>) -> Vec<(Argument, Rule)> {
         let mut counted: Vec<(Argument, Rule)> = Vec::new();
         for (paths, rule) in self.entries.iter().filter_map(|entry| entry.ruled(paths)) {
             for path in paths {
@@ -282,15 +282,15 @@ impl<'a> Compiler<'a> {
     }
 
     fn caps(&self, highest: Level) -> Vec<Cap> {
-        let says_what_to_count = |entry: &Merged| {
-            let has = |paths: Option<&At<Vec<Path>>>| paths.is_some_and(|paths| !paths.is_empty());
+        let says_what_to_count = |entry: &MergedEntry| {
+            let has = |paths: Option<&Spanned<Vec<Path>>>| paths.is_some_and(|paths| !paths.is_empty());
             has(entry.value(|entry| entry.items.as_ref())) || has(entry.value(|entry| entry.selects.as_ref()))
         };
         // A third layer's `items` are counted, but do not mend a cap: adding a layer never allows more.
         let can_count = |layer| self.of_layer(layer).chain(self.of_layer(LayerKind::Site)).any(says_what_to_count);
         let is_dispatcher = matches!(self.role(), Some(Role::Dispatcher(_)));
         let own = self.entries.iter().map(|entry| (entry, !entry.is_exact || is_dispatcher || can_count(entry.layer)));
-        let cap = |(entry, can_count): (&Merged, bool)| {
+        let cap = |(entry, can_count): (&MergedEntry, bool)| {
             let (max, rule) = entry.ruled(|entry| entry.max_per_call.as_ref()).filter(|_| entry.from <= highest)?;
             Some(Cap { max: *max, from: entry.from, can_count, rule })
         };
@@ -312,13 +312,13 @@ impl<'a> Compiler<'a> {
 }
 
 fn counters<'a>(
-    entries: impl Iterator<Item = &'a Merged<'a>>,
-    quota: fn(&Entry) -> Option<&At<Quota>>,
+    entries: impl Iterator<Item = &'a MergedEntry<'a>>,
+    quota: fn(&ToolEntry) -> Option<&Spanned<Quota>>,
 ) -> Vec<Counter> {
-    let counter = |entry: &Merged| {
+    let counter = |entry: &MergedEntry| {
         let (quota, part) = entry.last(quota)?;
-        let usual = if entry.layer == LayerKind::Caller { Per::Caller } else { Per::Site };
-        let per = entry.value(|entry| entry.per).unwrap_or(usual);
+        let default_per = if entry.layer == LayerKind::Caller { Per::Caller } else { Per::Site };
+        let per = entry.value(|entry| entry.per).unwrap_or(default_per);
         let name = format!("{} {} {per}", part.policy.name, part.selector).into();
         Some(Counter { name, quota: quota.value, per, from: entry.from, rule: part.policy.rule(&quota.span) })
     };
@@ -329,7 +329,7 @@ fn counters<'a>(
     counters
 }
 
-fn argument_paths<'a>(entry: &Merged<'a>) -> Vec<&'a Path> {
+fn argument_paths<'a>(entry: &MergedEntry<'a>) -> Vec<&'a Path> {
     let mut paths = Vec::new();
     for (path, _) in entry.parts.iter().flat_map(|part| part.entry.args.iter()) {
         if !paths.contains(&&path.value) {
@@ -339,19 +339,19 @@ fn argument_paths<'a>(entry: &Merged<'a>) -> Vec<&'a Path> {
     paths
 }
 
-fn argument_rule<'a>(entry: &'a Entry, path: &Path) -> Option<&'a ArgumentRule> {
+fn argument_rule<'a>(entry: &'a ToolEntry, path: &Path) -> Option<&'a ArgumentRule> {
     entry.args.iter().find(|(own, _)| own.value == *path).map(|(_, rule)| rule)
 }
 
 fn argument_value<'a, T: 'a>(
-    entry: &Merged<'a>,
+    entry: &MergedEntry<'a>,
     path: &Path,
-    value: fn(&ArgumentRule) -> Option<&At<T>>,
+    value: fn(&ArgumentRule) -> Option<&Spanned<T>>,
 ) -> Option<(&'a T, Rule)> {
     entry.ruled(|entry| value(argument_rule(entry, path)?))
 }
 
-fn constraints(entry: &Merged<'_>, path: &Path) -> impl Iterator<Item = (Constraint, Rule)> + use<> {
+fn constraints(entry: &MergedEntry<'_>, path: &Path) -> impl Iterator<Item = (Constraint, Rule)> + use<> {
     fn make<T: Clone>(found: Option<(&T, Rule)>, constraint: fn(T) -> Constraint) -> Option<(Constraint, Rule)> {
         found.map(|(value, rule)| (constraint(value.clone()), rule))
     }

@@ -25,7 +25,9 @@ pub struct Permit {
 /// Decides a call of any tool. `ability` has the rules of the ability that [`Rules::ability_in`] finds in it.
 pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: Json) -> Result<Permit, Refusal> {
     // An ability that is off is not described either.
-    if let (Some(Role::Describer(_)), Some(refusal)) = (&tool.role, ability.and_then(|ability| ability.why_off())) {
+    if let (Some(Role::Describer(_)), Some(refusal)) =
+        (&tool.role, ability.and_then(|ability| ability.refusal_if_off()))
+    {
         return Err(refusal);
     }
     decide(tool.judging(ability), arguments)
@@ -37,7 +39,7 @@ pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Permit, Refusal
     }
     let given = arguments.value();
 
-    let level = rules.level_of(given).map_err(|invalid| rules.why_off().unwrap_or(invalid))?;
+    let level = rules.level_of(given).map_err(|invalid| rules.refusal_if_off().unwrap_or(invalid))?;
     rules.switch(level)?;
     let level = level.unwrap_or(Level::HIGHEST);
 
@@ -77,7 +79,7 @@ fn uncounted(selection: &Argument) -> Refusal {
 fn refuse_placeholders(arguments: Value<'_>) -> Result<(), Refusal> {
     match arguments.members().find(|(_, value)| value.scalars().any(|text| text.contains(MASKED))) {
         Some((key, _)) => Err(Refusal::invalid_argument(
-            crate::words::shorten(&key.as_str().unwrap_or_default(), 64),
+            crate::text::shorten(&key.as_str().unwrap_or_default(), 64),
             "holds the placeholder [masked], which would overwrite a real value; leave that value out",
         )),
         None => Ok(()),
@@ -124,7 +126,7 @@ impl Rules {
             Some(Role::Describer(describes)) => &describes.tool,
             _ => return Ok(None),
         };
-        self.why_off().map_or(Ok(()), Err)?;
+        self.refusal_if_off().map_or(Ok(()), Err)?;
         let (argument, mut name) = (Argument::new(path, &Path::default(), None), None);
         argument.each(arguments, |value| {
             name = value.as_str().map(String::from);
@@ -293,7 +295,7 @@ impl Permit {
             "This call of `{}` covers {}, and one call may cover at most {max}. Nothing was run. \
              Narrow it, or split it into calls of {batch} or fewer.",
             self.rules.name(),
-            crate::words::count(got, "item")
+            crate::text::count(got, "item")
         );
         let mut refusal = Refusal::new(Code::CapReached, text).by(&cap.rule);
         (refusal.max, refusal.got) = (Some(max), Some(got));

@@ -8,27 +8,27 @@ use serde::Deserialize;
 use super::argument::{Literal, Pattern};
 use super::{Level, MaxLevel, Path, Selector};
 use crate::refusal::Code;
-use crate::words::words;
-use crate::written::{At, Format, Period, Table, Written, text_format};
+use crate::string_enum::string_enum;
+use crate::toml_schema::{FileSchema, OrderedTable, Period, Spanned, StringFormat, text_format};
 
 /// A Sitewarden policy.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PolicyFile {
     /// Policies to merge before this one: file names without `.toml`, or `builtin:NAME`.
-    pub extends: Vec<At<String>>,
+    pub extends: Vec<Spanned<String>>,
     /// Tools up to this level are on.
-    pub max_level: Option<At<MaxLevel>>,
+    pub max_level: Option<Spanned<MaxLevel>>,
     /// On, although above max_level or unclassified.
-    pub allow: Vec<At<Selector>>,
+    pub allow: Vec<Spanned<Selector>>,
     /// Off, whatever else says.
-    pub deny: Vec<At<Selector>>,
+    pub deny: Vec<Spanned<Selector>>,
     /// When on, each call needs a person's approval.
-    pub approve: Vec<At<Selector>>,
+    pub approve: Vec<Spanned<Selector>>,
     /// Advice for agents, given in the handshake and by sitewarden_context.
     pub guidelines: Option<String>,
     /// Mask secrets in replies too.
-    pub mask_replies: Option<At<bool>>,
+    pub mask_replies: Option<Spanned<bool>>,
     /// Shorten listed schemas.
     pub compact: Option<bool>,
     /// What happens when a site changes a tool's definition.
@@ -36,69 +36,69 @@ pub struct PolicyFile {
     /// Callers and sites that this file's own rules skip.
     pub except: Except,
     /// Named sets of tools, for use as `group:NAME`.
-    pub groups: Table<String, Vec<At<Selector>>>,
+    pub groups: OrderedTable<String, Vec<Spanned<Selector>>>,
     /// Facts and limits, by selector.
-    pub tools: Table<Selector, Entry>,
+    pub tools: OrderedTable<Selector, ToolEntry>,
     /// Run by `sitewarden policy test`.
-    pub tests: Vec<At<Test>>,
+    pub tests: Vec<Spanned<Test>>,
 }
 
-impl Written for PolicyFile {
-    const FORMATS: &[Format] = &[Selector::FORMAT, Path::FORMAT, Pattern::FORMAT, Quota::FORMAT];
+impl FileSchema for PolicyFile {
+    const FORMATS: &[StringFormat] = &[Selector::FORMAT, Path::FORMAT, Pattern::FORMAT, Quota::FORMAT];
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Except {
-    pub callers: Vec<At<String>>,
+    pub callers: Vec<Spanned<String>>,
     /// Site ids, or `tag:NAME`.
-    pub sites: Vec<At<String>>,
+    pub sites: Vec<Spanned<String>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct ToolEntry {
     /// How much harm a call can do.
-    pub level: Option<At<Level>>,
+    pub level: Option<Spanned<Level>>,
     /// Levels that depend on arguments.
     #[serde(default)]
-    pub cases: Vec<At<Case>>,
+    pub cases: Vec<Spanned<Case>>,
     /// Arrays, or counts such as per_page, that add up to the item count.
-    pub items: Option<At<Vec<Path>>>,
+    pub items: Option<Spanned<Vec<Path>>>,
     /// Arguments that pick items without listing them.
-    pub selects: Option<At<Vec<Path>>>,
+    pub selects: Option<Spanned<Vec<Path>>>,
     /// How to ask the tool what it would do.
-    pub dry_run: Option<At<DryRun>>,
+    pub dry_run: Option<Spanned<DryRun>>,
     /// The most items in one call.
-    pub max_per_call: Option<At<u64>>,
+    pub max_per_call: Option<Spanned<u64>>,
     /// The number of items that agents are advised to send at a time.
     pub recommended_batch: Option<u64>,
     /// Advice for agents about this tool.
     pub note: Option<String>,
     /// Calls, such as "30/min": a bucket of 30 that refills evenly.
-    pub rate: Option<At<Quota>>,
+    pub rate: Option<Spanned<Quota>>,
     /// Items, such as "5000/day": never more in any window that long.
-    pub budget: Option<At<Quota>>,
+    pub budget: Option<Spanned<Quota>>,
     /// Who shares the counters.
     pub per: Option<Per>,
     /// What the audit log keeps.
-    pub record: Option<Record>,
+    pub record: Option<RecordMode>,
     /// Rules for arguments, by dotted path.
     #[serde(default)]
-    pub args: Table<Path, ArgumentRule>,
+    pub args: OrderedTable<Path, ArgumentRule>,
     /// Other names of this tool, such as its ability's.
-    pub aliases: Option<At<Vec<String>>>,
+    pub aliases: Option<Spanned<Vec<String>>>,
     /// The tool runs another that its arguments name, and is judged as that one.
-    pub dispatch: Option<At<Dispatch>>,
+    pub dispatch: Option<Spanned<Dispatch>>,
     /// The tool lists a dispatcher's abilities. Those that are off are taken out of its reply.
-    pub lists: Option<At<Lists>>,
+    pub lists: Option<Spanned<Lists>>,
     /// The tool describes one ability. It is refused for those that are off.
-    pub describes: Option<At<Describes>>,
+    pub describes: Option<Spanned<Describes>>,
     /// The tool tells agents the site's own limits, so ours are appended to its reply.
     pub append_limits: Option<bool>,
 }
 
-impl Entry {
+impl ToolEntry {
     /// The arguments that it counts, or whose values it limits.
     pub fn argument_paths(&self) -> impl Iterator<Item = &Path> {
         let limited = self.args.iter().filter(|(_, rule)| rule.forbidden.is_none() && rule.secret.is_none());
@@ -119,7 +119,7 @@ pub struct Case {
     pub level: Level,
 }
 
-pub type When = Table<Path, Choices>;
+pub type When = OrderedTable<Path, Choices>;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -179,19 +179,19 @@ pub struct Describes {
 #[serde(deny_unknown_fields)]
 pub struct ArgumentRule {
     /// The only values allowed.
-    pub one_of: Option<At<Vec<Literal>>>,
+    pub one_of: Option<Spanned<Vec<Literal>>>,
     /// Values that are refused, in any letter case.
-    pub none_of: Option<At<Vec<Literal>>>,
-    pub min: Option<At<f64>>,
-    pub max: Option<At<f64>>,
+    pub none_of: Option<Spanned<Vec<Literal>>>,
+    pub min: Option<Spanned<f64>>,
+    pub max: Option<Spanned<f64>>,
     /// A regular expression that the whole value must match.
-    pub pattern: Option<At<Pattern>>,
+    pub pattern: Option<Spanned<Pattern>>,
     /// A regular expression that must match nowhere in the value.
-    pub not_pattern: Option<At<Pattern>>,
-    pub required: Option<At<bool>>,
-    pub forbidden: Option<At<bool>>,
+    pub not_pattern: Option<Spanned<Pattern>>,
+    pub required: Option<Spanned<bool>>,
+    pub forbidden: Option<Spanned<bool>>,
     /// Inserted where the argument is absent.
-    pub default: Option<At<serde_json::Value>>,
+    pub default: Option<Spanned<serde_json::Value>>,
     /// Mask this argument in the audit log.
     pub secret: Option<bool>,
     /// Other places where the site reads this argument.
@@ -216,9 +216,9 @@ pub struct Test {
     /// Judge as if the site's layer ended with this max_level.
     pub max_level: Option<MaxLevel>,
     /// Use this site's real layers.
-    pub site: Option<At<String>>,
+    pub site: Option<Spanned<String>>,
     /// Use this caller's real layer.
-    pub caller: Option<At<String>>,
+    pub caller: Option<Spanned<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -243,7 +243,7 @@ impl Expectation {
     }
 }
 
-words! {
+string_enum! {
     /// Mildest first.
     #[derive(Default)]
     pub enum Definitions {
@@ -257,10 +257,10 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Fullest first.
     #[derive(Default)]
-    pub enum Record {
+    pub enum RecordMode {
         #[default]
         Full = "full",
         Arguments = "arguments",
@@ -268,7 +268,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Narrowest first.
     pub enum Per {
         SiteAndCaller = "site_and_caller",

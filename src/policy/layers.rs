@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::file::Entry;
+use super::file::ToolEntry;
 use super::{Level, Library, Policy, PolicyFile, Selector, Target, TargetKind};
 use crate::refusal::Rule;
-use crate::words::{has_tag, words};
-use crate::written::{At, Problems};
+use crate::string_enum::string_enum;
+use crate::text::has_tag;
+use crate::toml_schema::{Problems, Spanned};
 
-words! {
+string_enum! {
     pub enum LayerKind {
         Baseline = "baseline",
         Site = "site",
@@ -18,7 +19,7 @@ words! {
 
 /// The policies that a configuration puts between a caller and one upstream of a site.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Binding<'a> {
+pub struct LayerSpec<'a> {
     pub baseline: &'a [String],
     pub upstream_policies: &'a [String],
     pub site_policies: &'a [String],
@@ -28,9 +29,9 @@ pub struct Binding<'a> {
     pub caller: &'a str,
 }
 
-impl Binding<'_> {
+impl LayerSpec<'_> {
     fn is_excepted_by(&self, policy: &Policy) -> bool {
-        let is_site = |name: &At<String>| match name.strip_prefix("tag:") {
+        let is_site = |name: &Spanned<String>| match name.strip_prefix("tag:") {
             Some(tag) => has_tag(self.tags, tag),
             None => name.value == self.site,
         };
@@ -64,20 +65,20 @@ pub(super) enum Effect {
 }
 
 impl Layers {
-    pub fn new(library: &Arc<Library>, binding: Binding<'_>) -> Self {
+    pub fn new(library: &Arc<Library>, layer_spec: LayerSpec<'_>) -> Self {
         let policies = |kind, names: &[&[String]]| {
             let always = (kind == LayerKind::Site).then_some(Library::WORDPRESS);
             let mut policies =
                 library.expand(always.into_iter().chain(names.iter().copied().flatten().map(String::as_str)));
-            policies.retain(|policy| !binding.is_excepted_by(policy));
+            policies.retain(|policy| !layer_spec.is_excepted_by(policy));
             policies
         };
-        let of_site = policies(LayerKind::Site, &[binding.upstream_policies, binding.site_policies]);
+        let of_site = policies(LayerKind::Site, &[layer_spec.upstream_policies, layer_spec.site_policies]);
         let layer = |kind, policies| Layer { kind, policies, of_site: of_site.clone(), library: library.clone() };
         Self {
-            baseline: layer(LayerKind::Baseline, policies(LayerKind::Baseline, &[binding.baseline])),
+            baseline: layer(LayerKind::Baseline, policies(LayerKind::Baseline, &[layer_spec.baseline])),
             site: layer(LayerKind::Site, of_site.clone()),
-            caller: layer(LayerKind::Caller, policies(LayerKind::Caller, &[binding.caller_policies])),
+            caller: layer(LayerKind::Caller, policies(LayerKind::Caller, &[layer_spec.caller_policies])),
         }
     }
 
@@ -136,7 +137,7 @@ impl Layer {
     /// spans them all. A file's own replaces them, unless it names the group itself. A layer
     /// that defines none restricts by every definition that there is, so that no other layer can empty a
     /// group that it denies, and permits only by the presets' and the site's.
-    fn group<'a>(&'a self, name: &'a str, effect: Effect) -> Vec<&'a At<Selector>> {
+    fn group<'a>(&'a self, name: &'a str, effect: Effect) -> Vec<&'a Spanned<Selector>> {
         let own = self.policies.iter().rev().find(|policy| policy.group(name).is_some());
         let names_itself = |own: &Policy| {
             own.group(name)
@@ -181,7 +182,7 @@ impl Layer {
     /// Of the selectors in a list that adds up over files, the one that names a target from the lowest level on.
     pub fn widest_match(
         &self,
-        list: fn(&PolicyFile) -> &[At<Selector>],
+        list: fn(&PolicyFile) -> &[Spanned<Selector>],
         targets: &[&Target],
         effect: Effect,
     ) -> Option<(Level, Rule)> {
@@ -198,8 +199,8 @@ impl Layer {
 
     /// The entries that match a target. Those with the same key are one entry, and so are all that
     /// give the target's own name in any spelling.
-    pub fn entries(&self, target: &Target) -> Vec<Merged<'_>> {
-        let mut merged: Vec<Merged> = Vec::new();
+    pub fn entries(&self, target: &Target) -> Vec<MergedEntry<'_>> {
+        let mut merged: Vec<MergedEntry> = Vec::new();
         for (position, policy) in self.policies.iter().enumerate() {
             for (selector, entry) in policy.file.tools.iter() {
                 let can_permit = entry.level.is_some() || !entry.cases.is_empty() || entry.dry_run.is_some();
@@ -207,11 +208,12 @@ impl Layer {
                     if can_permit && self.kind == LayerKind::Site { Effect::Permits } else { Effect::Restricts };
                 let Some(from) = self.lowest_match(selector, target, effect) else { continue };
                 let is_exact = matches!(selector.value, Selector::Name(_));
-                let part = Part { position, policy, selector, entry };
-                let is_same = |other: &&mut Merged| (is_exact && other.is_exact) || other.selector == &selector.value;
+                let part = EntryPart { position, policy, selector, entry };
+                let is_same =
+                    |other: &&mut MergedEntry| (is_exact && other.is_exact) || other.selector == &selector.value;
                 match merged.iter_mut().find(is_same) {
                     Some(same) => same.parts.push(part),
-                    None => merged.push(Merged { layer: self.kind, selector, is_exact, from, parts: vec![part] }),
+                    None => merged.push(MergedEntry { layer: self.kind, selector, is_exact, from, parts: vec![part] }),
                 }
             }
         }
@@ -234,35 +236,35 @@ impl Layer {
 }
 
 /// One `[tools.KEY]` entry, as all the files of a layer have written it.
-pub(super) struct Merged<'a> {
+pub(super) struct MergedEntry<'a> {
     pub layer: LayerKind,
     selector: &'a Selector,
     pub is_exact: bool,
     /// It binds calls of this level and above.
     pub from: Level,
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<EntryPart<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Part<'a> {
+pub(super) struct EntryPart<'a> {
     /// The file's place in its layer.
     pub position: usize,
     pub policy: &'a Policy,
     pub selector: &'a Selector,
-    pub entry: &'a Entry,
+    pub entry: &'a ToolEntry,
 }
 
-impl<'a> Merged<'a> {
+impl<'a> MergedEntry<'a> {
     /// A later file's value replaces an earlier one's.
-    pub fn last<T>(&self, value: impl Fn(&'a Entry) -> Option<T>) -> Option<(T, Part<'a>)> {
+    pub fn last<T>(&self, value: impl Fn(&'a ToolEntry) -> Option<T>) -> Option<(T, EntryPart<'a>)> {
         self.parts.iter().rev().find_map(|part| Some((value(part.entry)?, *part)))
     }
 
-    pub fn value<T>(&self, value: impl Fn(&'a Entry) -> Option<T>) -> Option<T> {
+    pub fn value<T>(&self, value: impl Fn(&'a ToolEntry) -> Option<T>) -> Option<T> {
         self.last(value).map(|(value, _)| value)
     }
 
-    pub fn ruled<T: 'a>(&self, value: impl Fn(&'a Entry) -> Option<&'a At<T>>) -> Option<(&'a T, Rule)> {
+    pub fn ruled<T: 'a>(&self, value: impl Fn(&'a ToolEntry) -> Option<&'a Spanned<T>>) -> Option<(&'a T, Rule)> {
         self.last(value).map(|(at, part)| (&at.value, part.policy.rule(&at.span)))
     }
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::{Level, PolicyFile, Selector};
 use crate::refusal::Rule;
-use crate::words::suggestion;
-use crate::written::{At, Problems, Reader, Source};
+use crate::text::suggestion;
+use crate::toml_schema::{Problems, Reader, Source, Spanned};
 
 const PRESETS: [(&str, &str); 4] = [
     (Library::WORDPRESS, include_str!("../../policies/wordpress.toml")),
@@ -39,7 +39,7 @@ impl Policy {
     }
 
     /// Every selector in the file.
-    pub fn selectors(&self) -> impl Iterator<Item = &At<Selector>> {
+    pub fn selectors(&self) -> impl Iterator<Item = &Spanned<Selector>> {
         let file = &self.file;
         let members = file.groups.iter().flat_map(|(_, members)| members);
         file.allow
@@ -50,7 +50,7 @@ impl Policy {
             .chain(file.tools.iter().map(|(key, _)| key))
     }
 
-    pub(super) fn group(&self, name: &str) -> Option<&[At<Selector>]> {
+    pub(super) fn group(&self, name: &str) -> Option<&[Spanned<Selector>]> {
         self.file.groups.iter().find(|(own, _)| own.value == name).map(|(_, members)| &**members)
     }
 
@@ -145,7 +145,7 @@ impl Library {
     }
 
     /// Reports a name that is no policy's.
-    pub fn check_name(&self, name: &At<String>, source: &Arc<Source>, problems: &mut Problems) {
+    pub fn check_name(&self, name: &Spanned<String>, source: &Arc<Source>, problems: &mut Problems) {
         if !self.0.contains_key(&name.value) {
             let help = suggestion(name, self.0.keys().map(String::as_str));
             problems.error(source, name.span.clone(), format!("there is no policy `{}`", name.value)).help(help);
@@ -177,7 +177,7 @@ impl Library {
                 error(&selector.span, &format!("there is no group `{name}`"), &suggestion(name, known));
             }
         }
-        let is_level = |selector: &&At<Selector>| matches!(selector.value, Selector::Level(_));
+        let is_level = |selector: &&Spanned<Selector>| matches!(selector.value, Selector::Level(_));
         for selector in policy.file.allow.iter().filter(is_level) {
             error(
                 &selector.span,
@@ -200,7 +200,7 @@ impl Library {
                 error(&case.span, "a case needs an argument in `when`", "to set the level of every call, use `level`");
             }
             for (_, rule) in entry.args.iter() {
-                let is_set = |flag: &Option<At<bool>>| flag.as_ref().is_some_and(|flag| flag.value);
+                let is_set = |flag: &Option<Spanned<bool>>| flag.as_ref().is_some_and(|flag| flag.value);
                 if let Some(forbidden) =
                     rule.forbidden.as_ref().filter(|_| is_set(&rule.forbidden) && is_set(&rule.required))
                 {

@@ -8,7 +8,7 @@ use super::path::Argument;
 use super::{Counter, Level, Path, Rules};
 use crate::json::Json;
 use crate::mcp::schema::{self, Keywords};
-use crate::words::{count, shorten};
+use crate::text::{count, shorten};
 
 /// The member of `structuredContent` that names the site.
 pub const SITE_PROPERTY: &str = "_site";
@@ -63,8 +63,8 @@ impl Rules {
         let tightest = |counters: &[Counter]| {
             let per_second =
                 |counter: &&Counter| f64::from(counter.quota.count.get()) / counter.quota.window.0.as_secs_f64();
-            let binding = counters.iter().filter(|counter| level >= counter.from);
-            binding.min_by(|a, b| per_second(a).total_cmp(&per_second(b))).map(|counter| counter.quota.to_string())
+            let applicable = counters.iter().filter(|counter| level >= counter.from);
+            applicable.min_by(|a, b| per_second(a).total_cmp(&per_second(b))).map(|counter| counter.quota.to_string())
         };
         let has_items = !(self.items.is_empty() && self.selects.is_empty());
         let max_per_call = self.caps.iter().find(|cap| level >= cap.from && has_items).map(|cap| cap.max);
@@ -85,15 +85,15 @@ impl Rules {
         let mut limits = Vec::new();
         limits.extend(hints.max_per_call.map(|max| format!("at most {} per call", count(max, "item"))));
         limits.extend(self.rates.iter().filter(binds).map(|rate| format!("calls {}", rate.quota)));
-        limits.extend(self.binding_budgets().map(|budget| format!("a budget of {}, in items", budget.quota)));
+        limits.extend(self.applicable_budgets().map(|budget| format!("a budget of {}, in items", budget.quota)));
         if let Some((from, _)) = self.approval.as_ref().filter(|(from, _)| level >= *from) {
             let always = self.callable_levels().iter().all(|level| level >= from);
             limits.push(format!("{} a person's approval", if always { "needs" } else { "some calls need" }));
         }
-        let is_off = |case: &&super::rules::Case| case.when.raises && !self.is_on_at(Some(case.level));
+        let is_off = |case: &&super::rules::Case| case.when.raises && !self.is_enabled_at(Some(case.level));
         limits.extend(self.cases.iter().filter(is_off).map(|case| format!("off when {}", case.when)));
-        if !self.is_on_at(self.base_level()) {
-            let on = self.cases.iter().filter(|case| case.replaces && self.is_on_at(Some(case.level)));
+        if !self.is_enabled_at(self.base_level()) {
+            let on = self.cases.iter().filter(|case| case.replaces && self.is_enabled_at(Some(case.level)));
             let on: Vec<_> = on.map(|case| case.when.to_string()).collect();
             limits.extend((!on.is_empty()).then(|| format!("on only when {}", on.join(", or "))));
         }
@@ -116,7 +116,7 @@ impl Rules {
     }
 
     /// The budgets that some call of the tool spends.
-    pub fn binding_budgets(&self) -> impl Iterator<Item = &Counter> {
+    pub fn applicable_budgets(&self) -> impl Iterator<Item = &Counter> {
         let level = self.highest_callable();
         self.budgets.iter().filter(move |budget| level >= budget.from)
     }
@@ -213,7 +213,7 @@ impl Rules {
                 .any(|case| !case.when.raises && case.when.terms.iter().any(|(other, _)| other.name != argument.name));
             let is_on = |choice: &Json| {
                 let call = Json::own(argument.path.put(Json::empty_object().value(), &choice.value().bytes(), true));
-                self.level_of(call.value()).is_ok_and(|level| self.is_on_at(level))
+                self.level_of(call.value()).is_ok_and(|level| self.is_enabled_at(level))
             };
             if let Some(keywords) = keywords_at(input, &argument.name).filter(|_| !depends_on_others) {
                 keep_choices(keywords, is_on);

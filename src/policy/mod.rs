@@ -19,8 +19,8 @@ mod selector;
 
 pub use compare::Difference;
 pub use decide::{Permit, decide, decide_call};
-pub use file::{Definitions, Expectation, Per, PolicyFile, Quota, Record, Test};
-pub use layers::{Binding, LayerKind, Layers};
+pub use file::{Definitions, Expectation, Per, PolicyFile, Quota, RecordMode, Test};
+pub use layers::{LayerKind, LayerSpec, Layers};
 pub use level::{Level, MaxLevel};
 pub use library::{Library, Policy};
 pub use listing::{Hints, LIMITS_PROPERTY, Listing, SITE_PROPERTY, annotate};

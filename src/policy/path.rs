@@ -9,7 +9,7 @@ use serde_json::Value as Schema;
 use crate::json::{Json, Kind, Value};
 use crate::mcp::schema::{alternatives, has_type};
 use crate::refusal::Refusal;
-use crate::written::text_format;
+use crate::toml_schema::text_format;
 
 const EVERY_ELEMENT: &str = "*";
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::argument::{Check, Condition};
+use super::argument::{ArgumentCheck, Condition};
 use super::file::{Describes, Dispatch, Lists};
 use super::path::Argument;
-use super::{Definitions, LayerKind, Level, MaxLevel, Path, Per, Quota, Record, Target};
+use super::{Definitions, LayerKind, Level, MaxLevel, Path, Per, Quota, RecordMode, Target};
 use crate::refusal::{Code, Refusal, Rule};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub struct Rules {
     /// Calls of this level and above need approval.
     pub approval: Option<(Level, Rule)>,
     pub(super) defaults: Vec<(Path, Bytes)>,
-    pub(super) checks: Vec<Check>,
+    pub(super) checks: Vec<ArgumentCheck>,
     pub(super) items: Vec<(Argument, Rule)>,
     pub(super) selects: Vec<(Argument, Rule)>,
     pub(super) dry_run: Option<DryRun>,
@@ -39,7 +39,7 @@ pub struct Rules {
     /// Arguments that no record shows.
     pub secrets: Vec<Path>,
     pub role: Option<Role>,
-    pub record: Record,
+    pub record: RecordMode,
     pub mask_replies: Option<Rule>,
     pub compact: bool,
     pub definitions: Definitions,
@@ -177,7 +177,7 @@ impl Rules {
         [base].into_iter().chain(self.cases.iter().map(of_case))
     }
 
-    pub(super) fn is_on_at(&self, level: Option<Level>) -> bool {
+    pub(super) fn is_enabled_at(&self, level: Option<Level>) -> bool {
         self.switches.iter().all(|switch| switch.verdict(level).is_ok())
     }
 
@@ -188,7 +188,7 @@ impl Rules {
             return Level::ALL.iter().copied().filter(is_reachable).collect();
         }
         let is_countable = |level: &Level| self.caps.iter().all(|cap| cap.can_count || *level < cap.from);
-        let on = self.possible_levels().filter(|level| self.is_on_at(*level));
+        let on = self.possible_levels().filter(|level| self.is_enabled_at(*level));
         on.map(|level| level.unwrap_or(Level::HIGHEST)).filter(is_countable).collect()
     }
 
@@ -205,7 +205,7 @@ impl Rules {
     /// Why the tool is on or off, in a few words, and the rule that says so.
     pub fn reason(&self) -> (&'static str, Option<Rule>) {
         let [_, site, _] = &self.switches;
-        match self.why_off().map(|refusal| (refusal.code, refusal.rule.clone())) {
+        match self.refusal_if_off().map(|refusal| (refusal.code, refusal.rule.clone())) {
             None if site.allow.is_some() => ("allowed by name", site.allow.clone()),
             None => ("within max_level", site.max_level.as_ref().map(|(_, rule)| rule.clone())),
             Some((Code::ToolOff, rule)) => ("denied", rule),
@@ -216,7 +216,7 @@ impl Rules {
     }
 
     /// Why even the mildest call is refused.
-    pub fn why_off(&self) -> Option<Refusal> {
+    pub fn refusal_if_off(&self) -> Option<Refusal> {
         if self.is_on() {
             return None;
         }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use glob::Pattern;
 
 use super::Level;
-use crate::written::text_format;
+use crate::toml_schema::text_format;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
@@ -43,7 +43,7 @@ impl FromStr for Selector {
             // A misspelt kind would otherwise be the name of no tool, and a `deny` that denies nothing.
             Some((kind, _)) => Err(format!(
                 "`{kind}:` is no kind of selector: {} For a colon in a tool's name, write `[:]`",
-                crate::words::suggestion(&kind, ["group", "level", "prompt", "resource"])
+                crate::text::suggestion(&kind, ["group", "level", "prompt", "resource"])
             ))
             .or_else(|help| if text.contains("[:]") { glob(normalize(text)).map(Self::Glob) } else { Err(help) }),
             None if text.contains(',') => Err("write each name in quotes of its own: [\"a\", \"b\"]".into()),

@@ -10,7 +10,7 @@ use super::*;
 use crate::json::{Json, Scan};
 use crate::refusal::{Code, Refusal};
 use crate::testing::{respell, seeded};
-use crate::written::{Problems, Severity, Source};
+use crate::toml_schema::{Problems, Severity, Source};
 
 const DISPATCHER: &str = "mcp-adapter-execute-ability";
 const TOOLS: &[&str] = &["crm-list", "crm-tag", "shop-send"];
@@ -24,12 +24,12 @@ fn layers(files: [&str; 3]) -> Layers {
     let groups = ("groups".to_owned(), Source::new("groups", "groups.crm = [\"crm-*\"]"));
     let library = Arc::new(Library::new(sources.chain([groups]), &mut problems));
     assert!(
-        !problems.reach(Severity::Error),
+        !problems.has_at_least(Severity::Error),
         "{:?}",
         problems.sorted().iter().map(ToString::to_string).collect::<Vec<_>>()
     );
     let [baseline, site_policies, caller_policies] = &names;
-    Layers::new(&library, Binding { baseline, site_policies, caller_policies, ..Binding::default() })
+    Layers::new(&library, LayerSpec { baseline, site_policies, caller_policies, ..LayerSpec::default() })
 }
 
 fn schema() -> Value {

@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::tls::{Certificates, validity};
 use crate::config::{Acme, Tls};
 use crate::gateway::Gateway;
-use crate::store::{Entry, Purpose, Table};
+use crate::store::{Purpose, StoredValue, Table};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -49,8 +49,8 @@ pub async fn keep_certified(gateway: Arc<Gateway>, certificates: Arc<Certificate
     let mut ordering = tokio::task::JoinSet::new();
     let (mut served, mut failures) = (None, 0);
     loop {
-        let fleet = gateway.fleet();
-        if let (Some(Tls::Acme(acme)), Some(host)) = (&fleet.config.tls, fleet.config.public_url.host_str()) {
+        let snapshot = gateway.snapshot();
+        if let (Some(Tls::Acme(acme)), Some(host)) = (&snapshot.config.tls, snapshot.config.public_url.host_str()) {
             let order = Order {
                 gateway: gateway.clone(),
                 certificates: certificates.clone(),
@@ -65,7 +65,7 @@ pub async fn keep_certified(gateway: Arc<Gateway>, certificates: Arc<Certificate
                 ordering.spawn(order.run());
             }
         }
-        drop(fleet);
+        drop(snapshot);
         sleep(LOOK_EVERY).await;
     }
 }
@@ -117,8 +117,8 @@ impl Order {
         if let Some(challenge) = self.read::<Pem>("challenge").await? {
             self.certificates.challenge.store(Some(challenge.certified()?));
         }
-        let (key, turn) = (self.key("turn"), Entry { value: b"1", lifetime: Some(ORDER_TIMEOUT) });
-        Ok(self.gateway.state.run(move |state| state.store.swap(Table::Certificates, &key, None, Some(turn))).await?)
+        let (key, turn) = (self.key("turn"), StoredValue { value: b"1", lifetime: Some(ORDER_TIMEOUT) });
+        Ok(self.gateway.state.run(move |state| state.backend.swap(Table::Certificates, &key, None, Some(turn))).await?)
     }
 
     async fn run(self) -> bool {
@@ -166,11 +166,11 @@ impl Order {
             self.present(challenge.key_authorization().digest().as_ref()).await?;
             challenge.set_ready().await?;
         }
-        let patience = RetryPolicy::new().timeout(ORDER_TIMEOUT / 3);
-        let status = order.poll_ready(&patience).await?;
+        let max_wait = RetryPolicy::new().timeout(ORDER_TIMEOUT / 3);
+        let status = order.poll_ready(&max_wait).await?;
         ensure!(status == OrderStatus::Ready, "the authority could not reach us as {} on port 443", self.host);
         let key = order.finalize().await?;
-        let issued = Pem { chain: order.poll_certificate(&patience).await?, key };
+        let issued = Pem { chain: order.poll_certificate(&max_wait).await?, key };
         self.certificates.serve(issued.certified()?);
         self.write("certificate", &issued, None).await
     }

@@ -23,9 +23,9 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tower::{Service, ServiceExt};
 
-use crate::net::{Body, Joined};
+use crate::net::{Body, Coalesced};
 
-const MOST_CONNECTIONS: usize = 65_536;
+const MAX_CONNECTIONS: usize = 65_536;
 /// Seconds for the TLS handshake and the head of the first request.
 const FIRST_REQUEST: u32 = 10;
 /// Seconds to take a reply and to send the next request's head. Above the 60 that load balancers keep a connection for.
@@ -63,9 +63,9 @@ impl Activity {
     }
 }
 
-struct Answering(Arc<Activity>);
+struct ActiveRequest(Arc<Activity>);
 
-impl Answering {
+impl ActiveRequest {
     fn end(self, response: Response<Body>) -> Response<Body> {
         match response.body().is_stream().then(|| self.0.clone()) {
             Some(activity) => response.map(|body| body.observed(move || activity.touch())),
@@ -74,7 +74,7 @@ impl Answering {
     }
 }
 
-impl Drop for Answering {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.0.touch();
         self.0.requests.fetch_sub(1, Ordering::Relaxed);
@@ -94,7 +94,7 @@ impl Connections {
     pub async fn accept(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>, handler: impl Handler) {
         loop {
             let (stream, peer) = match listener.accept().await {
-                Ok(accepted) if self.0.len() < MOST_CONNECTIONS => accepted,
+                Ok(accepted) if self.0.len() < MAX_CONNECTIONS => accepted,
                 Ok(_) => {
                     self.forget_closed();
                     continue;
@@ -183,13 +183,13 @@ impl<H: Handler> Served<H> {
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             activity.requests.fetch_add(1, Ordering::Relaxed);
-            let answering = Answering(activity.clone());
+            let answering = ActiveRequest(activity.clone());
             // Boxed, so that a connection with an idle stream does not keep room for a whole request's state.
             Box::pin(handler.clone().oneshot(request)).map_ok(move |response| answering.end(response))
         });
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http2().max_concurrent_streams(256);
-        let mut connection = std::pin::pin!(builder.serve_connection(Joined(TokioIo::new(stream)), service));
+        let mut connection = std::pin::pin!(builder.serve_connection(Coalesced(TokioIo::new(stream)), service));
         tokio::select! {
             biased;
             _ = &mut connection => return,

@@ -93,7 +93,7 @@ impl Server {
         // Past a file size limit a write must fail, as on a full disk, and not kill the process.
         let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let (clients, operators) = (Arc::<Connections>::default(), Arc::<Connections>::default());
-        let acceptor = gateway.fleet().config.tls.is_some().then(|| certificates.acceptor());
+        let acceptor = gateway.snapshot().config.tls.is_some().then(|| certificates.acceptor());
         gateway.metrics.config_ok.set(1);
         note(&gateway, Event::Start, concat!("Sitewarden ", env!("CARGO_PKG_VERSION"), " started."));
 
@@ -110,7 +110,7 @@ impl Server {
         background.spawn(operators.accept(admin, None, admin::service(gateway.clone())));
         let accepting = background.spawn(clients.clone().accept(listener, acceptor, routes::service(app.clone())));
         {
-            let config = &gateway.fleet().config;
+            let config = &gateway.snapshot().config;
             tracing::info!(url = config.base_url(), admin = %config.admin_listen, sites = config.sites.len(), "listening");
         }
 
@@ -123,7 +123,7 @@ impl Server {
         }
         background.shutdown().await;
         let node = gateway.node.clone();
-        let _ = gateway.state.run(move |state| state.store.put(crate::store::Table::Nodes, &node, None)).await;
+        let _ = gateway.state.run(move |state| state.backend.put(crate::store::Table::Nodes, &node, None)).await;
         note(&gateway, Event::Stop, "Sitewarden stopped.");
         gateway.audit.close();
         tracing::info!(head = %gateway.audit.head(), "stopped");
@@ -132,11 +132,11 @@ impl Server {
 }
 
 async fn drain(app: &App, clients: &Connections) {
-    let (gateway, fleet) = (&app.gateway, app.gateway.fleet());
+    let (gateway, snapshot) = (&app.gateway, app.gateway.snapshot());
     gateway.stopping.cancel();
     gateway.calls.close();
     // A call can wait in the queue, and then for the site.
-    let longest = fleet.sites().map(|site| site.timeout()).max().unwrap_or_default() * 2 + Duration::from_secs(1);
+    let longest = snapshot.sites().map(|site| site.timeout()).max().unwrap_or_default() * 2 + Duration::from_secs(1);
     let calls = async {
         while timeout(Duration::from_millis(100), gateway.calls.wait()).await.is_err() {
             app.edge.stop_asking();
@@ -147,13 +147,14 @@ async fn drain(app: &App, clients: &Connections) {
     // What is left is replies on their way, and clients that are in no hurry to take them.
     let _ = timeout(Duration::from_secs(5), clients.closed()).await;
     let _ = timeout(longest, gateway.calls.wait()).await;
-    let goodbyes = fleet.sites().flat_map(|site| site.feeds()).map(|feed| feed.upstream.close_sessions(Duration::ZERO));
+    let goodbyes =
+        snapshot.sites().flat_map(|site| site.feeds()).map(|feed| feed.upstream.close_sessions(Duration::ZERO));
     let _ = timeout(Duration::from_secs(1), join_all(goodbyes)).await;
 }
 
 fn note(gateway: &Gateway, event: Event, detail: &str) {
     let mut entry = Entry::new(event);
-    entry.text("detail", &*gateway.fleet().config.masker.text(detail));
+    entry.text("detail", &*gateway.snapshot().config.masker.text(detail));
     gateway.audit.record(entry);
 }
 

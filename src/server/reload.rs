@@ -17,7 +17,7 @@ use super::tls::Certificates;
 use crate::audit::Event;
 use crate::config::{self, Config, Paths};
 use crate::gateway::Gateway;
-use crate::written::Severity;
+use crate::toml_schema::Severity;
 
 /// An editor writes a file in several steps. It is read once it has been still for this long.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -126,7 +126,7 @@ impl Reloader {
 
 /// Returns the files to watch from now on.
 fn reload(gateway: &Gateway, certificates: &Certificates) -> Option<Paths> {
-    let running = gateway.fleet();
+    let running = gateway.snapshot();
     let loaded = config::load(&running.config.path);
     let mut errors = Vec::from_iter(loaded.as_ref().err().map(|error| format!("{error:#}")));
     let paths = loaded.ok().map(|loaded| {
@@ -145,7 +145,7 @@ fn reload(gateway: &Gateway, certificates: &Certificates) -> Option<Paths> {
     });
     match errors.first() {
         None => {
-            tracing::info!(sites = gateway.fleet().config.sites.len(), "reloaded");
+            tracing::info!(sites = gateway.snapshot().config.sites.len(), "reloaded");
             note(gateway, Event::Reload, "The configuration was reloaded.");
         }
         Some(first) => {

@@ -16,7 +16,7 @@ use crate::audit::RequestId;
 use crate::auth::{ClientIp, oauth};
 use crate::console;
 use crate::edge::{Arrival, Endpoint, Rejection, parse_path};
-use crate::gateway::Fleet;
+use crate::gateway::Snapshot;
 use crate::mcp::RpcError;
 use crate::net::Body;
 use crate::stack::{Next, step};
@@ -41,7 +41,7 @@ struct Shared {
 struct Request {
     shared: Arc<Shared>,
     /// One snapshot for the whole request, whatever is reloaded meanwhile.
-    fleet: Arc<Fleet>,
+    snapshot: Arc<Snapshot>,
     id: RequestId,
     ip: IpAddr,
     http: http::Request<Incoming>,
@@ -49,12 +49,12 @@ struct Request {
 
 impl Request {
     fn new(shared: &Arc<Shared>, http: http::Request<Incoming>) -> Self {
-        let fleet = shared.app.gateway.fleet();
+        let snapshot = shared.app.gateway.snapshot();
         let peer = http.extensions().get().map_or(Ipv4Addr::UNSPECIFIED.into(), |PeerAddress(peer)| *peer);
         Self {
             shared: shared.clone(),
-            ip: guard::client_ip(&fleet.config, peer, http.headers()),
-            fleet,
+            ip: guard::client_ip(&snapshot.config, peer, http.headers()),
+            snapshot,
             id: RequestId::random(),
             http,
         }
@@ -82,7 +82,7 @@ async fn check_host_and_origin(
     request: Request,
     next: impl Next<Request, Response<Body>, Rejection>,
 ) -> Result<Response<Body>, Rejection> {
-    guard::check(&request.fleet.config, &request.http)?;
+    guard::check(&request.snapshot.config, &request.http)?;
     let Some(cors) = guard::cors_headers(&request.http) else { return next.run(request).await };
     let shared = request.shared.clone();
     let mut response = match *request.http.method() {
@@ -93,19 +93,19 @@ async fn check_host_and_origin(
     Ok(response)
 }
 
-async fn route(Request { shared, fleet, id, ip, http }: Request) -> Result<Response<Body>, Rejection> {
+async fn route(Request { shared, snapshot, id, ip, http }: Request) -> Result<Response<Body>, Rejection> {
     let path = http.uri().path().trim_end_matches('/');
     let old_sse = path.strip_suffix("/sse");
     let Some(site) = parse_path(old_sse.unwrap_or(path)) else { return Ok(Box::pin(page(&shared, ip, http)).await) };
     let (app, is_old_sse) = (&shared.app, old_sse.is_some());
-    let who = match app.auth.authenticate(&fleet, http.headers(), site).await {
-        Ok(who) => who,
-        Err(denied) => return Ok(app.auth.challenge(&fleet, denied, &http, ip)),
+    let principal = match app.auth.authenticate(&snapshot, http.headers(), site).await {
+        Ok(principal) => principal,
+        Err(error_kind) => return Ok(app.auth.challenge(&snapshot, error_kind, &http, ip)),
     };
-    let endpoint = Endpoint::find(site, &fleet, &who);
+    let endpoint = Endpoint::find(site, &snapshot, &principal);
     let endpoint =
         endpoint.ok_or_else(|| Rejection::new(StatusCode::NOT_FOUND, RpcError::NOT_FOUND, "There is no such site"))?;
-    let arrival = Arrival { id, ip, fleet, who, endpoint };
+    let arrival = Arrival { id, ip, snapshot, principal, endpoint };
     if is_old_sse { Box::pin(app.edge.serve_old_sse(arrival, http)).await } else { app.edge.serve(arrival, http).await }
 }
 

@@ -33,7 +33,7 @@ impl Certificates {
     pub fn new(gateway: &Gateway) -> Arc<Self> {
         let expiry = gateway.metrics.certificate_expiry.clone();
         let certificates = Self { current: ArcSwapOption::empty(), challenge: ArcSwapOption::empty(), expiry };
-        certificates.take_from(&gateway.fleet().config);
+        certificates.take_from(&gateway.snapshot().config);
         Arc::new(certificates)
     }
 

@@ -26,7 +26,7 @@ pub async fn deliver(gateway: Arc<Gateway>) {
         Collector::from_env().map(|collector| AbortOnDropHandle::new(tokio::spawn(collector.run(gateway.clone()))));
     let (mut changes, mut running) = (gateway.access_changed.subscribe(), HashMap::new());
     loop {
-        let names = webhook::names(&gateway, &gateway.fleet().config.webhooks);
+        let names = webhook::names(&gateway, &gateway.snapshot().config.webhooks);
         running.retain(|name, _| names.contains(name));
         gateway.metrics.webhook_backlog.reset();
         for name in names {
@@ -53,7 +53,7 @@ struct Reader {
 
 impl Reader {
     fn after(gateway: &Arc<Gateway>, seq: u64) -> Self {
-        Self { gateway: gateway.clone(), follower: Follower::after(audit::dir(&gateway.fleet().config), seq) }
+        Self { gateway: gateway.clone(), follower: Follower::after(audit::dir(&gateway.snapshot().config), seq) }
     }
 
     async fn wait(&self) {
@@ -65,14 +65,14 @@ impl Reader {
     /// At most `most` of the new records that `pick` takes.
     async fn read<T: Send + 'static>(
         &mut self,
-        most: usize,
+        max: usize,
         pick: impl Fn(Line<'_>) -> Option<T> + Send + 'static,
     ) -> Vec<T> {
         let mut follower = self.follower.clone();
         let read = tokio::task::spawn_blocking(move || {
             let mut picked = Vec::new();
             let read = follower.read(|line| {
-                if picked.len() < most {
+                if picked.len() < max {
                     picked.extend(pick(line));
                     ControlFlow::Continue(())
                 } else {

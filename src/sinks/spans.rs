@@ -10,7 +10,7 @@ use super::Reader;
 use crate::audit::{Event, Line};
 use crate::gateway::Gateway;
 use crate::json;
-use crate::net::{Client, Reach};
+use crate::net::{Client, ConnectOptions};
 
 const BATCH: usize = 512;
 
@@ -64,7 +64,7 @@ impl Collector {
             tracing::warn!("spans are sent over HTTP, not gRPC: name the collector's HTTP port, usually 4318");
         }
         let (mut reader, client) =
-            (Reader::after(&gateway, gateway.audit.head().seq), Client::shared(Reach::of(&self.url, &None)));
+            (Reader::after(&gateway, gateway.audit.head().seq), Client::shared(ConnectOptions::of(&self.url, &None)));
         loop {
             reader.wait().await;
             let spans = reader.read(BATCH, span).await;

@@ -20,14 +20,14 @@ use crate::config::{Webhook, WebhookEvent, WebhookFormat};
 use crate::disk::{self, Access};
 use crate::gateway::Gateway;
 use crate::json::{self, Json, Rope};
-use crate::net::{Client, Reach};
+use crate::net::{Client, ConnectOptions};
 
-const AT_ONCE: usize = 8;
+const CONCURRENCY: usize = 8;
 const SAVE_EVERY: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 /// A receiver that rejects one event for what it is must not hold up all the later ones for good.
-const MOST_REJECTIONS: u32 = 8;
+const MAX_REJECTIONS: u32 = 8;
 
 struct Delivery {
     id: String,
@@ -46,15 +46,15 @@ pub fn names(gateway: &Gateway, hooks: &[Webhook]) -> Vec<String> {
 
 /// The webhook as it is configured now, with its label in metrics and logs.
 fn current(gateway: &Gateway, wanted: &str) -> Option<(String, Webhook)> {
-    let fleet = gateway.fleet();
-    let index = names(gateway, &fleet.config.webhooks).iter().position(|name| name == wanted)?;
-    Some((format!("webhook-{}", index + 1), fleet.config.webhooks.get(index)?.clone()))
+    let snapshot = gateway.snapshot();
+    let index = names(gateway, &snapshot.config.webhooks).iter().position(|name| name == wanted)?;
+    Some((format!("webhook-{}", index + 1), snapshot.config.webhooks.get(index)?.clone()))
 }
 
 /// A webhook that is new starts after the record `newest`.
 pub async fn run(gateway: Arc<Gateway>, name: String, newest: u64) {
     // A place in this node's log is kept beside that log, not in a store that other nodes share.
-    let path = gateway.fleet().config.data_dir.join("webhooks").join(&name);
+    let path = gateway.snapshot().config.data_dir.join("webhooks").join(&name);
     let save = async |seq: u64| {
         let path = path.clone();
         spawn_blocking(move || disk::replace(&path, seq.to_string().as_bytes(), Access::Private)).await?
@@ -66,9 +66,9 @@ pub async fn run(gateway: Arc<Gateway>, name: String, newest: u64) {
     loop {
         reader.wait().await;
         let Some((_, hook)) = current(&gateway, &name) else { return };
-        let batch = reader.read(AT_ONCE, move |line| delivery(&hook, line)).await;
+        let batch = reader.read(CONCURRENCY, move |line| delivery(&hook, line)).await;
         join_all(batch.iter().map(|delivery| send_until_taken(&gateway, &name, delivery, reader.follower.seq))).await;
-        let has_caught_up = !batch.is_empty() && batch.len() < AT_ONCE;
+        let has_caught_up = !batch.is_empty() && batch.len() < CONCURRENCY;
         if has_caught_up || saved_at.elapsed() > SAVE_EVERY {
             saved_at = save(reader.follower.seq).await.map_or(saved_at, |()| Instant::now());
         }
@@ -128,7 +128,7 @@ fn sentence(record: &Json) -> String {
             at("approval_url").map_or_else(|| detail.to_string(), |url| format!("{detail} Decide at {url}"))
         }
     };
-    crate::words::visible(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    crate::text::visible(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, seq: u64) {
@@ -140,7 +140,7 @@ async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, se
             u32::from(outcome.as_ref().is_ok_and(|reply| matches!(reply.status().as_u16(), 400 | 413 | 415 | 422)));
         let result = if is_taken {
             "ok"
-        } else if rejections >= MOST_REJECTIONS {
+        } else if rejections >= MAX_REJECTIONS {
             "dropped"
         } else {
             "error"
@@ -160,8 +160,8 @@ async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, se
             .ok()
             .and_then(|reply| reply.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok())
             .map(Duration::from_secs);
-        sleep(asked.unwrap_or_default().max(pause).min(5 * LONGEST_PAUSE)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        sleep(asked.unwrap_or_default().max(pause).min(5 * MAX_BACKOFF)).await;
+        pause = MAX_BACKOFF.min(pause * 2);
     }
 }
 
@@ -174,7 +174,9 @@ async fn send(hook: &Webhook, Delivery { id, body }: &Delivery) -> anyhow::Resul
         let signature = hmac::sign(&key, &[format!("{id}.{timestamp}.").as_bytes(), body].concat());
         request = request.header("webhook-signature", format!("v1,{}", BASE64.encode(signature)));
     }
-    Client::shared(Reach::of(&hook.url, &hook.roots)).fetch(request.body(body.clone().into())?, 1 << 20, TIMEOUT).await
+    Client::shared(ConnectOptions::of(&hook.url, &hook.roots))
+        .fetch(request.body(body.clone().into())?, 1 << 20, TIMEOUT)
+        .await
 }
 
 /// The specification's secrets are `whsec_` and Base64. Any other text is used as it is.

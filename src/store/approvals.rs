@@ -8,14 +8,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Purpose, Result, State, Table};
+use super::{Purpose, Result, Store, Table, Update};
 use crate::policy::{Level, Path};
-use crate::words::{count, words};
+use crate::string_enum::string_enum;
+use crate::text::count;
 
 pub const LIFETIME: Duration = Duration::from_secs(3600);
 pub const MAX_WAITING: usize = 100;
 
-words! {
+string_enum! {
     pub enum Status {
         Waiting = "waiting",
         Approved = "approved",
@@ -63,10 +64,10 @@ impl WaitingCall {
 }
 
 #[derive(Debug)]
-pub enum Standing {
+pub enum ApprovalLookup {
     /// Just filed.
     New(Approval),
-    Known(Approval),
+    Existing(Approval),
     TooMany,
 }
 
@@ -102,9 +103,9 @@ impl Approval {
         )
     }
 
-    fn stored(self) -> Change<Self> {
+    fn stored(self) -> Update<Self> {
         let left = Timestamp::now().duration_until(self.expires).try_into().unwrap_or_default();
-        Change::Put(self, Some(left))
+        Update::Put(self, Some(left))
     }
 }
 
@@ -117,14 +118,19 @@ fn call_key(id: &str) -> String {
     format!("call/{id}")
 }
 
-impl State {
+impl Store {
     fn owner_name(&self, caller: &str, subject: Option<&str>) -> String {
         self.keys.name(&[caller, subject.unwrap_or_default()]).chars().take(8).collect()
     }
 
     /// Finds the approval for this very call, or files `request`, whose id is filled in here. One that
     /// was approved for fewer items than the call now covers is asked for anew.
-    pub fn ask_approval(&self, mut request: Approval, digest: blake3::Hash, call: &WaitingCall) -> Result<Standing> {
+    pub fn ask_approval(
+        &self,
+        mut request: Approval,
+        digest: blake3::Hash,
+        call: &WaitingCall,
+    ) -> Result<ApprovalLookup> {
         let subject = request.subject.as_deref();
         let owner = self.owner_name(&request.caller, subject);
         let bound = self.keys.name(&[
@@ -142,12 +148,12 @@ impl State {
         };
         let known = self.read::<Approval>(Table::Approvals, &key)?;
         if let Some(known) = known.clone().filter(covers) {
-            return Ok(Standing::Known(known));
+            return Ok(ApprovalLookup::Existing(known));
         }
         let others = self.read_all::<Approval>(Table::Approvals, &format!("head/{owner}-"))?;
         if known.is_none() && others.iter().filter(|(_, other)| other.status == Status::Waiting).count() >= MAX_WAITING
         {
-            return Ok(Standing::TooMany);
+            return Ok(ApprovalLookup::TooMany);
         }
         self.write(
             Table::Approvals,
@@ -156,9 +162,11 @@ impl State {
             Some(LIFETIME),
         )?;
         let (standing, unused) = self.update(Table::Approvals, &key, |known: Option<Approval>| match known {
-            Some(known) if covers(&known) => (Change::Keep, (Standing::Known(known), Some(request.id.clone()))),
+            Some(known) if covers(&known) => {
+                (Update::Keep, (ApprovalLookup::Existing(known), Some(request.id.clone())))
+            }
             replaced => {
-                (request.clone().stored(), (Standing::New(request.clone()), replaced.map(|replaced| replaced.id)))
+                (request.clone().stored(), (ApprovalLookup::New(request.clone()), replaced.map(|replaced| replaced.id)))
             }
         })?;
         unused.iter().try_for_each(|id| self.forget_call(id))?;
@@ -192,7 +200,7 @@ impl State {
     ) -> Result<Option<Approval>> {
         let decided = self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| {
             let Some(found) = found.filter(|found| found.id == id && found.status < status) else {
-                return (Change::Keep, None);
+                return (Update::Keep, None);
             };
             let decided = Approval { status, decided_by: Some(by.into()), reason: reason.map(Into::into), ..found };
             (decided.clone().stored(), Some(decided))
@@ -206,20 +214,20 @@ impl State {
     /// Uses an approval up. Of all who try, one gets it.
     pub fn take_approval(&self, id: &str) -> Result<bool> {
         self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| match found {
-            Some(found) if found.id == id && found.status == Status::Approved => (Change::Remove, true),
-            _ => (Change::Keep, false),
+            Some(found) if found.id == id && found.status == Status::Approved => (Update::Remove, true),
+            _ => (Update::Keep, false),
         })
     }
 
     /// Gives back an approval whose call provably did not run.
     pub fn restore_approval(&self, approval: &Approval) -> Result<()> {
         self.update(Table::Approvals, &key_of(&approval.id), |found: Option<Approval>| match found {
-            Some(_) => (Change::Keep, ()),
+            Some(_) => (Update::Keep, ()),
             None => (approval.clone().stored(), ()),
         })
     }
 
     pub fn forget_call(&self, id: &str) -> Result<()> {
-        self.store.put(Table::Approvals, &call_key(id), None)
+        self.backend.put(Table::Approvals, &call_key(id), None)
     }
 }

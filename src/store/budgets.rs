@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Result, State, Table, millis, now_ms};
+use super::{Result, Store, Table, Update, millis, now_ms};
 use crate::policy::Quota;
 
 const SLOTS: u64 = 100;
@@ -53,8 +53,8 @@ impl Budget {
         u64::from(self.quota.count.get()).saturating_sub(ledger.0.iter().map(|(_, items)| items).sum())
     }
 
-    fn stored(&self, ledger: Ledger) -> Change<Ledger> {
-        Change::Put(ledger, Some(self.quota.window.0 * 2))
+    fn stored(&self, ledger: Ledger) -> Update<Ledger> {
+        Update::Put(ledger, Some(self.quota.window.0 * 2))
     }
 
     fn shortfall(&self, index: usize, ledger: &Ledger, items: u64, now: u64) -> Option<Shortfall> {
@@ -74,7 +74,7 @@ impl Budget {
     }
 }
 
-impl State {
+impl Store {
     /// Spends from all of the budgets or from none.
     pub fn spend(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Result<Receipt, Shortfall>> {
         let mut receipt = Receipt { items, slots: Vec::new() };
@@ -82,7 +82,7 @@ impl State {
             let spent = self.update(Table::Budgets, &budget.key, |ledger| {
                 let mut ledger = budget.current(ledger, now);
                 if let Some(shortfall) = budget.shortfall(index, &ledger, items, now) {
-                    return (Change::Keep, Err(shortfall));
+                    return (Update::Keep, Err(shortfall));
                 }
                 let end = (now + 1).next_multiple_of(budget.window().div_ceil(SLOTS));
                 // Another node's clock may be ahead of ours. Its slot then takes our items too.

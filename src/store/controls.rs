@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, State, Table, random_token};
+use super::{Result, Store, Table, random_token};
 use crate::config::TokenDigest;
 use crate::{disk, json};
 
@@ -102,13 +102,13 @@ impl Controls {
     }
 }
 
-impl State {
+impl Store {
     pub fn controls_stamp(&self) -> Result<Option<Vec<u8>>> {
-        self.store.get(Table::Meta, "controls")
+        self.backend.get(Table::Meta, "controls")
     }
 
     pub fn controls(&self) -> Result<Controls> {
-        let keys = |table| Ok(self.store.list(table, "")?.into_iter().map(|(key, _)| key));
+        let keys = |table| Ok(self.backend.list(table, "")?.into_iter().map(|(key, _)| key));
         Ok(Controls {
             stamp: self.controls_stamp()?,
             freezes: self.read_all(Table::Freezes, "")?.into_iter().map(|(_, freeze)| freeze).collect(),
@@ -128,8 +128,8 @@ impl State {
 
     /// Returns whether there was a freeze of exactly this scope.
     pub fn unfreeze(&self, scope: &Scope) -> Result<bool> {
-        let found = self.store.get(Table::Freezes, &scope.key())?.is_some();
-        self.store.put(Table::Freezes, &scope.key(), None)?;
+        let found = self.backend.get(Table::Freezes, &scope.key())?.is_some();
+        self.backend.put(Table::Freezes, &scope.key(), None)?;
         self.announce().map(|()| found)
     }
 
@@ -140,10 +140,10 @@ impl State {
     }
 
     pub fn accept(&self, definitions: impl IntoIterator<Item = blake3::Hash>) -> Result<()> {
-        let entry = super::Entry { value: &json::to_bytes(&jiff::Timestamp::now()), lifetime: None };
+        let entry = super::StoredValue { value: &json::to_bytes(&jiff::Timestamp::now()), lifetime: None };
         definitions
             .into_iter()
-            .try_for_each(|digest| self.store.put(Table::Accepted, &digest.to_hex(), Some(entry)))?;
+            .try_for_each(|digest| self.backend.put(Table::Accepted, &digest.to_hex(), Some(entry)))?;
         self.announce()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Result, State, Table};
+use super::{Result, Store, Table, Update};
 
 pub const ACCESS_LIFETIME: Duration = Duration::from_secs(3600);
 /// A grant that is not refreshed for this long ends.
@@ -13,7 +13,7 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 /// A client's parallel processes race to refresh, so a rotated token keeps working for a while.
 const GRACE: Duration = Duration::from_secs(300);
 const GENERATIONS_IN_GRACE: usize = 32;
-const MOST_PER_OWNER: usize = 200;
+const MAX_PER_OWNER: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant {
@@ -57,13 +57,13 @@ impl Grant {
             .map_or("not used yet", |endpoint| if endpoint == "all" { "the fleet" } else { endpoint })
     }
 
-    fn stored(self) -> Change<Self> {
+    fn stored(self) -> Update<Self> {
         let left = self.ends.map(|ends| Timestamp::now().duration_until(ends).try_into().unwrap_or_default());
-        Change::Put(self, Some(left.unwrap_or(IDLE_LIFETIME).min(IDLE_LIFETIME)))
+        Update::Put(self, Some(left.unwrap_or(IDLE_LIFETIME).min(IDLE_LIFETIME)))
     }
 }
 
-impl State {
+impl Store {
     pub fn new_grant_id(&self, owner: &str) -> String {
         format!("{:.6}-{:020x}", self.keys.name(&[owner]), rand::random::<u128>() >> 48)
     }
@@ -73,7 +73,7 @@ impl State {
         let owner = grant.id.split_inclusive('-').next().unwrap_or_default();
         let mut own: Vec<_> = self.read_all::<Grant>(Table::Grants, owner)?.into_iter().map(|(_, own)| own).collect();
         own.retain(|own| (&own.caller, &own.subject) == (&grant.caller, &grant.subject));
-        if let Some(idlest) = own.iter().min_by_key(|own| own.refreshed).filter(|_| own.len() >= MOST_PER_OWNER) {
+        if let Some(idlest) = own.iter().min_by_key(|own| own.refreshed).filter(|_| own.len() >= MAX_PER_OWNER) {
             self.end_grant(&idlest.id)?;
         }
         self.update(Table::Grants, &grant.id, |_| (grant.clone().stored(), ()))
@@ -93,7 +93,7 @@ impl State {
     /// The newest token rotates. One within its grace gets the newest again, so that racing processes converge.
     pub fn refresh_grant(&self, id: &str, generation: u64, now: Timestamp) -> Result<Refreshed> {
         self.update(Table::Grants, id, |grant: Option<Grant>| {
-            let Some(mut grant) = grant else { return (Change::Keep, Refreshed::Gone) };
+            let Some(mut grant) = grant else { return (Update::Keep, Refreshed::Gone) };
             let Some(behind) = grant.generation.checked_sub(generation + 1) else {
                 grant.rotated.insert(0, now);
                 grant.rotated.truncate(GENERATIONS_IN_GRACE);
@@ -104,7 +104,7 @@ impl State {
                 .ok()
                 .and_then(|behind| grant.rotated.get(behind))
                 .is_some_and(|when| now < *when + GRACE);
-            (Change::Keep, if is_in_grace { Refreshed::Granted(grant) } else { Refreshed::Reused(grant) })
+            (Update::Keep, if is_in_grace { Refreshed::Granted(grant) } else { Refreshed::Reused(grant) })
         })
     }
 
@@ -114,13 +114,13 @@ impl State {
             Some(grant) if grant.endpoint.is_none() => {
                 (Grant { endpoint: Some(endpoint.into()), ..grant }.stored(), Some(endpoint.into()))
             }
-            grant => (Change::Keep, grant.and_then(|grant| grant.endpoint)),
+            grant => (Update::Keep, grant.and_then(|grant| grant.endpoint)),
         })
     }
 
     /// Access tokens are checked without the store, so the id stays revoked for as long as one can live.
     pub fn end_grant(&self, id: &str) -> Result<()> {
-        self.store.put(Table::Grants, id, None)?;
+        self.backend.put(Table::Grants, id, None)?;
         self.revoke(id, Some(ACCESS_LIFETIME * 2))
     }
 }

@@ -13,12 +13,12 @@ use serde::de::DeserializeOwned;
 
 use crate::config::Config;
 use crate::disk;
-use crate::words::words;
+use crate::string_enum::string_enum;
 
 /// The first byte of every sealed value.
 const SEAL_FORMAT: u8 = 1;
 
-words! {
+string_enum! {
     /// What a value was sealed for. It opens for nothing else.
     pub enum Purpose {
         Session = "session",

@@ -20,13 +20,13 @@ pub use keys::{Keys, Purpose, random_token};
 
 use crate::config::Config;
 use crate::policy::Quota;
-use crate::words::words;
+use crate::string_enum::string_enum;
 use crate::{disk, json};
 
 /// The version of everything in the store. A change to any stored form raises it.
 const FORMAT: u32 = 1;
 
-words! {
+string_enum! {
     pub enum Table {
         Meta = "meta",
         Catalogs = "catalogs",
@@ -59,20 +59,20 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// A value to store, and how long it lives.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
+pub struct StoredValue<'a> {
     pub value: &'a [u8],
     pub lifetime: Option<Duration>,
 }
 
-/// Tables of keys and values. Calls block, so async code goes through [`State::run`].
-pub trait Store: Send + Sync {
+/// Tables of keys and values. Calls block, so async code goes through [`Store::run`].
+pub trait Backend: Send + Sync {
     fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>>;
 
     /// `None` removes the key.
-    fn put(&self, table: Table, key: &str, new: Option<Entry<'_>>) -> Result<()>;
+    fn put(&self, table: Table, key: &str, new: Option<StoredValue<'_>>) -> Result<()>;
 
     /// Puts `new` only if the key still holds `old`, as one atomic step.
-    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<Entry<'_>>) -> Result<bool>;
+    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<StoredValue<'_>>) -> Result<bool>;
 
     /// The entries whose keys start with `prefix`, by key.
     fn list(&self, table: Table, prefix: &str) -> Result<Vec<(String, Vec<u8>)>>;
@@ -89,8 +89,8 @@ pub trait Store: Send + Sync {
     }
 }
 
-/// What [`State::update`] does with a value.
-pub enum Change<T> {
+/// What [`Store::update`] does with a value.
+pub enum Update<T> {
     Keep,
     Put(T, Option<Duration>),
     Remove,
@@ -98,24 +98,24 @@ pub enum Change<T> {
 
 /// The store, and the keys that go with its contents.
 #[derive(Clone)]
-pub struct State {
-    pub store: Arc<dyn Store>,
+pub struct Store {
+    pub backend: Arc<dyn Backend>,
     pub keys: Arc<Keys>,
     pub is_shared: bool,
 }
 
-impl State {
+impl Store {
     /// Does not reach a shared store yet: see [`Self::check`].
     pub fn open(config: &Config) -> anyhow::Result<Self> {
         ensure!(!config.store.is_incomplete, "a secret of [store] is missing: `sitewarden check` shows which");
         let dir = &config.data_dir;
         disk::private_dir(dir).with_context(|| format!("cannot make the data folder {}", dir.display()))?;
         let keys = Arc::new(Keys::load(config)?);
-        let store: Arc<dyn Store> = match &config.store.url {
+        let backend: Arc<dyn Backend> = match &config.store.url {
             Some(url) => Arc::new(valkey::Valkey::new(url.expose_secret(), config.store.ca_pem.as_deref())?),
             None => Arc::new(sqlite::Sqlite::open(&dir.join(sqlite::FILE))?),
         };
-        Ok(Self { store, keys, is_shared: config.store.url.is_some() })
+        Ok(Self { backend, keys, is_shared: config.store.url.is_some() })
     }
 
     /// The store if there is one to read, and else an empty one in memory: for commands that only look,
@@ -128,7 +128,7 @@ impl State {
 
     pub fn in_memory() -> anyhow::Result<Self> {
         Ok(Self {
-            store: Arc::new(sqlite::Sqlite::in_memory()?),
+            backend: Arc::new(sqlite::Sqlite::in_memory()?),
             keys: Arc::new(Keys::new(&random_token(""))?),
             is_shared: false,
         })
@@ -138,8 +138,8 @@ impl State {
     pub fn check(&self) -> anyhow::Result<()> {
         let ours = (FORMAT, self.keys.fingerprint());
         let (format, fingerprint) = self.update(Table::Meta, "format", |found: Option<(u32, String)>| match found {
-            Some(found) => (Change::Keep, found),
-            None => (Change::Put(ours.clone(), None), ours.clone()),
+            Some(found) => (Update::Keep, found),
+            None => (Update::Put(ours.clone(), None), ours.clone()),
         })?;
         if format > FORMAT {
             bail!(
@@ -160,15 +160,15 @@ impl State {
     }
 
     pub fn read<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>> {
-        self.store.get(table, key)?.as_deref().map(decode).transpose()
+        self.backend.get(table, key)?.as_deref().map(decode).transpose()
     }
 
     pub fn read_all<T: DeserializeOwned>(&self, table: Table, prefix: &str) -> Result<Vec<(String, T)>> {
-        self.store.list(table, prefix)?.into_iter().map(|(key, value)| Ok((key, decode(&value)?))).collect()
+        self.backend.list(table, prefix)?.into_iter().map(|(key, value)| Ok((key, decode(&value)?))).collect()
     }
 
     pub fn write(&self, table: Table, key: &str, value: &impl Serialize, lifetime: Option<Duration>) -> Result<()> {
-        self.store.put(table, key, Some(Entry { value: &json::to_bytes(value), lifetime }))
+        self.backend.put(table, key, Some(StoredValue { value: &json::to_bytes(value), lifetime }))
     }
 
     /// Reads, decides and writes as one step. `change` runs again if someone else got in between.
@@ -176,17 +176,17 @@ impl State {
         &self,
         table: Table,
         key: &str,
-        mut change: impl FnMut(Option<T>) -> (Change<T>, R),
+        mut change: impl FnMut(Option<T>) -> (Update<T>, R),
     ) -> Result<R> {
         loop {
-            let old = self.store.get(table, key)?;
+            let old = self.backend.get(table, key)?;
             let (new, outcome) = match change(old.as_deref().map(decode).transpose()?) {
-                (Change::Keep, outcome) => return Ok(outcome),
-                (Change::Put(value, lifetime), outcome) => (Some((json::to_bytes(&value), lifetime)), outcome),
-                (Change::Remove, outcome) => (None, outcome),
+                (Update::Keep, outcome) => return Ok(outcome),
+                (Update::Put(value, lifetime), outcome) => (Some((json::to_bytes(&value), lifetime)), outcome),
+                (Update::Remove, outcome) => (None, outcome),
             };
-            let new = new.as_ref().map(|(value, lifetime)| Entry { value, lifetime: *lifetime });
-            if self.store.swap(table, key, old.as_deref(), new)? {
+            let new = new.as_ref().map(|(value, lifetime)| StoredValue { value, lifetime: *lifetime });
+            if self.backend.swap(table, key, old.as_deref(), new)? {
                 return Ok(outcome);
             }
         }
@@ -194,7 +194,7 @@ impl State {
 
     /// True for exactly one of all who ever ask about this id within `lifetime`.
     pub fn use_once(&self, id: &str, lifetime: Duration) -> Result<bool> {
-        self.store.swap(Table::Spent, id, None, Some(Entry { value: b"1", lifetime: Some(lifetime) }))
+        self.backend.swap(Table::Spent, id, None, Some(StoredValue { value: b"1", lifetime: Some(lifetime) }))
     }
 }
 

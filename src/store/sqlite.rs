@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Entry, Result, Store, StoreError, Table, millis, now_ms};
+use super::{Backend, Result, StoreError, StoredValue, Table, millis, now_ms};
 use crate::disk;
 
 pub const FILE: &str = "state.db";
@@ -60,11 +60,11 @@ fn now() -> i64 {
     now_ms().cast_signed()
 }
 
-fn expiry(entry: Entry<'_>) -> i64 {
+fn expiry(entry: StoredValue<'_>) -> i64 {
     entry.lifetime.map_or(NEVER, |lifetime| now().saturating_add_unsigned(millis(lifetime)))
 }
 
-impl Store for Sqlite {
+impl Backend for Sqlite {
     fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
         let connection = self.0.lock();
         let select =
@@ -74,7 +74,7 @@ impl Store for Sqlite {
         value.optional().map_err(StoreError::from)
     }
 
-    fn put(&self, table: Table, key: &str, new: Option<Entry<'_>>) -> Result<()> {
+    fn put(&self, table: Table, key: &str, new: Option<StoredValue<'_>>) -> Result<()> {
         let table = table.as_str();
         match new {
             Some(new) => self
@@ -84,7 +84,7 @@ impl Store for Sqlite {
         Ok(())
     }
 
-    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<Entry<'_>>) -> Result<bool> {
+    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<StoredValue<'_>>) -> Result<bool> {
         let name = table.as_str();
         match (old, new) {
             (None, None) => Ok(self.get(table, key)?.is_none()),

@@ -7,7 +7,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use redis::{Client, Connection, ConnectionLike, RedisResult, Script, TlsCertificates};
 
-use super::{Entry, Result, Store, StoreError, Table, millis};
+use super::{Backend, Result, StoreError, StoredValue, Table, millis};
 use crate::policy::Quota;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -104,7 +104,7 @@ impl Valkey {
         })
     }
 
-    fn write(&self, table: Table, key: &str, old: Option<Option<&[u8]>>, new: Option<Entry<'_>>) -> Result<bool> {
+    fn write(&self, table: Table, key: &str, old: Option<Option<&[u8]>>, new: Option<StoredValue<'_>>) -> Result<bool> {
         let lifetime = new.and_then(|new| new.lifetime).map_or(0, |lifetime| millis(lifetime).max(1));
         let mut script = WRITE.key(name(table, key));
         script.key(index(table)).arg(key).arg(old.is_some());
@@ -122,16 +122,16 @@ fn name(table: Table, key: &str) -> String {
     format!("sitewarden:{table}:{key}")
 }
 
-impl Store for Valkey {
+impl Backend for Valkey {
     fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
         self.with(|connection| redis::cmd("GET").arg(name(table, key)).query(connection))
     }
 
-    fn put(&self, table: Table, key: &str, new: Option<Entry<'_>>) -> Result<()> {
+    fn put(&self, table: Table, key: &str, new: Option<StoredValue<'_>>) -> Result<()> {
         self.write(table, key, None, new).map(drop)
     }
 
-    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<Entry<'_>>) -> Result<bool> {
+    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<StoredValue<'_>>) -> Result<bool> {
         self.write(table, key, Some(old), new)
     }
 

@@ -12,9 +12,11 @@ use crate::mask::Masker;
 static MASKER: LazyLock<ArcSwap<Masker>> = LazyLock::new(|| ArcSwap::from_pointee(Masker::new(Arc::default(), &[])));
 
 /// `SITEWARDEN_LOG` sets the level in place of `usual`.
-pub fn start(usual: LevelFilter) {
-    let filter =
-        EnvFilter::builder().with_default_directive(usual.into()).with_env_var("SITEWARDEN_LOG").from_env_lossy();
+pub fn start(default_level: LevelFilter) {
+    let filter = EnvFilter::builder()
+        .with_default_directive(default_level.into())
+        .with_env_var("SITEWARDEN_LOG")
+        .from_env_lossy();
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| Masking);
     // Only the first start in a process counts.
     let _ = if io::stderr().is_terminal() {

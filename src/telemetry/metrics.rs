@@ -15,8 +15,8 @@ use crate::audit::Outcome;
 use crate::refusal::Code;
 
 /// Sites choose their tools' names, so only this many pairs of site and tool get series of their own.
-const MOST_TOOLS: usize = 10_000;
-const MOST_TOOLS_PER_SITE: usize = 200;
+const MAX_TOOLS: usize = 10_000;
+const MAX_TOOLS_PER_SITE: usize = 200;
 const OTHER_TOOLS: &str = "other";
 
 pub struct Metrics {
@@ -159,8 +159,7 @@ impl SiteMetrics {
     /// `tool` is a name from the site's catalog, or a method.
     pub fn count_call(&self, mut tool: &str, outcome: Outcome) {
         let counters = self.calls.get(tool).unwrap_or_else(|| {
-            if self.calls.len() >= MOST_TOOLS_PER_SITE || self.metrics.tools_named.load(Ordering::Relaxed) >= MOST_TOOLS
-            {
+            if self.calls.len() >= MAX_TOOLS_PER_SITE || self.metrics.tools_named.load(Ordering::Relaxed) >= MAX_TOOLS {
                 tool = OTHER_TOOLS;
             }
             let new = || {

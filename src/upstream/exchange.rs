@@ -16,11 +16,11 @@ use super::session::Session;
 use super::{ANSWER_TIMEOUT, Answer, Failure, FailureKind, Interim, Question, Request, Upstream};
 use crate::json::{self, Json, Patched};
 use crate::mcp::{self, LogLevel, Message, Method, RpcError, header};
-use crate::written::Period;
+use crate::toml_schema::Period;
 
 /// A client that takes nothing for this long gets no more notices, so that the call can go on.
 const SLOW_CLIENT: Duration = Duration::from_secs(5);
-const MOST_OPEN_QUESTIONS: usize = 16;
+const MAX_OPEN_QUESTIONS: usize = 16;
 
 struct Exchange<'a> {
     upstream: &'a Arc<Upstream>,
@@ -264,7 +264,7 @@ impl<'a> Exchange<'a> {
         let open = questions.get_or_insert_default();
         let client =
             self.request.peer.filter(|peer| peer.capabilities.can_answer(&method)).map(|peer| peer.interim.clone());
-        if open.len() >= MOST_OPEN_QUESTIONS && open.try_join_next().is_none() {
+        if open.len() >= MAX_OPEN_QUESTIONS && open.try_join_next().is_none() {
             return;
         }
         let (upstream, session) = (self.upstream.clone(), self.session.clone());

@@ -81,7 +81,7 @@ impl Failure {
     }
 
     pub fn refusal(&self, site: &str, is_write: bool) -> Refusal {
-        let cause = crate::words::sentence(&self.cause);
+        let cause = crate::text::sentence(&self.cause);
         match self.kind {
             kind if kind.may_have_run() && is_write => Refusal::new(
                 Code::OutcomeUnknown,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::HeaderValue;
 use tokio::time::{Instant, timeout};
 
-use super::session::{Hello, Key, Session};
+use super::session::{Key, ServerInfo, Session};
 use super::{Failure, FailureKind, Peer, Request, Upstream};
 use crate::config::{Protocol, Transport};
 use crate::json::{self, Json, Rope};
@@ -19,9 +19,9 @@ const COURTESY: Duration = Duration::from_secs(5);
 
 impl Upstream {
     /// What the server says of itself. This is also where an upgrade is noticed while old sessions still work.
-    pub async fn hello(self: &Arc<Self>) -> Result<Hello, Failure> {
+    pub async fn hello(self: &Arc<Self>) -> Result<ServerInfo, Failure> {
         if self.config.http_tools.is_some() {
-            return Ok(Hello::default());
+            return Ok(ServerInfo::default());
         }
         if self.sessions.known_old_for().is_some_and(|age| age >= RECHECK) {
             self.sessions.note_old();
@@ -89,7 +89,7 @@ impl Upstream {
             ));
         }
         Ok(Session {
-            hello: Hello::read(result.value(), Revision::STATELESS),
+            hello: ServerInfo::read(result.value(), Revision::STATELESS),
             ..Session::draft(&self.config, Revision::STATELESS, None)
         })
     }
@@ -129,14 +129,14 @@ impl Upstream {
         let unknown = || {
             Failure::bad_reply(format!(
                 "it answered the handshake with the unknown revision {:?}",
-                crate::words::shorten(&version, 20)
+                crate::text::shorten(&version, 20)
             ))
         };
         let revision = revision.ok_or_else(unknown)?;
 
         let mut session =
             Arc::into_inner(draft).ok_or_else(|| Failure::bad_reply("it asked a question during the handshake"))?;
-        (session.revision, session.hello) = (revision, Hello::read(result.value(), revision));
+        (session.revision, session.hello) = (revision, ServerInfo::read(result.value(), revision));
         session.headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
         session.headers.extend(id.map(|id| (header::SESSION_ID, id)));
         self.tell(&session, mcp::notification("notifications/initialized", &Bytes::from_static(b"{}"))).await;
@@ -171,5 +171,5 @@ impl Upstream {
 }
 
 fn refused_handshake(error: &mcp::RpcError) -> Failure {
-    Failure::bad_reply(format!("it refused the MCP handshake: {}", crate::words::shorten(&error.to_string(), 200)))
+    Failure::bad_reply(format!("it refused the MCP handshake: {}", crate::text::shorten(&error.to_string(), 200)))
 }

@@ -7,16 +7,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Failure, FailureKind};
-use crate::words::words;
+use crate::string_enum::string_enum;
 
 /// So many bad replies in a row mean that the site is in trouble, not one tool.
 const BAD_STREAK: u32 = 5;
 const FIRST_PROBE: Duration = Duration::from_millis(500);
-const SLOWEST_PROBE: Duration = Duration::from_secs(30);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// Security plugins lock out an address that keeps trying a wrong password.
 const SIGN_IN_PROBE: Duration = Duration::from_secs(300);
 
-words! {
+string_enum! {
     /// Worst last.
     #[derive(Default)]
     pub enum Status {
@@ -31,7 +31,7 @@ words! {
 #[derive(Default)]
 pub struct Health {
     /// Lets a call that succeeds pass without a lock.
-    is_fine: AtomicBool,
+    is_healthy: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -47,11 +47,11 @@ struct State {
 impl Health {
     pub(super) fn observe(&self, failure: Option<&Failure>) {
         match failure {
-            None if self.is_fine.load(Ordering::Relaxed) => {}
+            None if self.is_healthy.load(Ordering::Relaxed) => {}
             None => {
                 let mut state = self.state.lock();
                 *state = State { status: Status::Up, ..State::default() };
-                self.is_fine.store(true, Ordering::Relaxed);
+                self.is_healthy.store(true, Ordering::Relaxed);
             }
             Some(failure) if matches!(failure.kind, FailureKind::Cancelled | FailureKind::NoRoom) => {}
             Some(failure) => self.fail(failure, matches!(failure.kind, FailureKind::Unreachable | FailureKind::SignIn)),
@@ -61,7 +61,7 @@ impl Health {
     /// `is_certain` says that the failure is the whole site's.
     pub fn fail(&self, failure: &Failure, is_certain: bool) {
         let mut state = self.state.lock();
-        self.is_fine.store(false, Ordering::Relaxed);
+        self.is_healthy.store(false, Ordering::Relaxed);
         state.streak += 1;
         if is_certain || state.streak >= BAD_STREAK {
             state.status = Status::Down;
@@ -80,7 +80,7 @@ impl Health {
 
     /// Fails at once while no connection can be made. Any other trouble may be over by the next call.
     pub(super) fn check(&self, fresh_for: Duration) -> Result<(), Failure> {
-        if self.is_fine.load(Ordering::Relaxed) {
+        if self.is_healthy.load(Ordering::Relaxed) {
             return Ok(());
         }
         let mut state = self.state.lock();
@@ -97,7 +97,7 @@ impl Health {
 
     /// Probes come ever more slowly, but stay quick while callers are being turned away.
     pub fn is_probe_due(&self) -> bool {
-        if self.is_fine.load(Ordering::Relaxed) {
+        if self.is_healthy.load(Ordering::Relaxed) {
             return false;
         }
         let state = self.state.lock();
@@ -105,7 +105,7 @@ impl Health {
             let wait = match failure.kind {
                 FailureKind::SignIn => SIGN_IN_PROBE,
                 _ if state.is_wanted => FIRST_PROBE,
-                _ => FIRST_PROBE.saturating_mul(state.streak).min(SLOWEST_PROBE),
+                _ => FIRST_PROBE.saturating_mul(state.streak).min(MAX_PROBE_INTERVAL),
             };
             when.elapsed() >= wait
         })

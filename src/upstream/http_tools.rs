@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Answer, Failure, FailureKind, Request, Upstream};
-use crate::config::{HttpTool, HttpTools, Place};
+use crate::config::{HttpTool, HttpTools, ParameterLocation};
 use crate::json::{self, Json, Rope};
 use crate::mcp::{Method, RpcError, header};
 use crate::net::Body;
@@ -32,7 +32,7 @@ fn parts(tool: &HttpTool, arguments: json::Value<'_>) -> Result<Parts, Refusal> 
     if let Some(unknown) =
         arguments.members().filter_map(|(key, _)| key.as_str()).find(|key| !tool.parameters.contains_key(&**key))
     {
-        return Err(Refusal::invalid_argument(crate::words::shorten(&unknown, 64), "is not a parameter of this tool"));
+        return Err(Refusal::invalid_argument(crate::text::shorten(&unknown, 64), "is not a parameter of this tool"));
     }
     let mut parts = Parts { path: tool.path.clone(), ..Parts::default() };
     for (name, parameter) in &tool.parameters {
@@ -55,8 +55,8 @@ fn parts(tool: &HttpTool, arguments: json::Value<'_>) -> Result<Parts, Refusal> 
             return Err(invalid(&format!("must be one of {}", json!(allowed))));
         }
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        match tool.place_of(name) {
-            Place::Path => {
+        match tool.location_of(name) {
+            ParameterLocation::Path => {
                 let step = text(&value);
                 if step.trim_matches(['.', ' ']).is_empty()
                     || step.contains(['/', '\\', '%', ';', '?', '#'])
@@ -69,14 +69,14 @@ fn parts(tool: &HttpTool, arguments: json::Value<'_>) -> Result<Parts, Refusal> 
                 parts.path =
                     parts.path.replace(&format!("{{{name}}}"), &utf8_percent_encode(&step, IN_PATH).to_string());
             }
-            Place::Query => parts.query.extend(
+            ParameterLocation::Query => parts.query.extend(
                 elements.iter().map(|element| (name.clone() + if value.is_array() { "[]" } else { "" }, text(element))),
             ),
-            Place::Header => {
+            ParameterLocation::Header => {
                 let header = HeaderName::try_from(name).ok().zip(HeaderValue::from_str(&text(&value)).ok());
                 parts.headers.extend([header.ok_or_else(|| invalid("must be a single line"))?]);
             }
-            Place::Body => {
+            ParameterLocation::Body => {
                 _ = parts
                     .body
                     .get_or_insert_with(|| Rope::new().push("{").clone())

@@ -24,17 +24,17 @@ use tokio::time::{Instant, timeout_at};
 pub use failure::{Failure, FailureKind};
 pub use health::{Health, Status};
 pub use request::{ANSWER_TIMEOUT, Answer, Interim, Peer, Question, Request};
-pub use session::Hello;
+pub use session::ServerInfo;
 pub use watch::{Change, Notice, Watch};
 
 use crate::buffers::{Buffers, Lease};
 use crate::config::{Limits, UpstreamConfig};
-use crate::mask::{Known, Masker};
+use crate::mask::{KnownSecrets, Masker};
 use crate::mcp::Method;
-use crate::net::{Client, Reach};
+use crate::net::{Client, ConnectOptions};
 
 /// Shorter credentials could be ordinary words, and masking those would spoil replies.
-const SHORTEST_MASKED: usize = 12;
+const MIN_CREDENTIAL_LEN: usize = 12;
 
 /// What all upstreams share.
 pub struct Commons {
@@ -98,7 +98,7 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(site: &str, config: Arc<UpstreamConfig>, turnstile: Turnstile, commons: Arc<Commons>) -> Arc<Self> {
         Arc::new(Self {
-            masker: Masker::only(Arc::new(Known::new(&config.credentials, SHORTEST_MASKED))),
+            masker: Masker::only(Arc::new(KnownSecrets::new(&config.credentials, MIN_CREDENTIAL_LEN))),
             config,
             site: site.into(),
             health: Health::default(),
@@ -113,11 +113,11 @@ impl Upstream {
 
     fn client(&self) -> &Client {
         self.client.get_or_init(|| {
-            let reach = Reach::of(&self.config.url, &self.config.roots);
+            let options = ConnectOptions::of(&self.config.url, &self.config.roots);
             // A connection must fail before the call does, or a write that never left would look lost.
-            Client::shared(Reach {
-                connect_timeout: reach.connect_timeout.min(self.config.timeout.mul_f32(0.8)),
-                ..reach
+            Client::shared(ConnectOptions {
+                connect_timeout: options.connect_timeout.min(self.config.timeout.mul_f32(0.8)),
+                ..options
             })
         })
     }

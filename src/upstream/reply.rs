@@ -12,11 +12,11 @@ use hyper::body::{Body as _, Incoming};
 
 use super::session::Session;
 use super::{Failure, FailureKind, Upstream};
-use crate::buffers::{Gather, Lease, Overflow};
+use crate::buffers::{BodyBuffer, Lease, Overflow};
 use crate::json::{Json, Scan};
 use crate::mask::Masker;
 use crate::mcp::{Message, RpcError, header, sse};
-use crate::words::{regex, shorten};
+use crate::text::{regex, shorten};
 
 /// The envelope, its result and the result's members. Deeper values are checked and passed on as they are.
 const SCAN: Scan = Scan::to_depth(2);
@@ -106,7 +106,7 @@ impl Upstream {
     pub(super) async fn whole_body(&self, headers: &HeaderMap, body: Incoming) -> Result<Bytes, Failure> {
         let overflow = |overflow: Overflow| Failure::of_overflow(overflow, self.commons.reply_bytes());
         let mut whole =
-            Gather::new(self.lease(), body.size_hint().lower()).and_then(Gather::reserve).map_err(overflow)?;
+            BodyBuffer::new(self.lease(), body.size_hint().lower()).and_then(BodyBuffer::reserve).map_err(overflow)?;
         let mut chunks = Chunks::new(headers, body);
         while let Some(chunk) = chunks.next().await? {
             whole.push(&chunk).map_err(overflow)?;
@@ -225,7 +225,7 @@ impl Upstream {
 
     /// A site's words, fit to be repeated to an agent and in the log.
     fn quote(&self, text: &str) -> String {
-        let known = crate::mask::Known::new(&self.config.credentials, 4);
+        let known = crate::mask::KnownSecrets::new(&self.config.credentials, 4);
         shorten(&Masker::new(known.into(), &[]).text(&shorten(text, 4096)), 200).replace(char::is_control, " ")
     }
 }

@@ -19,11 +19,11 @@ use crate::mcp::{Capabilities, Revision, header};
 use crate::net::Body;
 
 /// WordPress keeps 32 sessions for a user across all of a site's servers, and evicts even busy ones.
-const MOST_SESSIONS: usize = 16;
+const MAX_SESSIONS: usize = 16;
 
 /// What a server says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hello {
+pub struct ServerInfo {
     pub revision: Option<Revision>,
     pub has_prompts: bool,
     pub has_resources: bool,
@@ -35,7 +35,7 @@ pub struct Hello {
     pub instructions: Option<String>,
 }
 
-impl Hello {
+impl ServerInfo {
     pub(super) fn read(result: Value<'_>, revision: Revision) -> Self {
         let capability = |name| result.get("capabilities")?.get(name);
         let offers = |name, part| capability(name).and_then(|all| all.get(part)?.as_bool()) == Some(true);
@@ -57,7 +57,7 @@ pub(super) struct Session {
     pub revision: Revision,
     pub uri: Uri,
     pub headers: HeaderMap,
-    pub hello: Hello,
+    pub hello: ServerInfo,
     /// Whose it is. `None` for the one that is shared.
     pub key: Key,
     /// What the server sends outside any reply.
@@ -84,7 +84,7 @@ impl Session {
         if revision.is_stateless() {
             headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
         }
-        let (hello, inbox) = (Hello::default(), OnceLock::new());
+        let (hello, inbox) = (ServerInfo::default(), OnceLock::new());
         Self {
             revision,
             uri,
@@ -173,7 +173,7 @@ impl Sessions {
         (cache.is_stateless, cache.failure) = (session.revision.is_stateless(), None);
         cache.open.insert(session.key.clone(), (session.clone(), Instant::now()));
         let idle = cache.open.iter().filter(|(_, entry)| is_idle(entry, Duration::ZERO));
-        let oldest = idle.min_by_key(|(_, (_, used))| *used).filter(|_| cache.open.len() > MOST_SESSIONS)?.0.clone();
+        let oldest = idle.min_by_key(|(_, (_, used))| *used).filter(|_| cache.open.len() > MAX_SESSIONS)?.0.clone();
         cache.open.remove(&oldest).map(|(session, _)| session)
     }
 

@@ -17,9 +17,9 @@ use super::{Failure, FailureKind, Request, Upstream};
 use crate::json::{self, Json};
 use crate::mcp::{List, Message, Method};
 
-const MOST_WATCHES: usize = 256;
+const MAX_WATCHES: usize = 256;
 const ESTABLISHING: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -64,10 +64,10 @@ impl Upstream {
             return Ok(watch);
         }
         watches.retain(|_, watch| watch.strong_count() > 0);
-        if watches.len() >= MOST_WATCHES {
+        if watches.len() >= MAX_WATCHES {
             return Err(Failure::new(
                 FailureKind::NotRun,
-                format!("{MOST_WATCHES} of its resources are subscribed to already"),
+                format!("{MAX_WATCHES} of its resources are subscribed to already"),
             ));
         }
         let (established, stop) = (CancellationToken::new(), CancellationToken::new());
@@ -86,8 +86,8 @@ impl Upstream {
                     break;
                 }
                 established.cancel();
-                pause = if started.elapsed() > LONGEST_PAUSE { Duration::ZERO } else { pause };
-                pause = (pause * 2).clamp(Duration::from_millis(500), LONGEST_PAUSE);
+                pause = if started.elapsed() > MAX_BACKOFF { Duration::ZERO } else { pause };
+                pause = (pause * 2).clamp(Duration::from_millis(500), MAX_BACKOFF);
                 sleep(pause).await;
             }
         };

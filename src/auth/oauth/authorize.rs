@@ -15,11 +15,11 @@ use url::Url;
 
 use super::token::Code;
 use super::{CODE_PREFIX, FLEET, OAuthError, Params, endpoint_of};
-use crate::auth::login::{Callback, Errand};
+use crate::auth::login::{Callback, LoginPurpose};
 use crate::auth::{Auth, ClientIp, base_url};
 use crate::config::{is_loopback, token_digest};
-use crate::gateway::{Proof, Who};
-use crate::pages::{self, Cookie, Notice};
+use crate::gateway::{Credential, Principal};
+use crate::pages::{self, Cookie, ErrorPage};
 use crate::store::{Purpose, millis, now_ms, random_token};
 
 const CONSENT_LIFETIME: Duration = Duration::from_secs(900);
@@ -27,7 +27,7 @@ const CODE_LIFETIME: Duration = Duration::from_secs(120);
 
 /// An authorization request that has been checked.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Pending {
+pub struct AuthorizationRequest {
     pub(super) client: String,
     pub(super) client_name: String,
     /// The host of its metadata document, which is all that is known for sure about a client.
@@ -42,7 +42,7 @@ pub struct Pending {
 #[derive(Template)]
 #[template(path = "consent.html")]
 struct Consent<'a> {
-    pending: &'a Pending,
+    pending: &'a AuthorizationRequest,
     sealed: &'a str,
     /// The site's id, where it is for one site. Nobody has signed in yet, so its name is not shown.
     site: Option<&'a str>,
@@ -57,8 +57,8 @@ fn browser() -> Cookie {
 }
 
 /// Until the redirect URI is known to be the client's, an error is shown here and the browser is sent nowhere.
-fn refuse(text: impl Into<String>) -> Notice {
-    Notice::new(StatusCode::BAD_REQUEST, "This client cannot be connected", text)
+fn refuse(text: impl Into<String>) -> ErrorPage {
+    ErrorPage::new(StatusCode::BAD_REQUEST, "This client cannot be connected", text)
 }
 
 pub(super) async fn show(
@@ -66,7 +66,7 @@ pub(super) async fn show(
     Extension(ClientIp(ip)): Extension<ClientIp>,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
-) -> Result<Response, Notice> {
+) -> Result<Response, ErrorPage> {
     let params = Params::read(query.unwrap_or_default().as_bytes()).map_err(|error| refuse(error.description))?;
     let id = params.get("client_id").ok_or_else(|| refuse("The request names no client."))?;
     let client = auth.client(id, ip).await.map_err(refuse)?;
@@ -77,8 +77,8 @@ pub(super) async fn show(
     if state.as_ref().is_some_and(|state| state.len() > 2048) {
         return Err(refuse("Its `state` is longer than 2048 bytes."));
     }
-    let config = &auth.gateway.fleet().config;
-    let mut pending = Pending {
+    let config = &auth.gateway.snapshot().config;
+    let mut pending = AuthorizationRequest {
         client: auth.client_digest(id),
         client_name: config.masker.text(&client.name).into(),
         vouched_by: Url::parse(id).ok().and_then(|url| url.host_str().map(Into::into)),
@@ -117,24 +117,24 @@ pub(super) async fn decide(
     Extension(ClientIp(ip)): Extension<ClientIp>,
     headers: HeaderMap,
     body: Bytes,
-) -> Result<Response, Notice> {
+) -> Result<Response, ErrorPage> {
     let (config, form) =
-        (&auth.gateway.fleet().config, Params::read(&body).map_err(|error| refuse(error.description))?);
+        (&auth.gateway.snapshot().config, Params::read(&body).map_err(|error| refuse(error.description))?);
     let sealed = form.get("request").unwrap_or_default();
     let pending = browser()
         .get(config, &headers)
-        .and_then(|tie| auth.gateway.state.keys.open::<Pending>(Purpose::Consent, &[tie], sealed));
+        .and_then(|tie| auth.gateway.state.keys.open::<AuthorizationRequest>(Purpose::Consent, &[tie], sealed));
     let pending = pending.filter(|pending| pending.expires > now_ms() && pages::is_from_our_page(&headers));
     let pending = pending.ok_or_else(|| {
-        Notice::new(StatusCode::FORBIDDEN, "This page has expired", "Go back to your AI client and connect again.")
+        ErrorPage::new(StatusCode::FORBIDDEN, "This page has expired", "Go back to your AI client and connect again.")
     })?;
     match (form.get("decision"), form.get("token")) {
         (Some("deny"), _) => Ok(auth.send_back(&pending, &headers, &[("error", "access_denied")])),
         (_, None) if config.login.is_some() => {
-            auth.begin_login(&headers, Errand::Consent(pending)).await.map_err(sign_in_failed)
+            auth.begin_login(&headers, LoginPurpose::Consent(pending)).await.map_err(sign_in_failed)
         }
         (_, token) => Ok(auth
-            .grant(&pending, Proof::Token(token_digest(token.unwrap_or_default().trim())), &headers)
+            .grant(&pending, Credential::Token(token_digest(token.unwrap_or_default().trim())), &headers)
             .unwrap_or_else(|| {
                 match auth.note_failure(ip, "A token on the consent page was not valid, or not for that site.") {
                     true => auth.consent_page(
@@ -154,9 +154,9 @@ pub(super) async fn decide(
     }
 }
 
-pub fn sign_in_failed(error: anyhow::Error) -> Notice {
+pub fn sign_in_failed(error: anyhow::Error) -> ErrorPage {
     tracing::warn!(error = format!("{error:#}"), "a sign-in failed");
-    Notice::new(
+    ErrorPage::new(
         StatusCode::FORBIDDEN,
         "Signing in did not work",
         format!("The reason: {error}. Start again, or tell your administrator."),
@@ -170,23 +170,25 @@ pub(super) async fn after_login(
     headers: HeaderMap,
 ) -> Response {
     let outcome = finish(&auth, ip, &headers, &callback).await;
-    callback.cookie().clear(&auth.gateway.fleet().config, axum::response::IntoResponse::into_response(outcome))
+    callback.cookie().clear(&auth.gateway.snapshot().config, axum::response::IntoResponse::into_response(outcome))
 }
 
-async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callback) -> Result<Response, Notice> {
-    let (errand, person) = auth.finish_login(headers, callback).await.map_err(|error| {
+async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callback) -> Result<Response, ErrorPage> {
+    let (purpose, person) = auth.finish_login(headers, callback).await.map_err(|error| {
         auth.note_failure(ip, &format!("A sign-in failed: {error}."));
         sign_in_failed(error)
     })?;
     let (subject, is_verified) = (person.subject().to_owned(), person.email.is_some());
-    let response = match errand {
-        Errand::Consent(pending) => auth.grant(&pending, Proof::Person(person), headers),
-        Errand::Console(path) => crate::auth::operator::open_session(&auth.gateway, Proof::Person(person), &path, ip),
+    let response = match purpose {
+        LoginPurpose::Consent(pending) => auth.grant(&pending, Credential::Person(person), headers),
+        LoginPurpose::Console(path) => {
+            crate::auth::operator::open_session(&auth.gateway, Credential::Person(person), &path, ip)
+        }
     };
     response.ok_or_else(|| {
         auth.note_failure(ip, &format!("{subject} signed in, but has no access."));
         let hint = if is_verified { "" } else { " Your provider did not confirm an email address for you." };
-        Notice::new(
+        ErrorPage::new(
             StatusCode::FORBIDDEN,
             "You have no access",
             format!(
@@ -197,7 +199,13 @@ async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callbac
 }
 
 impl Auth {
-    fn consent_page(&self, pending: &Pending, sealed: &str, status: StatusCode, error: Option<&str>) -> Response {
+    fn consent_page(
+        &self,
+        pending: &AuthorizationRequest,
+        sealed: &str,
+        status: StatusCode,
+        error: Option<&str>,
+    ) -> Response {
         let url = Url::parse(&pending.redirect_uri).ok();
         let is_web = |url: &&Url| url.scheme().starts_with("http");
         let page = Consent {
@@ -206,24 +214,28 @@ impl Auth {
             site: pending.endpoint.as_deref().filter(|endpoint| *endpoint != FLEET),
             destination: url.as_ref().filter(is_web).and_then(Url::host_str).unwrap_or(&pending.redirect_uri).into(),
             is_on_this_computer: url.as_ref().filter(is_web).is_none_or(is_loopback),
-            has_login: self.gateway.fleet().config.login.is_some(),
+            has_login: self.gateway.snapshot().config.login.is_some(),
             error,
         };
         pages::render(status, &page, pages::Forms::LeadElsewhere)
     }
 
     /// Sends a code back to the client, if the proof stands for a caller who may reach what it asks for.
-    fn grant(&self, pending: &Pending, proof: Proof, headers: &HeaderMap) -> Option<Response> {
-        let (fleet, state) = (self.gateway.fleet(), &self.gateway.state);
-        let who = Who::new(proof, &fleet, &self.gateway.controls())?;
+    fn grant(&self, pending: &AuthorizationRequest, proof: Credential, headers: &HeaderMap) -> Option<Response> {
+        let (snapshot, state) = (self.gateway.snapshot(), &self.gateway.state);
+        let principal = Principal::new(proof, &snapshot, &self.gateway.controls())?;
         pending
             .endpoint
             .as_ref()
-            .is_none_or(|endpoint| endpoint == FLEET || fleet.site_for(&who.caller, endpoint).is_some())
+            .is_none_or(|endpoint| endpoint == FLEET || snapshot.site_for(&principal.caller, endpoint).is_some())
             .then_some(())?;
-        let request =
-            Pending { state: None, vouched_by: None, expires: now_ms() + millis(CODE_LIFETIME), ..pending.clone() };
-        let code = Code { grant: state.new_grant_id(&who.owner), proof: who.proof, request };
+        let request = AuthorizationRequest {
+            state: None,
+            vouched_by: None,
+            expires: now_ms() + millis(CODE_LIFETIME),
+            ..pending.clone()
+        };
+        let code = Code { grant: state.new_grant_id(&principal.owner), proof: principal.proof, request };
         Some(self.send_back(
             pending,
             headers,
@@ -231,8 +243,8 @@ impl Auth {
         ))
     }
 
-    fn send_back(&self, pending: &Pending, headers: &HeaderMap, params: &[(&str, &str)]) -> Response {
-        let issuer = base_url(&self.gateway.fleet().config, headers);
+    fn send_back(&self, pending: &AuthorizationRequest, headers: &HeaderMap, params: &[(&str, &str)]) -> Response {
+        let issuer = base_url(&self.gateway.snapshot().config, headers);
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         query
             .extend_pairs(params)

@@ -21,14 +21,14 @@ use crate::auth::{Auth, ClientIp};
 use crate::config::is_loopback;
 use crate::mcp::header;
 use crate::store::Purpose;
-use crate::words::shorten;
+use crate::text::shorten;
 
-const MOST_REDIRECTS: usize = 16;
-const LONGEST_REDIRECT: usize = 512;
+const MAX_REDIRECTS: usize = 16;
+const MAX_REDIRECT_LEN: usize = 512;
 
 /// What a client says of itself, in a registration or a metadata document.
 #[derive(Debug, Deserialize)]
-pub(super) struct Described {
+pub(super) struct ClientMetadata {
     pub client_id: Option<String>,
     client_name: Option<String>,
     #[serde(default)]
@@ -37,7 +37,7 @@ pub(super) struct Described {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Client {
+pub(super) struct OAuthClient {
     #[serde(rename = "n")]
     pub name: String,
     #[serde(rename = "r")]
@@ -46,16 +46,16 @@ pub(super) struct Client {
     has_secret: bool,
 }
 
-impl Client {
-    pub fn new(described: &Described) -> Result<Self, OAuthError> {
+impl OAuthClient {
+    pub fn new(described: &ClientMetadata) -> Result<Self, OAuthError> {
         let uris = &described.redirect_uris;
         if uris.is_empty()
-            || uris.len() > MOST_REDIRECTS
+            || uris.len() > MAX_REDIRECTS
             || !uris.iter().all(|uri| is_safe_redirect(uri))
             || uris.concat().len() > 2048
         {
             let rule = format!(
-                "Give 1 to {MOST_REDIRECTS} redirect URIs without a fragment: https, http on loopback, or an app's own scheme"
+                "Give 1 to {MAX_REDIRECTS} redirect URIs without a fragment: https, http on loopback, or an app's own scheme"
             );
             return Err(OAuthError::new("invalid_redirect_uri", rule));
         }
@@ -88,7 +88,7 @@ impl Client {
 fn is_safe_redirect(uri: &str) -> bool {
     const RUN_IN_THE_BROWSER: [&str; 10] =
         ["javascript", "vbscript", "data", "blob", "file", "about", "filesystem", "ftp", "ws", "wss"];
-    let is_plain = uri.len() <= LONGEST_REDIRECT && uri.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    let is_plain = uri.len() <= MAX_REDIRECT_LEN && uri.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     Url::parse(uri).is_ok_and(|url| {
         let is_sound = is_plain && url.fragment().is_none() && url.username().is_empty() && url.password().is_none();
         is_sound && if url.scheme() == "http" { is_loopback(&url) } else { !RUN_IN_THE_BROWSER.contains(&url.scheme()) }
@@ -104,9 +104,9 @@ pub(super) async fn register(
     if !auth.throttle.may_register(ip) {
         return Err(OAuthError::new("too_many_requests", "Too many registrations: try again in a second"));
     }
-    let described: Described = serde_json::from_slice(&body)
+    let described: ClientMetadata = serde_json::from_slice(&body)
         .map_err(|_| OAuthError::new("invalid_client_metadata", "Send client metadata as a JSON object"))?;
-    let client = Client::new(&described)?;
+    let client = OAuthClient::new(&described)?;
     let id = auth.gateway.state.keys.seal(Purpose::Client, &[], &client);
     let mut registered = json!({
         "client_id": id,
@@ -131,7 +131,7 @@ impl Auth {
         ["first", "second"].map(|half| self.gateway.state.keys.name(&["client secret", half, id])).concat()
     }
 
-    pub(super) async fn client(&self, id: &str, ip: IpAddr) -> Result<Client, String> {
+    pub(super) async fn client(&self, id: &str, ip: IpAddr) -> Result<OAuthClient, String> {
         if id.starts_with("https://") {
             return self
                 .oauth
@@ -172,7 +172,7 @@ impl Auth {
             .or_else(|| asserted.as_ref()?.get("sub")?.as_str())
             .ok_or_else(invalid)?;
         if !id.starts_with("https://") {
-            let client: Client = self.gateway.state.keys.open(Purpose::Client, &[], id).ok_or_else(invalid)?;
+            let client: OAuthClient = self.gateway.state.keys.open(Purpose::Client, &[], id).ok_or_else(invalid)?;
             let secret =
                 basic.as_ref().map(|[_, secret]| &**secret).or(params.get("client_secret")).unwrap_or_default();
             // Digests compare in constant time.

@@ -18,24 +18,24 @@ use ipnet::IpNet;
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::client::{Client, Described};
-use crate::net::{self, Reach};
+use super::client::{ClientMetadata, OAuthClient};
+use crate::net::{self, ConnectOptions};
 
-const MOST_BYTES: usize = 16 << 10;
+const MAX_BYTES: usize = 16 << 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP: Duration = Duration::from_secs(600);
-const MOST_KEPT: usize = 1000;
-const AT_ONCE: usize = 16;
+const MAX_CACHED: usize = 1000;
+const CONCURRENCY: usize = 16;
 
 pub(super) struct Documents {
     http: OnceLock<net::Client>,
-    known: DashMap<String, (Client, Instant)>,
+    known: DashMap<String, (OAuthClient, Instant)>,
     fetching: Semaphore,
 }
 
 impl Default for Documents {
     fn default() -> Self {
-        Self { http: OnceLock::new(), known: DashMap::new(), fetching: Semaphore::new(AT_ONCE) }
+        Self { http: OnceLock::new(), known: DashMap::new(), fetching: Semaphore::new(CONCURRENCY) }
     }
 }
 
@@ -50,14 +50,14 @@ fn is_public(ip: IpAddr) -> bool {
 
 /// A client that connects only where `is_allowed` accepts every address of the name.
 fn guarded<F>(
-    reach: &Reach,
+    options: &ConnectOptions,
     resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static,
     is_allowed: fn(IpAddr) -> bool,
 ) -> net::Client
 where
     F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
 {
-    net::Client::resolving(reach, move |host| {
+    net::Client::resolving(options, move |host| {
         let addresses = resolve(host);
         async move {
             Some(addresses.await?)
@@ -68,7 +68,7 @@ where
 }
 
 impl Documents {
-    pub async fn client(&self, id: &str, may_fetch: impl FnOnce() -> bool) -> anyhow::Result<Client> {
+    pub async fn client(&self, id: &str, may_fetch: impl FnOnce() -> bool) -> anyhow::Result<OAuthClient> {
         if let Some(known) = self.known.get(id).filter(|known| known.1.elapsed() < KEEP) {
             return Ok(known.0.clone());
         }
@@ -88,11 +88,13 @@ impl Documents {
             .ok()
             .filter(|_| may_fetch())
             .ok_or_else(|| anyhow!("too many are being fetched; try again in a minute"))?;
-        let http = self.http.get_or_init(|| guarded(&Reach::of(&url, &None), net::Client::system_resolver, is_public));
-        let described: Described = http.get_json(id, MOST_BYTES, TIMEOUT).await?;
+        let http = self
+            .http
+            .get_or_init(|| guarded(&ConnectOptions::of(&url, &None), net::Client::system_resolver, is_public));
+        let described: ClientMetadata = http.get_json(id, MAX_BYTES, TIMEOUT).await?;
         ensure!(described.client_id.as_deref() == Some(id), "its client_id is not its own URL");
-        let client = Client::new(&described).map_err(|error| anyhow!(error.description))?;
-        if self.known.len() >= MOST_KEPT {
+        let client = OAuthClient::new(&described).map_err(|error| anyhow!(error.description))?;
+        if self.known.len() >= MAX_CACHED {
             self.known.clear();
         }
         self.known.insert(id.into(), (client.clone(), Instant::now()));
@@ -128,7 +130,7 @@ mod tests {
                 let read = stream.read(&mut head).await.unwrap();
                 let path = String::from_utf8_lossy(&head[..read]).split(' ').nth(1).unwrap().to_owned();
                 let id = if path == "/other" { format!("{own}/good") } else { format!("{own}{path}") };
-                let name = if path == "/huge" { "x".repeat(MOST_BYTES) } else { "Editor".into() };
+                let name = if path == "/huge" { "x".repeat(MAX_BYTES) } else { "Editor".into() };
                 let body = serde_json::json!({"client_id": id, "client_name": name, "redirect_uris": ["https://client.test/back"]}).to_string();
                 let status = if path == "/moved" { "302 Found\r\nLocation: /good" } else { "200 OK" };
                 let reply =
@@ -137,8 +139,12 @@ mod tests {
                 let _ = stream.shutdown().await;
             }
         });
-        let reach = Reach { is_tls: true, roots: Some([identity.cert.der().clone()].into()), connect_timeout: TIMEOUT };
-        let http = guarded(&reach, move |_| std::future::ready(Ok(vec![address])), is_allowed);
+        let options = ConnectOptions {
+            is_tls: true,
+            roots: Some([identity.cert.der().clone()].into()),
+            connect_timeout: TIMEOUT,
+        };
+        let http = guarded(&options, move |_| std::future::ready(Ok(vec![address])), is_allowed);
         (Documents { http: http.into(), ..Documents::default() }, base, connections)
     }
 

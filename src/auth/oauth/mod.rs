@@ -23,7 +23,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tower_http::set_header::SetResponseHeaderLayer;
 
-pub use authorize::{Pending, sign_in_failed};
+pub use authorize::{AuthorizationRequest, sign_in_failed};
 
 use super::{Auth, base_url, login};
 use crate::config::{Config, is_loopback};
@@ -62,7 +62,7 @@ pub fn routes(auth: &Arc<Auth>) -> Router {
 
 /// It is the same for a site that does not exist, so that strangers learn nothing from it.
 async fn resource_metadata(State(auth): State<Arc<Auth>>, uri: Uri, headers: HeaderMap) -> Response {
-    let config = &auth.gateway.fleet().config;
+    let config = &auth.gateway.snapshot().config;
     let (base, path) = (base_url(config, &headers), uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default());
     if endpoint_of(config, &format!("{base}{path}")).is_none() {
         return StatusCode::NOT_FOUND.into_response();
@@ -76,7 +76,7 @@ async fn resource_metadata(State(auth): State<Arc<Auth>>, uri: Uri, headers: Hea
 }
 
 async fn server_metadata(State(auth): State<Arc<Auth>>, headers: HeaderMap) -> Response {
-    let base = base_url(&auth.gateway.fleet().config, &headers);
+    let base = base_url(&auth.gateway.snapshot().config, &headers);
     let metadata = json!({
         "issuer": base,
         "authorization_endpoint": format!("{base}/oauth/authorize"),

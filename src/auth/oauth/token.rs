@@ -13,27 +13,28 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    ACCESS_PREFIX, CODE_PREFIX, FLEET, OAuthError, Params, Pending, REFRESH_PREFIX, endpoint_of, pkce_challenge,
+    ACCESS_PREFIX, AuthorizationRequest, CODE_PREFIX, FLEET, OAuthError, Params, REFRESH_PREFIX, endpoint_of,
+    pkce_challenge,
 };
 use crate::audit::{Entry, Event};
-use crate::auth::{Auth, ClientIp, Denied};
-use crate::gateway::{Fleet, Proof, Who};
+use crate::auth::{Auth, AuthError, ClientIp};
+use crate::gateway::{Credential, Principal, Snapshot};
 use crate::store::grants::{ACCESS_LIFETIME, Grant, Refreshed};
 use crate::store::{self, Purpose, now_ms};
 
-const MOST_BOUND: usize = 10_000;
+const MAX_BOUND: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Code {
     /// The grant that it becomes, which ends if the code is used twice.
     pub grant: String,
-    pub proof: Proof,
-    pub request: Pending,
+    pub proof: Credential,
+    pub request: AuthorizationRequest,
 }
 
 /// The grant, its caller, their proof, its endpoint and the second at which it expires.
 #[derive(Serialize, Deserialize)]
-struct AccessToken(String, String, Proof, Option<String>, i64);
+struct AccessToken(String, String, Credential, Option<String>, i64);
 
 /// The grant and the token's generation.
 #[derive(Serialize, Deserialize)]
@@ -95,15 +96,21 @@ impl Auth {
 
     /// The endpoint of a grant, given what a token request says in `resource`.
     fn endpoint(&self, granted: Option<String>, params: &Params) -> Result<Option<String>, OAuthError> {
-        let asked =
-            params.get("resource").map_or(Some(None), |resource| endpoint_of(&self.gateway.fleet().config, resource));
+        let asked = params
+            .get("resource")
+            .map_or(Some(None), |resource| endpoint_of(&self.gateway.snapshot().config, resource));
         let endpoint = asked
             .filter(|asked| asked.is_none() || granted.is_none() || *asked == granted)
             .map(|asked| granted.or(asked));
         endpoint.ok_or_else(|| OAuthError::new("invalid_target", "The resource is not the one that was agreed to"))
     }
 
-    async fn redeem(&self, client: &str, params: &Params, ip: std::net::IpAddr) -> Result<(Grant, Proof), OAuthError> {
+    async fn redeem(
+        &self,
+        client: &str,
+        params: &Params,
+        ip: std::net::IpAddr,
+    ) -> Result<(Grant, Credential), OAuthError> {
         let code = self
             .open::<Code>(CODE_PREFIX, Purpose::Code, params.need("code")?)
             .filter(|code| code.request.client == client && code.request.expires > now_ms());
@@ -115,20 +122,25 @@ impl Auth {
         {
             return Err(invalid_grant("The code_verifier or redirect_uri is not that of the authorization request"));
         }
-        let (fleet, now) = (self.gateway.fleet(), Timestamp::now());
-        let who = Who::new(proof, &fleet, &self.gateway.controls())
+        let (snapshot, now) = (self.gateway.snapshot(), Timestamp::now());
+        let principal = Principal::new(proof, &snapshot, &self.gateway.controls())
             .ok_or_else(|| invalid_grant("Access has been withdrawn"))?;
         let grant = Grant {
-            proof: self.gateway.state.keys.seal(Purpose::Grant, &[&id], &who.proof),
+            proof: self.gateway.state.keys.seal(Purpose::Grant, &[&id], &principal.proof),
             id,
-            caller: who.name().into(),
-            subject: who.subject().map(Into::into),
+            caller: principal.name().into(),
+            subject: principal.subject().map(Into::into),
             client_name: request.client_name,
             client: request.client,
             endpoint: self.endpoint(request.endpoint, params)?,
             created: now,
             refreshed: now,
-            ends: fleet.config.login.as_ref().filter(|_| who.subject().is_some()).map(|login| now + login.max_age),
+            ends: snapshot
+                .config
+                .login
+                .as_ref()
+                .filter(|_| principal.subject().is_some())
+                .map(|login| now + login.max_age),
             generation: 0,
             rotated: Vec::new(),
         };
@@ -141,10 +153,10 @@ impl Auth {
             return Err(invalid_grant("The code has been used"));
         }
         self.record(&grant, Some(ip), &format!("{} was connected.", grant.client_name));
-        Ok((grant, who.proof))
+        Ok((grant, principal.proof))
     }
 
-    async fn refresh(&self, client: &str, params: &Params) -> Result<(Grant, Proof), OAuthError> {
+    async fn refresh(&self, client: &str, params: &Params) -> Result<(Grant, Credential), OAuthError> {
         let dead = || invalid_grant("The refresh token is no longer valid: sign in again");
         let RefreshToken(id, generation) =
             self.open(REFRESH_PREFIX, Purpose::RefreshToken, params.need("refresh_token")?).ok_or_else(dead)?;
@@ -155,13 +167,13 @@ impl Auth {
             .await?
             .filter(|grant| grant.client == client)
             .ok_or_else(dead)?;
-        let who = self
-            .holder(&grant, &self.gateway.fleet())
+        let principal = self
+            .holder(&grant, &self.gateway.snapshot())
             .filter(|_| !self.gateway.controls().is_revoked(&grant.id))
             .ok_or_else(dead)?;
         self.endpoint(grant.endpoint.clone(), params)?;
         match self.gateway.state.run(move |state| state.refresh_grant(&grant.id, generation, Timestamp::now())).await? {
-            Refreshed::Granted(grant) => Ok((grant, who.proof)),
+            Refreshed::Granted(grant) => Ok((grant, principal.proof)),
             Refreshed::Reused(grant) => {
                 self.end_grant(&grant, "an old refresh token was used again").await.map_err(Into::into).and(Err(dead()))
             }
@@ -170,9 +182,9 @@ impl Auth {
     }
 
     /// The caller that a grant was given for, if they are still that caller under this configuration.
-    fn holder(&self, grant: &Grant, fleet: &Fleet) -> Option<Who> {
+    fn holder(&self, grant: &Grant, snapshot: &Snapshot) -> Option<Principal> {
         let proof = self.gateway.state.keys.open(Purpose::Grant, &[&grant.id], &grant.proof)?;
-        Who::new(proof, fleet, &self.gateway.controls()).filter(|who| who.name() == grant.caller)
+        Principal::new(proof, snapshot, &self.gateway.controls()).filter(|principal| principal.name() == grant.caller)
     }
 
     async fn end_grant(&self, grant: &Grant, reason: &str) -> store::Result<()> {
@@ -199,14 +211,14 @@ impl Auth {
 
     /// Ends the grants of those whom a reload has removed, so that adding them back does not revive the grants.
     pub async fn end_orphaned_grants(self: Arc<Self>) {
-        let (mut changes, mut before) = (self.gateway.access_changed.subscribe(), self.gateway.fleet());
+        let (mut changes, mut before) = (self.gateway.access_changed.subscribe(), self.gateway.snapshot());
         while changes.changed().await.is_ok() {
-            let now = self.gateway.fleet();
+            let now = self.gateway.snapshot();
             if Arc::ptr_eq(&before, &now) {
                 continue;
             }
             // Only those who were callers here before: another node may know callers that this one does not yet.
-            let grants = self.gateway.state.run(store::State::grants).await.unwrap_or_default();
+            let grants = self.gateway.state.run(store::Store::grants).await.unwrap_or_default();
             for grant in grants
                 .iter()
                 .filter(|grant| self.holder(grant, &now).is_none() && self.holder(grant, &before).is_some())
@@ -219,31 +231,33 @@ impl Auth {
 
     pub(in crate::auth) async fn access_token(
         &self,
-        fleet: &Fleet,
+        snapshot: &Snapshot,
         token: &str,
         site: Option<&str>,
-    ) -> Result<Who, Denied> {
+    ) -> Result<Principal, AuthError> {
         let AccessToken(grant, caller, proof, endpoint, expires) =
-            self.open(ACCESS_PREFIX, Purpose::AccessToken, token).ok_or(Denied::Invalid)?;
+            self.open(ACCESS_PREFIX, Purpose::AccessToken, token).ok_or(AuthError::Invalid)?;
         let expires = Timestamp::from_second(expires)
             .ok()
             .filter(|expires| Timestamp::now() < *expires)
-            .ok_or(Denied::Invalid)?;
-        let who = Who::new(proof, fleet, &self.gateway.controls())
-            .filter(|who| who.name() == caller && !self.gateway.controls().is_revoked(&grant));
-        let (who, called) = (who.ok_or(Denied::Invalid)?, site.unwrap_or(FLEET));
+            .ok_or(AuthError::Invalid)?;
+        let principal = Principal::new(proof, snapshot, &self.gateway.controls())
+            .filter(|principal| principal.name() == caller && !self.gateway.controls().is_revoked(&grant));
+        let (principal, called) = (principal.ok_or(AuthError::Invalid)?, site.unwrap_or(FLEET));
         let endpoint = match endpoint {
-            None if site.is_none_or(|site| fleet.site_for(&who.caller, site).is_some()) => {
+            None if site.is_none_or(|site| snapshot.site_for(&principal.caller, site).is_some()) => {
                 self.bind(&grant, called).await?
             }
             endpoint => endpoint,
         };
         let is_its_endpoint = endpoint.is_some_and(|endpoint| endpoint == called) && site != Some(FLEET);
-        is_its_endpoint.then_some(Who { grant: Some(grant), expires: Some(expires), ..who }).ok_or(Denied::Invalid)
+        is_its_endpoint
+            .then_some(Principal { grant: Some(grant), expires: Some(expires), ..principal })
+            .ok_or(AuthError::Invalid)
     }
 
     /// Some clients name no `resource`. Their grant is for the first endpoint that they call.
-    async fn bind(&self, grant: &str, called: &str) -> Result<Option<String>, Denied> {
+    async fn bind(&self, grant: &str, called: &str) -> Result<Option<String>, AuthError> {
         if let Some(known) = self.oauth.bound.get(grant) {
             return Ok(Some(known.clone()));
         }
@@ -253,8 +267,8 @@ impl Auth {
             .state
             .run(move |state| state.bind_grant(&id, &called))
             .await
-            .map_err(|_| Denied::Unavailable)?;
-        if self.oauth.bound.len() >= MOST_BOUND {
+            .map_err(|_| AuthError::Unavailable)?;
+        if self.oauth.bound.len() >= MAX_BOUND {
             self.oauth.bound.clear();
         }
         endpoint.clone().map(|endpoint| self.oauth.bound.insert(grant.into(), endpoint));

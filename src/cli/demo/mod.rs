@@ -13,7 +13,7 @@ use crate::config::{self, token_digest};
 use crate::disk::{self, Access};
 use crate::server::{self, Server};
 use crate::store::random_token;
-use crate::written::Severity;
+use crate::toml_schema::Severity;
 use site::Plugin;
 
 const SITES: [(&str, &str, &str, Plugin); 3] = [
@@ -48,7 +48,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         write_files(&path, options, &tokens).await?;
         let loaded = config::load(&path)?;
         ensure!(
-            !loaded.problems.reach(Severity::Warning),
+            !loaded.problems.has_at_least(Severity::Warning),
             "the demo's own files have a mistake: {:?}",
             loaded.problems.sorted().first().map(ToString::to_string)
         );

@@ -14,8 +14,8 @@ use crate::cli::{BOLD, GOOD, QUIET, WARN};
 use crate::config::Config;
 use crate::connect;
 use crate::gateway::Gateway;
-use crate::net::{Client, Reach};
-use crate::words::shorten;
+use crate::net::{Client, ConnectOptions};
+use crate::text::shorten;
 
 struct Agent<'a> {
     config: &'a Config,
@@ -29,7 +29,7 @@ impl Agent<'_> {
             http::Request::post(format!("{}/mcp", self.config.base_url())).header(CONTENT_TYPE, "application/json");
         let request =
             request.header(AUTHORIZATION, format!("Bearer {}", self.token)).body(message.to_string().into())?;
-        let reply = Client::shared(Reach::of(&self.config.public_url, &None))
+        let reply = Client::shared(ConnectOptions::of(&self.config.public_url, &None))
             .fetch(request, 1 << 20, Duration::from_secs(10))
             .await?;
         serde_json::from_slice::<Value>(reply.body())?
@@ -58,12 +58,12 @@ impl Agent<'_> {
 }
 
 pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
-    let fleet = gateway.fleet();
-    let (config, tag) = (&fleet.config, "fluent-crm-apply-segments-to-contacts");
+    let snapshot = gateway.snapshot();
+    let (config, tag) = (&snapshot.config, "fluent-crm-apply-segments-to-contacts");
     let agent = Agent { config, token: &tokens.agent };
     println!(
         "Sitewarden is running before three sample sites: {}.",
-        fleet.sites().map(|site| &*site.label.title).collect::<Vec<_>>().join(", ")
+        snapshot.sites().map(|site| &*site.label.title).collect::<Vec<_>>().join(", ")
     );
 
     agent
@@ -116,7 +116,7 @@ pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
     }
 
     let (curl, snippet) =
-        (connect::Client::Curl.set_up(config, Some("acme")), connect::Client::ClaudeCode.set_up(config, None));
+        (connect::ClientApp::Curl.setup(config, Some("acme")), connect::ClientApp::ClaudeCode.setup(config, None));
     println!("\n{BOLD}Try it yourself{BOLD:#}\n\nexport SITEWARDEN_TOKEN={}\n{}", tokens.agent, curl.text);
     println!("\nFor Claude Code, in .mcp.json:\n{}", snippet.text);
     println!(

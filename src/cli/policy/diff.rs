@@ -6,26 +6,26 @@ use std::rc::Rc;
 use serde_json::json;
 
 use super::bench::Bench;
-use crate::cli::output::{self, plain, say, some_of};
+use crate::cli::output::{self, outln, plain, some_of};
 use crate::cli::workshop::Workshop;
-use crate::cli::{Done, Exit, Global};
+use crate::cli::{CommandResult, Exit, Global};
 use crate::config::Config;
 use crate::policy::{Difference, TargetKind};
-use crate::words::count;
+use crate::text::count;
 
 /// A tool, prompt or resource, and one thing that changes about it.
-type Change = (Difference, String);
+type SubjectChange = (Difference, String);
 
-pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> Done {
+pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> CommandResult {
     let config = workshop.config();
-    let mut compared: HashMap<(String, String), Rc<Vec<Change>>> = HashMap::new();
+    let mut compared: HashMap<(String, String), Rc<Vec<SubjectChange>>> = HashMap::new();
     // For each change and caller, the sites where it holds.
-    let mut found: BTreeMap<Change, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
-    for site in workshop.fleet.sites() {
+    let mut found: BTreeMap<SubjectChange, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
+    for site in workshop.snapshot.sites() {
         let callers: Vec<_> = config
             .callers
             .values()
-            .filter(|caller| caller.account.reach.includes(&site.config))
+            .filter(|caller| caller.account.sites.includes(&site.config))
             .map(|caller| Some(&**caller))
             .collect();
         for caller in if callers.is_empty() { vec![None] } else { callers } {
@@ -69,28 +69,28 @@ pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> Done {
         });
         output::json(&all.collect::<Vec<_>>())?;
     } else if groups.is_empty() {
-        say!("No caller gains or loses anything.");
+        outln!("No caller gains or loses anything.");
     }
     let mut heading = None;
     for ((is_tighter, callers, sites), changes) in groups.iter().filter(|_| !global.json) {
         if heading.replace(is_tighter) != Some(is_tighter) {
-            say!("## {}\n", if *is_tighter { "Tighter" } else { "Looser" });
+            outln!("## {}\n", if *is_tighter { "Tighter" } else { "Looser" });
         }
         let on = if sites.len() == 1 {
             some_of(sites, 1)
         } else {
             format!("{} ({})", count(sites.len(), "site"), some_of(sites, 8))
         };
-        say!("**{}** on {on}:\n", some_of(callers, 12));
+        outln!("**{}** on {on}:\n", some_of(callers, 12));
         for (subject, text) in changes {
-            say!("- `{}` {}", plain(subject).replace('`', "'"), plain(text));
+            outln!("- `{}` {}", plain(subject).replace('`', "'"), plain(text));
         }
-        say!("");
+        outln!("");
     }
     Ok(Exit::finding_if(!groups.is_empty()))
 }
 
-fn compare(old: &Bench, new: &Bench) -> Vec<Change> {
+fn compare(old: &Bench, new: &Bench) -> Vec<SubjectChange> {
     let changes = |(kind, name): &(TargetKind, String)| {
         let rules = |bench: &Bench| {
             if *kind == TargetKind::Tool { bench.rules(name, None) } else { bench.other_rules(*kind, name) }

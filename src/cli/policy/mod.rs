@@ -10,14 +10,14 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::output::{self, BAD, say};
+use super::output::{self, BAD, outln};
 use super::workshop::{self, Workshop};
-use super::{BOLD, Done, Exit, GOOD, Global, QUIET};
+use super::{BOLD, CommandResult, Exit, GOOD, Global, QUIET};
 use crate::config::{self, Loaded};
 use crate::json::{Json, Scan};
-use crate::policy::{Binding, Layers, Policy, Rules, Test};
-use crate::words::count;
-use crate::written::{At, Problems, Severity, Source};
+use crate::policy::{LayerSpec, Layers, Policy, Rules, Test};
+use crate::text::count;
+use crate::toml_schema::{Problems, Severity, Source, Spanned};
 use bench::{Bench, Trial};
 
 #[derive(clap::Subcommand)]
@@ -68,7 +68,7 @@ fn arguments(text: &str) -> Result<Json, String> {
 }
 
 impl Command {
-    pub fn run(mut self, global: &Global) -> Done {
+    pub fn run(mut self, global: &Global) -> CommandResult {
         let loaded = match &mut self {
             Self::Test { policies } if !policies.is_empty() => load_for(policies, global)?,
             _ => config::load(&global.config)?,
@@ -76,7 +76,7 @@ impl Command {
         let workshop = Workshop::offline(workshop::sound(loaded, Severity::Error)?.config)?;
         let other = |dir: &PathBuf| {
             ensure!(dir.is_dir(), "{} is not a folder", dir.display());
-            workshop.recall(workshop.fleet.sites());
+            workshop.recall(workshop.snapshot.sites());
             Ok(workshop::load(global, Some(dir), Severity::Error)?.config)
         };
         match self {
@@ -109,7 +109,7 @@ fn load_for(names: &mut [String], global: &Global) -> anyhow::Result<Loaded> {
     Ok(loaded)
 }
 
-fn test(workshop: &Workshop, names: &[String], global: &Global) -> Done {
+fn test(workshop: &Workshop, names: &[String], global: &Global) -> CommandResult {
     let library = &workshop.config().library;
     let named =
         names.iter().map(|name| library.find(name).map_err(anyhow::Error::msg)).collect::<Result<Vec<_>, _>>()?;
@@ -126,7 +126,7 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> Done {
                 failed += 1;
                 results.push(json!({"test": place, "name": test.name, "tool": test.tool, "ok": false, "problem": error.to_string()}));
                 if !global.json {
-                    say!("{BAD}FAILED{BAD:#} {place}  {error}\n");
+                    outln!("{BAD}FAILED{BAD:#} {place}  {error}\n");
                 }
                 continue;
             }
@@ -139,16 +139,16 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> Done {
             let at = |level: Option<_>| {
                 level.filter(|_| test.level.is_some()).map(|level| format!(" at level {level}")).unwrap_or_default()
             };
-            say!("{BAD}FAILED{BAD:#} {place}  {}", test.name.as_deref().unwrap_or_default());
-            say!(
+            outln!("{BAD}FAILED{BAD:#} {place}  {}", test.name.as_deref().unwrap_or_default());
+            outln!(
                 "  call      {} {}\n  expected  {}{}",
                 test.tool,
                 json!(test.arguments),
                 test.expect.as_str(),
                 at(test.level)
             );
-            say!("  got       {}{}, by {}", trial.decision(), at(level), trial.rule().unwrap_or("no rule"));
-            say!(
+            outln!("  got       {}{}, by {}", trial.decision(), at(level), trial.rule().unwrap_or("no rule"));
+            outln!(
                 "{}",
                 trial
                     .outcome
@@ -161,14 +161,14 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> Done {
     }
     match (global.json, results.len()) {
         (true, all) => output::json(&json!({"passed": all - failed, "failed": failed, "tests": results}))?,
-        (false, 0) => say!("There are no tests. Add [[tests]] to a policy file."),
-        (false, all) => say!("{}: {} passed, {failed} failed.", count(all, "test"), all - failed),
+        (false, 0) => outln!("There are no tests. Add [[tests]] to a policy file."),
+        (false, all) => outln!("{}: {} passed, {failed} failed.", count(all, "test"), all - failed),
     }
     Ok(Exit::finding_if(failed > 0))
 }
 
 /// The layers of the site and caller that a test names, or else its own file as a site's layer.
-fn bench_for(workshop: &Workshop, policy: &Policy, test: &At<Test>) -> anyhow::Result<Bench> {
+fn bench_for(workshop: &Workshop, policy: &Policy, test: &Spanned<Test>) -> anyhow::Result<Bench> {
     let config = workshop.config();
     let caller = test.caller.as_ref().map(|name| workshop::caller(config, name)).transpose()?;
     let ceiling = test.max_level.map(|max| {
@@ -180,38 +180,42 @@ fn bench_for(workshop: &Workshop, policy: &Policy, test: &At<Test>) -> anyhow::R
     });
     let library =
         ceiling.iter().fold(config.library.clone(), |library, ceiling| Arc::new(library.with(ceiling.clone())));
-    let layers = |binding: Binding<'_>| {
-        let site_policies: Vec<_> =
-            binding.site_policies.iter().cloned().chain(ceiling.as_ref().map(|ceiling| ceiling.name.clone())).collect();
-        Layers::new(&library, Binding { site_policies: &site_policies, ..binding })
+    let layers = |layer_spec: LayerSpec<'_>| {
+        let site_policies: Vec<_> = layer_spec
+            .site_policies
+            .iter()
+            .cloned()
+            .chain(ceiling.as_ref().map(|ceiling| ceiling.name.clone()))
+            .collect();
+        Layers::new(&library, LayerSpec { site_policies: &site_policies, ..layer_spec })
     };
     if let Some(id) = &test.site {
         let site = workshop.site(id)?;
         workshop.recall([site]);
-        return Ok(Bench::of_site(site, |mount| layers(config.binding(&site.config, mount, caller))));
+        return Ok(Bench::of_site(site, |mount| layers(config.layer_spec(&site.config, mount, caller))));
     }
     let own = [policy.name.clone()];
-    let of_caller = caller.map(|caller| Binding {
+    let of_caller = caller.map(|caller| LayerSpec {
         baseline: &config.baseline,
         caller_policies: &caller.policies,
         caller: &caller.account.name,
-        ..Binding::default()
+        ..LayerSpec::default()
     });
-    Ok(Bench::of_layers(layers(Binding { site_policies: &own, ..of_caller.unwrap_or_default() })))
+    Ok(Bench::of_layers(layers(LayerSpec { site_policies: &own, ..of_caller.unwrap_or_default() })))
 }
 
 impl Explain {
-    fn run(self, workshop: &Workshop, global: &Global) -> Done {
+    fn run(self, workshop: &Workshop, global: &Global) -> CommandResult {
         let (config, site) = (workshop.config(), workshop.site(&self.site)?);
         let caller = self.caller.as_ref().map(|name| workshop::caller(config, name)).transpose()?;
-        if caller.is_some_and(|caller| !caller.account.reach.includes(&site.config)) {
+        if caller.is_some_and(|caller| !caller.account.sites.includes(&site.config)) {
             let (decision, text) = ("unknown_site", "This caller's `sites` does not include the site.");
             if global.json {
                 output::json(&json!({"decision": decision, "rule": null, "text": text}))?
             } else {
-                say!("{BAD}{decision}{BAD:#}\n{text}")
+                outln!("{BAD}{decision}{BAD:#}\n{text}")
             }
-            return Ok(Exit::Fine);
+            return Ok(Exit::Success);
         }
         workshop.recall([site]);
         let bench = Bench::of_site(site, |mount| config.layers(&site.config, mount, caller));
@@ -234,38 +238,40 @@ impl Explain {
                 verdicts.map(|(layer, verdict, rule)| json!({"layer": layer, "verdict": verdict, "rule": rule}));
             let items = trial.outcome.as_ref().ok().map(|permit| permit.items());
             let explained = json!({"decision": trial.decision(), "rule": trial.rule(), "level": level, "level_rule": level_rule, "items": items, "layers": layers, "limits": limits, "text": text});
-            return output::json(&explained).map(|()| Exit::Fine);
+            return output::json(&explained).map(|()| Exit::Success);
         }
 
         let style = if trial.decision() == "allow" { GOOD } else { BAD };
-        say!(
+        outln!(
             "{style}{}{style:#}  {} on {}, by {}",
             trial.decision(),
             rules.name(),
             site.id(),
             trial.rule().unwrap_or("no rule")
         );
-        text.iter().try_for_each(|text| anyhow::Ok(say!("{text}")))?;
+        text.iter().try_for_each(|text| anyhow::Ok(outln!("{text}")))?;
         let cite = |rule: Option<&str>| {
             rule.map_or("says nothing".into(), |rule| {
                 format!("{rule}  {QUIET}{}{QUIET:#}", config.library.line_at(rule).unwrap_or_default())
             })
         };
         match level {
-            Some(level) => say!("\n  {BOLD}{:9}{BOLD:#} {level:26} {}", "level", cite(level_rule.map(|rule| &**rule))),
-            None => say!("\n  {BOLD}{:9}{BOLD:#} none: no policy of the site's gives it one", "level"),
+            Some(level) => {
+                outln!("\n  {BOLD}{:9}{BOLD:#} {level:26} {}", "level", cite(level_rule.map(|rule| &**rule)))
+            }
+            None => outln!("\n  {BOLD}{:9}{BOLD:#} none: no policy of the site's gives it one", "level"),
         }
         for (layer, verdict, rule) in verdicts {
-            say!("  {BOLD}{layer:9}{BOLD:#} {verdict:26} {}", cite(rule.map(|rule| &**rule)));
+            outln!("  {BOLD}{layer:9}{BOLD:#} {verdict:26} {}", cite(rule.map(|rule| &**rule)));
         }
         if let Some(rule) =
             trial.rule().filter(|rule| verdicts.iter().all(|(.., own)| own.is_none_or(|own| **own != **rule)))
         {
-            say!("  {BOLD}{:9}{BOLD:#} {:26} {}", "this call", trial.decision(), cite(Some(rule)));
+            outln!("  {BOLD}{:9}{BOLD:#} {:26} {}", "this call", trial.decision(), cite(Some(rule)));
         }
-        limits.iter().try_for_each(|limit| anyhow::Ok(say!("  {BOLD}{:9}{BOLD:#} {limit}", "limit")))?;
-        self.caveats(&bench, &trial).iter().try_for_each(|caveat| anyhow::Ok(say!("\n{caveat}")))?;
-        Ok(Exit::Fine)
+        limits.iter().try_for_each(|limit| anyhow::Ok(outln!("  {BOLD}{:9}{BOLD:#} {limit}", "limit")))?;
+        self.caveats(&bench, &trial).iter().try_for_each(|caveat| anyhow::Ok(outln!("\n{caveat}")))?;
+        Ok(Exit::Success)
     }
 
     fn caveats(&self, bench: &Bench, trial: &Trial) -> Vec<&'static str> {

@@ -12,14 +12,14 @@ use serde_json::json;
 use super::bench::{Bench, Trial};
 use crate::audit::Record;
 use crate::cli::filters::Filters;
-use crate::cli::output::{self, say};
+use crate::cli::output::{self, outln};
 use crate::cli::workshop::Workshop;
-use crate::cli::{Done, Exit, Global};
+use crate::cli::{CommandResult, Exit, Global};
 use crate::config::Config;
 use crate::json::{Json, Scan};
 use crate::policy::{self, TargetKind};
 use crate::refusal::Code;
-use crate::words::count;
+use crate::text::count;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Changed {
@@ -43,7 +43,7 @@ struct Tally {
     changed: BTreeMap<Changed, (u64, String)>,
 }
 
-pub fn run(workshop: &Workshop, other: &Config, filters: &Filters, global: &Global) -> Done {
+pub fn run(workshop: &Workshop, other: &Config, filters: &Filters, global: &Global) -> CommandResult {
     let (mut tally, mut shared) = (Tally::default(), HashMap::new());
     let mut benches: HashMap<(String, String), Option<Rc<Bench>>> = HashMap::new();
     filters.each(other, false, |line| {
@@ -54,7 +54,7 @@ pub fn run(workshop: &Workshop, other: &Config, filters: &Filters, global: &Glob
         };
         let key = (record.site.clone().unwrap_or_default(), record.caller.clone().unwrap_or_default());
         let bench = benches.entry(key).or_insert_with_key(|(site, caller)| {
-            let (site, caller) = workshop.fleet.site(site).zip(other.callers.get(caller))?;
+            let (site, caller) = workshop.snapshot.site(site).zip(other.callers.get(caller))?;
             let bench = Bench::of_site(site, |mount| other.layers(&site.config, mount, Some(caller)));
             Some(Rc::clone(shared.entry(bench.identity()).or_insert_with(|| Rc::new(bench))))
         });
@@ -102,12 +102,12 @@ pub fn run(workshop: &Workshop, other: &Config, filters: &Filters, global: &Glob
             changed.iter().map(row),
             "No recorded call would be decided differently.",
         )?;
-        say!(
+        outln!(
             "\n{} different, {same} the same, {undecidable} undecidable because of masking, truncation or erasure.",
             count(different, "call")
         );
         if gone > 0 {
-            say!("{} left out: their site or caller is no longer configured.", count(gone, "call"));
+            outln!("{} left out: their site or caller is no longer configured.", count(gone, "call"));
         }
     }
     Ok(Exit::finding_if(different > 0))

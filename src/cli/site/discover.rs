@@ -10,11 +10,11 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 use url::Url;
 
-use crate::catalog::Feed;
+use crate::catalog::CatalogCache;
 use crate::config::{Config, Roots, SiteConfig, UpstreamConfig, is_loopback};
-use crate::net::{Client, Reach};
-use crate::policy::{Binding, Layers, Role, Target};
-use crate::store::State;
+use crate::net::{Client, ConnectOptions};
+use crate::policy::{LayerSpec, Layers, Role, Target};
+use crate::store::Store;
 use crate::upstream::{Commons, Failure, FailureKind, Upstream};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -59,7 +59,7 @@ pub enum Credentials {
 }
 
 /// A site that is to be added.
-pub struct Wanted {
+pub struct SiteSpec {
     pub id: String,
     pub name: Option<String>,
     /// Its home page, though it may turn out to be an MCP URL.
@@ -77,7 +77,7 @@ pub struct Server {
 }
 
 #[derive(Default)]
-pub struct Found {
+pub struct Discovered {
     pub servers: Vec<Server>,
     /// `None` where the URL that was given is the MCP server's, which may be a secret.
     pub home: Option<Url>,
@@ -144,35 +144,35 @@ pub async fn refuses_new(credentials: &Credentials, site: &SiteConfig, config: &
     greeted.is_err_and(|failure| failure.kind == FailureKind::SignIn)
 }
 
-struct Scout<'a> {
-    wanted: &'a Wanted,
+struct Prober<'a> {
+    spec: &'a SiteSpec,
     config: &'a Config,
     roots: Roots,
     /// What is found while trying URLs is not for the real store.
-    scratch: State,
+    scratch: Store,
 }
 
-pub async fn discover(wanted: &Wanted, config: &Config) -> anyhow::Result<Found> {
+pub async fn discover(spec: &SiteSpec, config: &Config) -> anyhow::Result<Discovered> {
     let read_roots = |path: &PathBuf| {
         CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)
             .with_context(|| format!("cannot read {}", path.display()))
     };
-    let scout = Scout {
-        wanted,
+    let scout = Prober {
+        spec,
         config,
-        roots: wanted.ca_file.as_ref().map(read_roots).transpose()?,
-        scratch: State::in_memory()?,
+        roots: spec.ca_file.as_ref().map(read_roots).transpose()?,
+        scratch: Store::in_memory()?,
     };
     let explain = |failure: Failure| match failure.kind {
-        FailureKind::SignIn if matches!(wanted.credentials, Credentials::None) => {
+        FailureKind::SignIn if matches!(spec.credentials, Credentials::None) => {
             anyhow!("the site asks for a sign-in: give a user and its Application Password, or a token")
         }
         FailureKind::SignIn => anyhow!("the site refused the sign-in: {failure}"),
         FailureKind::Unreachable => anyhow!("the site cannot be reached: {failure}"),
         _ => anyhow!("no MCP server was found: {failure}"),
     };
-    if let Some(url) = &wanted.upstream {
+    if let Some(url) = &spec.upstream {
         let (server, warning) = match scout.probe(url).await {
             Ok(server) => (server, None),
             Err(failure) if failure.kind == FailureKind::SignIn => return Err(explain(failure)),
@@ -180,13 +180,13 @@ pub async fn discover(wanted: &Wanted, config: &Config) -> anyhow::Result<Found>
                 (Server::new(url.clone(), &[]), Some(format!("it was added, but does not answer yet: {failure}")))
             }
         };
-        return Ok(Found { servers: vec![server], home: wanted.home.clone(), name: None, warning });
+        return Ok(Discovered { servers: vec![server], home: spec.home.clone(), name: None, warning });
     }
-    let url = wanted.home.as_ref().context("a site needs a url or an upstream")?;
+    let url = spec.home.as_ref().context("a site needs a url or an upstream")?;
     let is_bare = url.path() == "/" && url.query().is_none();
     if !is_bare {
         match scout.probe(url).await {
-            Ok(server) => return Ok(Found { servers: vec![server], ..Found::default() }),
+            Ok(server) => return Ok(Discovered { servers: vec![server], ..Discovered::default() }),
             Err(failure) if url.as_str().contains("mcp") || url.as_str().contains("wp-json") => {
                 return Err(explain(failure));
             }
@@ -196,8 +196,8 @@ pub async fn discover(wanted: &Wanted, config: &Config) -> anyhow::Result<Found>
     scout.explore(url).await.map_err(explain)
 }
 
-impl Scout<'_> {
-    async fn explore(&self, home: &Url) -> Result<Found, Failure> {
+impl Prober<'_> {
+    async fn explore(&self, home: &Url) -> Result<Discovered, Failure> {
         // People paste the address of the page that they are on.
         let folder = ["/wp-admin", "/wp-login.php"].iter().find_map(|page| Some(home.path().split_once(page)?.0));
         let base =
@@ -226,7 +226,8 @@ impl Scout<'_> {
             .and_then(Value::as_str)
             .filter(|name| !name.is_empty())
             .map(|name| name.replace("&#039;", "'").replace("&amp;", "&"));
-        let (mut found, mut failures) = (Found { home: Url::parse(&base).ok(), name, ..Found::default() }, Vec::new());
+        let (mut found, mut failures) =
+            (Discovered { home: Url::parse(&base).ok(), name, ..Discovered::default() }, Vec::new());
         for route in routes {
             for url in forms(route) {
                 match self.probe(&url).await {
@@ -269,7 +270,7 @@ impl Scout<'_> {
     async fn index(&self, urls: impl Iterator<Item = Url>) -> Value {
         for url in urls {
             if let Ok(index) =
-                Client::shared(Reach::of(&url, &self.roots)).get_json(url.as_str(), 16 << 20, TIMEOUT).await
+                Client::shared(ConnectOptions::of(&url, &self.roots)).get_json(url.as_str(), 16 << 20, TIMEOUT).await
             {
                 return index;
             }
@@ -280,7 +281,7 @@ impl Scout<'_> {
     async fn probe(&self, url: &Url) -> Result<Server, Failure> {
         let mut config =
             UpstreamConfig { timeout: TIMEOUT, roots: self.roots.clone(), ..UpstreamConfig::new(url.clone()) };
-        let is_sendable = match (&self.wanted.credentials, Server::new(url.clone(), &[]).token_header()) {
+        let is_sendable = match (&self.spec.credentials, Server::new(url.clone(), &[]).token_header()) {
             (Credentials::None, _) => true,
             (Credentials::Password { user, password }, _) => config.sign_in_as(user, password),
             (Credentials::Token(token), Some(header)) => {
@@ -290,16 +291,16 @@ impl Scout<'_> {
         };
         is_sendable.then_some(()).ok_or_else(|| Failure::new(FailureKind::SignIn, "the token is not a single line"))?;
         let upstream =
-            Upstream::new(&self.wanted.id, Arc::new(config), Default::default(), Commons::new(&self.config.limits));
-        let names = self.names(&Feed::new(upstream.clone(), &self.scratch, None)).await;
+            Upstream::new(&self.spec.id, Arc::new(config), Default::default(), Commons::new(&self.config.limits));
+        let names = self.names(&CatalogCache::new(upstream.clone(), &self.scratch, None)).await;
         upstream.close_sessions(Duration::ZERO).await;
         Ok(Server::new(url.clone(), &names?))
     }
 
     /// The names of a server's tools, and of its dispatcher's abilities.
-    async fn names(&self, feed: &Feed) -> Result<Vec<String>, Failure> {
+    async fn names(&self, feed: &CatalogCache) -> Result<Vec<String>, Failure> {
         let catalog = feed.refresh(&Default::default()).await?;
-        let (layers, mut names) = (Layers::new(&self.config.library, Binding::default()), Vec::new());
+        let (layers, mut names) = (Layers::new(&self.config.library, LayerSpec::default()), Vec::new());
         for name in catalog.tools.iter().map(|tool| &tool.definition.name) {
             if let Some(Role::Lister(at)) = layers.rules(&Target::tool(name), None).role {
                 names.extend(

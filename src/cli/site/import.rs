@@ -8,16 +8,17 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::discover::{Wanted, discover, refuses_new};
+use super::discover::{SiteSpec, discover, refuses_new};
 use super::{sheet, write};
-use crate::cli::output::{self, BAD, plain, progress, say};
-use crate::cli::workshop::{AT_ONCE, Desk};
-use crate::cli::{Done, Exit, Global, WARN};
+use crate::cli::output::{self, BAD, outln, plain, progress};
+use crate::cli::workshop::{CONCURRENCY, Desk};
+use crate::cli::{CommandResult, Exit, Global, WARN};
 use crate::config::Config;
-use crate::words::{count, words};
+use crate::string_enum::string_enum;
+use crate::text::count;
 
-words! {
-    enum Outcome {
+string_enum! {
+    enum RowOutcome {
         Added = "added",
         Updated = "updated",
         Unchanged = "unchanged",
@@ -29,11 +30,11 @@ words! {
 struct Row {
     row: u64,
     id: Option<String>,
-    outcome: Outcome,
+    outcome: RowOutcome,
     problem: Option<String>,
 }
 
-pub fn run(desk: &Desk, file: &Path, global: &Global) -> Done {
+pub fn run(desk: &Desk, file: &Path, global: &Global) -> CommandResult {
     let text = std::fs::read_to_string(file).map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidData => {
             anyhow!("it is not UTF-8 text: in the spreadsheet, save it as \"CSV UTF-8\"")
@@ -45,55 +46,56 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> Done {
     write::include_sites(&desk.config)?;
 
     let (bar, mut first_rows) = (progress("Importing", sheet.rows.len() as u64), HashMap::new());
-    let once = |(row, wanted): (u64, anyhow::Result<Wanted>)| {
-        let first = wanted
+    let once = |(row, spec): (u64, anyhow::Result<SiteSpec>)| {
+        let first = spec
             .as_ref()
             .ok()
-            .map(|wanted| *first_rows.entry(wanted.id.clone()).or_insert(row))
+            .map(|spec| *first_rows.entry(spec.id.clone()).or_insert(row))
             .filter(|first| *first != row);
-        (row, wanted, first)
+        (row, spec, first)
     };
-    let import = async |(row, wanted, first): (u64, anyhow::Result<Wanted>, Option<u64>)| {
-        let id = wanted.as_ref().ok().map(|wanted| wanted.id.clone());
+    let import = async |(row, spec, first): (u64, anyhow::Result<SiteSpec>, Option<u64>)| {
+        let id = spec.as_ref().ok().map(|spec| spec.id.clone());
         let imported = async {
-            bring_in(&desk.config, &first.map_or(wanted, |first| Err(anyhow!("row {first} has the same id")))?).await
+            import_row(&desk.config, &first.map_or(spec, |first| Err(anyhow!("row {first} has the same id")))?).await
         };
-        let (outcome, problem) = imported.await.unwrap_or_else(|error| (Outcome::Failed, Some(format!("{error:#}"))));
+        let (outcome, problem) =
+            imported.await.unwrap_or_else(|error| (RowOutcome::Failed, Some(format!("{error:#}"))));
         bar.inc(1);
         Row { row, id, outcome, problem }
     };
-    let rows = stream::iter(sheet.rows.into_iter().map(once)).map(import).buffer_unordered(AT_ONCE).collect();
+    let rows = stream::iter(sheet.rows.into_iter().map(once)).map(import).buffer_unordered(CONCURRENCY).collect();
     let mut rows: Vec<Row> = crate::server::runtime(Some(1))?.block_on(rows);
     rows.sort_by_key(|row| row.row);
     bar.finish_and_clear();
 
-    let changed = rows.iter().filter(|row| matches!(row.outcome, Outcome::Added | Outcome::Updated));
+    let changed = rows.iter().filter(|row| matches!(row.outcome, RowOutcome::Added | RowOutcome::Updated));
     desk.append(
         &changed
             .map(|row| desk.entry(row.id.as_deref(), "site import", &format!("The site was {}.", row.outcome)))
             .collect::<Vec<_>>(),
     )?;
-    let totals = Outcome::ALL
+    let totals = RowOutcome::ALL
         .iter()
         .map(|outcome| (outcome.as_str(), rows.iter().filter(|row| row.outcome == *outcome).count()));
-    let exit = Exit::finding_if(rows.iter().any(|row| row.outcome == Outcome::Failed));
+    let exit = Exit::finding_if(rows.iter().any(|row| row.outcome == RowOutcome::Failed));
     if global.json {
         let details = [("ignored_columns", json!(sheet.ignored)), ("rows", json!(rows))];
         return output::json(&Value::from_iter(totals.map(|(outcome, total)| (outcome, total.into())).chain(details)))
             .map(|()| exit);
     }
     for (Row { row, id, outcome, .. }, problem) in rows.iter().filter_map(|row| Some((row, row.problem.as_ref()?))) {
-        let style = if *outcome == Outcome::Failed { BAD } else { WARN };
-        say!(
+        let style = if *outcome == RowOutcome::Failed { BAD } else { WARN };
+        outln!(
             "{style}Row {row}{style:#}{}: {}",
             id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default(),
             plain(problem)
         );
     }
     if !sheet.ignored.is_empty() {
-        say!("Columns that were not used: {}.", plain(&sheet.ignored.join(", ")));
+        outln!("Columns that were not used: {}.", plain(&sheet.ignored.join(", ")));
     }
-    say!(
+    outln!(
         "{}: {}.",
         count(rows.len(), "row"),
         totals.map(|(outcome, total)| format!("{total} {outcome}")).collect::<Vec<_>>().join(", ")
@@ -101,20 +103,20 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> Done {
     Ok(exit)
 }
 
-async fn bring_in(config: &Config, wanted: &Wanted) -> anyhow::Result<(Outcome, Option<String>)> {
-    config.library.find_all(&wanted.policies)?;
-    if let Some(site) = config.sites.get(&wanted.id) {
+async fn import_row(config: &Config, spec: &SiteSpec) -> anyhow::Result<(RowOutcome, Option<String>)> {
+    config.library.find_all(&spec.policies)?;
+    if let Some(site) = config.sites.get(&spec.id) {
         // An old copy of a sheet must not replace the only copy of a password that works.
         ensure!(
-            !refuses_new(&wanted.credentials, site, config).await,
+            !refuses_new(&spec.credentials, site, config).await,
             "the site refuses this row's password or token, so the site was left as it is"
         );
         return Ok((
-            if write::update_site(config, site, wanted)? { Outcome::Updated } else { Outcome::Unchanged },
+            if write::update_site(config, site, spec)? { RowOutcome::Updated } else { RowOutcome::Unchanged },
             None,
         ));
     }
-    let found = discover(wanted, config).await?;
-    write::new_site(config, wanted, &found)?;
-    Ok((Outcome::Added, found.warning))
+    let found = discover(spec, config).await?;
+    write::new_site(config, spec, &found)?;
+    Ok((RowOutcome::Added, found.warning))
 }

@@ -12,16 +12,16 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::output::{self, say, some_of};
+use super::output::{self, outln, some_of};
 use super::workshop::{self, Desk, Workshop};
-use super::{BOLD, Done, Exit, GOOD, Global, WARN};
-use crate::catalog::Feed;
+use super::{BOLD, CommandResult, Exit, GOOD, Global, WARN};
+use crate::catalog::CatalogCache;
 use crate::config::SiteId;
 use crate::config::edit::Editor;
 use crate::gateway::{NodeStatus, Site, changes_across};
-use crate::words::count;
-use crate::written::Severity;
-use discover::{Credentials, Wanted};
+use crate::text::count;
+use crate::toml_schema::Severity;
+use discover::{Credentials, SiteSpec};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -82,7 +82,7 @@ pub struct Add {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Done {
+    pub fn run(self, global: &Global) -> CommandResult {
         let desk = || Desk::of(workshop::load(global, None, Severity::Error)?.config);
         match self {
             Self::Add(add) => add.run(&desk()?, global),
@@ -126,7 +126,7 @@ impl Add {
         }
     }
 
-    fn run(self, desk: &Desk, global: &Global) -> Done {
+    fn run(self, desk: &Desk, global: &Global) -> CommandResult {
         let id = &self.id.0;
         ensure!(
             !desk.config.sites.contains_key(id),
@@ -134,7 +134,7 @@ impl Add {
         );
         desk.config.library.find_all(&self.policies)?;
         let url = discover::address(&self.url, self.insecure_http)?;
-        let wanted = Wanted {
+        let spec = SiteSpec {
             id: id.clone(),
             name: self.name.clone(),
             home: Some(url),
@@ -144,9 +144,9 @@ impl Add {
             policies: self.policies,
             ca_file: self.ca_file.map(std::path::absolute).transpose()?,
         };
-        let found = crate::server::runtime(Some(1))?.block_on(discover::discover(&wanted, &desk.config))?;
+        let found = crate::server::runtime(Some(1))?.block_on(discover::discover(&spec, &desk.config))?;
         write::include_sites(&desk.config)?;
-        let path = write::new_site(&desk.config, &wanted, &found)?;
+        let path = write::new_site(&desk.config, &spec, &found)?;
         desk.record(Some(id), "site add", &format!("Added the site {id}."))?;
 
         let workshop = Workshop::with(&desk.state, workshop::load(global, None, Severity::Error)?.config)?;
@@ -156,7 +156,7 @@ impl Add {
     }
 }
 
-fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: &Global) -> Done {
+fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: &Global) -> CommandResult {
     let view = site.view(workshop.config(), None, &workshop.controls);
     let names = |reason: &dyn Fn(&crate::policy::Rules) -> bool| {
         view.offers().filter(|offer| reason(&offer.rules)).map(|offer| offer.rules.name()).collect::<Vec<_>>()
@@ -167,9 +167,9 @@ fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: 
         return output::json(
             &json!({"id": site.id(), "file": path, "on": on, "off": off, "unclassified": unclassified}),
         )
-        .map(|()| Exit::Fine);
+        .map(|()| Exit::Success);
     }
-    say!(
+    outln!(
         "Added {BOLD}{}{BOLD:#} with {}, in {}.",
         output::plain(&site.label.title),
         count(site.config.upstreams.len(), "MCP server"),
@@ -181,13 +181,13 @@ fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: 
         (WARN, "Off, because no policy knows them", unclassified, "`sitewarden site review` proposes levels."),
     ];
     for (style, title, tools, advice) in groups.iter().filter(|(_, _, tools, _)| !tools.is_empty()) {
-        say!("\n{style}{title}{style:#} ({}): {}", tools.len(), output::plain(&some_of(tools, 40)));
-        (!advice.is_empty()).then(|| anyhow::Ok(say!("{advice}"))).transpose()?;
+        outln!("\n{style}{title}{style:#} ({}): {}", tools.len(), output::plain(&some_of(tools, 40)));
+        (!advice.is_empty()).then(|| anyhow::Ok(outln!("{advice}"))).transpose()?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-fn list(Desk { config, state }: Desk, global: &Global) -> Done {
+fn list(Desk { config, state }: Desk, global: &Global) -> CommandResult {
     let nodes = NodeStatus::all(&state)?;
     let status = |id: &str| {
         nodes.iter().filter_map(|(_, node)| node.sites.get(id)).map(|site| site.status).max().unwrap_or_default()
@@ -216,10 +216,10 @@ fn list(Desk { config, state }: Desk, global: &Global) -> Done {
             "There are no sites yet. Add one with `sitewarden site add ID URL`.",
         )?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
+fn remove(desk: &Desk, id: &str, global: &Global) -> CommandResult {
     let config = &desk.config;
     let site = config.sites.get(id).ok_or_else(|| workshop::no_such_site(config, id))?;
     let path = config.dir().join(&site.source.name);
@@ -241,24 +241,24 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> Done {
         .collect();
     let secrets = write::remove_secrets(config, id, &still_used)?;
     let done = format!("Removed the site {id} and {}.", count(secrets, "secret file"));
-    Feed::forget_site(&desk.state, id)?;
+    CatalogCache::forget_site(&desk.state, id)?;
     let naming: Vec<_> = config
         .accounts()
-        .filter(|account| account.reach.0.iter().any(|entry| entry.value == id))
+        .filter(|account| account.sites.0.iter().any(|entry| entry.value == id))
         .map(|account| &account.name)
         .collect();
     if global.json {
-        return output::json(&json!({"removed": id, "still_named_by": naming})).map(|()| Exit::Fine);
+        return output::json(&json!({"removed": id, "still_named_by": naming})).map(|()| Exit::Success);
     }
-    say!("{done} Revoke its password or token on the site too.");
+    outln!("{done} Revoke its password or token on the site too.");
     if !naming.is_empty() {
-        say!("It is still named in the `sites` of {}.", some_of(&naming, 10));
+        outln!("It is still named in the `sites` of {}.", some_of(&naming, 10));
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 /// Accepts what the store has, which is what `site review` showed, and never asks the site again.
-fn accept(desk: &Desk, id: &str, tool: Option<&str>, global: &Global) -> Done {
+fn accept(desk: &Desk, id: &str, tool: Option<&str>, global: &Global) -> CommandResult {
     let workshop = Workshop::with(&desk.state, desk.config.clone())?;
     let site = workshop.site(id)?;
     workshop.recall([site]);
@@ -286,7 +286,7 @@ fn accept(desk: &Desk, id: &str, tool: Option<&str>, global: &Global) -> Done {
     if global.json {
         output::json(&json!({"accepted": tools}))?
     } else {
-        say!("{done}")
+        outln!("{done}")
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -12,15 +12,15 @@ use toml_edit::{Array, value};
 
 use super::ask;
 use crate::catalog;
-use crate::cli::output::{self, BAD, plain, say, some_of};
+use crate::cli::output::{self, BAD, outln, plain, some_of};
 use crate::cli::workshop::{Desk, Workshop};
-use crate::cli::{BOLD, Done, Exit, GOOD, Global, QUIET, WARN};
+use crate::cli::{BOLD, CommandResult, Exit, GOOD, Global, QUIET, WARN};
 use crate::config::edit::Editor;
 use crate::gateway::{Site, View, changes_across};
 use crate::json::Json;
 use crate::mcp::schema::has_type;
 use crate::policy::{Level, Role, Rules, Selector};
-use crate::words::{count, shorten};
+use crate::text::{count, shorten};
 
 /// The policy that confirmed levels go to.
 const POLICY: &str = "reviewed";
@@ -53,7 +53,7 @@ struct Unclassified {
 }
 
 impl Review {
-    pub fn run(self, desk: &Desk, global: &Global) -> Done {
+    pub fn run(self, desk: &Desk, global: &Global) -> CommandResult {
         let workshop = Workshop::with(&desk.state, desk.config.clone())?;
         let sites = workshop.sites(self.id.as_deref())?;
         let (mut tools, mut silent) = (BTreeMap::<String, Unclassified>::new(), Vec::new());
@@ -67,7 +67,7 @@ impl Review {
                 if known.level.is_some() && one.level.is_none_or(|level| Some(level) > known.level) {
                     (known.level, known.basis) = (one.level, one.basis);
                 }
-                known.cap = known.cap.take().into_iter().chain(one.cap).min_by_key(|(_, most)| *most);
+                known.cap = known.cap.take().into_iter().chain(one.cap).min_by_key(|(_, max)| *max);
                 known.sites.push(site.id().into());
             }
         }
@@ -79,7 +79,7 @@ impl Review {
             )?;
         }
         for (changed, sites) in changes.iter().filter(|_| !global.json) {
-            say!("{WARN}Changed{WARN:#} {BOLD}{}{BOLD:#} on {}", plain(&changed.tool), some_of(sites, 8));
+            outln!("{WARN}Changed{WARN:#} {BOLD}{}{BOLD:#} on {}", plain(&changed.tool), some_of(sites, 8));
             for line in catalog::diff(&changed.old, &changed.new) {
                 let style = if line.starts_with('+') {
                     GOOD
@@ -88,9 +88,9 @@ impl Review {
                 } else {
                     QUIET
                 };
-                say!("  {style}{}{style:#}", plain(&line));
+                outln!("  {style}{}{style:#}", plain(&line));
             }
-            say!(
+            outln!(
                 "  To accept it everywhere: sitewarden site accept {} --tool {}\n",
                 sites.first().map_or("", String::as_str),
                 plain(&changed.tool)
@@ -108,36 +108,36 @@ impl Review {
         let open = tools.len() - confirmed.len();
         if !global.json {
             if !silent.is_empty() {
-                say!(
+                outln!(
                     "Not reached, so only their stored lists were read: {}. See `sitewarden doctor`.",
                     some_of(&silent, 10)
                 );
             }
             if !confirmed.is_empty() {
-                say!(
+                outln!(
                     "Wrote {} to the policy `{POLICY}`, and added it to their sites.",
                     count(confirmed.len(), "level")
                 );
             }
-            say!("{} and {}.", count(open, "unclassified tool"), count(changes.len(), "changed definition"));
+            outln!("{} and {}.", count(open, "unclassified tool"), count(changes.len(), "changed definition"));
             if confirmed.is_empty() && tools.values().any(|tool| tool.level.is_some()) {
-                say!("Run this on a terminal to confirm each level, or with --yes to write all that are proposed.");
+                outln!("Run this on a terminal to confirm each level, or with --yes to write all that are proposed.");
             }
         }
         Ok(Exit::finding_if(open > 0 || !changes.is_empty() || !silent.is_empty()))
     }
 
     fn confirm(&self, tool: &Unclassified) -> anyhow::Result<Option<Level>> {
-        say!("{WARN}Unclassified{WARN:#} {BOLD}{}{BOLD:#} on {}", plain(&tool.tool), some_of(&tool.sites, 8));
-        say!("  {QUIET}{}{QUIET:#}", plain(&shorten(&tool.description, 300)));
+        outln!("{WARN}Unclassified{WARN:#} {BOLD}{}{BOLD:#} on {}", plain(&tool.tool), some_of(&tool.sites, 8));
+        outln!("  {QUIET}{}{QUIET:#}", plain(&shorten(&tool.description, 300)));
         let cap = tool
             .cap
             .as_ref()
-            .map(|(argument, most)| format!(", with at most {most} in `{}`", plain(argument)))
+            .map(|(argument, max)| format!(", with at most {max} in `{}`", plain(argument)))
             .unwrap_or_default();
         match tool.level {
-            Some(level) => say!("  Proposed: {level}{cap} ({})\n", tool.basis),
-            None => say!("  No proposal: {}\n", tool.basis),
+            Some(level) => outln!("  Proposed: {level}{cap} ({})\n", tool.basis),
+            None => outln!("  No proposal: {}\n", tool.basis),
         }
         if self.yes {
             return Ok(tool.level);
@@ -153,7 +153,7 @@ impl Review {
                 Some("y" | "yes") => return Ok(tool.level),
                 Some(answer) => match answer.parse() {
                     Ok(level) => return Ok(Some(level)),
-                    Err(error) => say!("  {error}"),
+                    Err(error) => outln!("  {error}"),
                 },
             }
         }
@@ -170,7 +170,7 @@ async fn examine(workshop: &Workshop, site: &Arc<Site>) -> (Vec<Unclassified>, b
     let is_open = |rules: &Rules| {
         rules.level.is_none()
             && rules.role.is_none()
-            && rules.why_off().is_some_and(|refusal| refusal.code != crate::refusal::Code::ToolOff)
+            && rules.refusal_if_off().is_some_and(|refusal| refusal.code != crate::refusal::Code::ToolOff)
     };
     let tools =
         view.offers().filter(|offer| is_open(&offer.rules)).map(|offer| (offer.rules.clone(), offer.definition.tree()));
@@ -237,7 +237,7 @@ fn propose(view: &View, rules: &Rules, definition: &Value, declared: &Value) -> 
             .and_then(|hints| hints.get("max_per_call"))
             .or(schema.get("maxItems"))
             .and_then(Value::as_u64)
-            .map(|most| ((*name).clone(), most)),
+            .map(|max| ((*name).clone(), max)),
         _ => None,
     };
     let description = definition.get("description").and_then(Value::as_str).unwrap_or_default().into();
@@ -264,9 +264,9 @@ fn write(desk: &Desk, confirmed: &[(&Unclassified, Level)]) -> anyhow::Result<()
         };
         let entry = policy.entry("tools", &key)?;
         entry.insert("level", value(level.as_str()));
-        if let Some((argument, most)) = &tool.cap {
+        if let Some((argument, max)) = &tool.cap {
             entry.insert("items", value(Array::from_iter([argument])));
-            entry.insert("max_per_call", value(i64::try_from(*most).unwrap_or(i64::MAX)));
+            entry.insert("max_per_call", value(i64::try_from(*max).unwrap_or(i64::MAX)));
         }
     }
     policy.save()?;

@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use anyhow::{Context, bail, ensure};
 use csv::StringRecord;
 
-use super::discover::{Credentials, Wanted, address};
+use super::discover::{Credentials, SiteSpec, address};
 use crate::config::SiteId;
-use crate::words::{nearest, words};
+use crate::string_enum::string_enum;
+use crate::text::nearest;
 
-words! {
+string_enum! {
     pub enum Column {
         Id = "id",
         Name = "name",
@@ -39,7 +40,7 @@ impl Column {
 
 pub struct Sheet {
     /// Each with its number in the spreadsheet.
-    pub rows: Vec<(u64, anyhow::Result<Wanted>)>,
+    pub rows: Vec<(u64, anyhow::Result<SiteSpec>)>,
     /// The headings of columns that mean nothing here.
     pub ignored: Vec<String>,
 }
@@ -63,7 +64,7 @@ fn records(text: &str, separator: u8) -> Vec<(u64, StringRecord)> {
 pub fn read(text: &str) -> anyhow::Result<Sheet> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let is_header = |(_, record): &(u64, StringRecord)| {
-        let has = |wanted| record.iter().any(|heading| Column::of(heading) == Some(wanted));
+        let has = |spec| record.iter().any(|heading| Column::of(heading) == Some(spec));
         has(Column::Id) && (has(Column::Url) || has(Column::Upstream))
     };
     let from_header = |separator| {
@@ -95,11 +96,11 @@ pub fn read(text: &str) -> anyhow::Result<Sheet> {
     }
     let is_data =
         |record: &(u64, StringRecord)| record.1.iter().any(|cell| !cell.trim().is_empty()) && !is_header(record);
-    let rows = records.filter(is_data).map(|(number, record)| (number, wanted(&record, &columns, header.len())));
+    let rows = records.filter(is_data).map(|(number, record)| (number, spec(&record, &columns, header.len())));
     Ok(Sheet { rows: rows.collect(), ignored })
 }
 
-fn wanted(record: &StringRecord, columns: &HashMap<Column, usize>, width: usize) -> anyhow::Result<Wanted> {
+fn spec(record: &StringRecord, columns: &HashMap<Column, usize>, width: usize) -> anyhow::Result<SiteSpec> {
     ensure!(
         record.iter().skip(width).all(|cell| cell.trim().is_empty()),
         "it has more cells than the header: is a separator in a cell without quotes around it?"
@@ -135,7 +136,7 @@ fn wanted(record: &StringRecord, columns: &HashMap<Column, usize>, width: usize)
         list(cell(Column::Tags)),
         list(cell(Column::Policies)),
     );
-    Ok(Wanted { id, name, home, upstream, credentials, tags, policies, ca_file: None })
+    Ok(SiteSpec { id, name, home, upstream, credentials, tags, policies, ca_file: None })
 }
 
 /// `retail, eu`, `retail; eu` or `retail eu`. Words with capitals, such as `New York`, stay together.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use toml_edit::{Array, ArrayOfTables, InlineTable, Item, Table, Value, value};
 
-use super::discover::{Credentials, Found, Server, Wanted};
+use super::discover::{Credentials, Discovered, Server, SiteSpec};
 use crate::config::edit::Editor;
 use crate::config::{Config, SiteConfig, is_loopback, secret_parts};
 use crate::disk::{self, Access};
@@ -54,43 +54,43 @@ pub fn remove_secrets(config: &Config, id: &str, still_used: &HashSet<PathBuf>) 
     unused.iter().try_for_each(std::fs::remove_file).map(|()| unused.len())
 }
 
-pub fn new_site(config: &Config, wanted: &Wanted, found: &Found) -> anyhow::Result<PathBuf> {
-    let path = config.dir().join(format!("sites/{}.toml", wanted.id));
+pub fn new_site(config: &Config, spec: &SiteSpec, found: &Discovered) -> anyhow::Result<PathBuf> {
+    let path = config.dir().join(format!("sites/{}.toml", spec.id));
     ensure!(!path.exists(), "{} exists, but does not define this site: move it away first", path.display());
     let mut editor = Editor::open(&path)?;
-    let site = editor.entry("sites", &wanted.id)?;
-    wanted.name.as_ref().or(found.name.as_ref()).map(|name| site.insert("name", value(name)));
+    let site = editor.entry("sites", &spec.id)?;
+    spec.name.as_ref().or(found.name.as_ref()).map(|name| site.insert("name", value(name)));
     found.home.as_ref().map(|home| site.insert("url", value(home.as_str().trim_end_matches('/'))));
-    (!wanted.tags.is_empty()).then(|| site.insert("tags", value(Array::from_iter(&wanted.tags))));
+    (!spec.tags.is_empty()).then(|| site.insert("tags", value(Array::from_iter(&spec.tags))));
 
     let plugins = || found.servers.iter().flat_map(|server| &server.plugins);
     let presets = plugins().filter(|plugin| plugin.prefix.is_none()).filter_map(|plugin| plugin.preset);
     let is_an_upstreams = |name: &&str| plugins().any(|plugin| plugin.prefix.is_some() && plugin.preset == Some(name));
     let mut seen = HashSet::new();
     let policies = presets
-        .chain(wanted.policies.iter().map(String::as_str).filter(|name| !is_an_upstreams(name)))
+        .chain(spec.policies.iter().map(String::as_str).filter(|name| !is_an_upstreams(name)))
         .filter(|name| seen.insert(*name));
     site.insert("policies", value(Array::from_iter(policies)));
 
     let upstreams = found
         .servers
         .iter()
-        .map(|server| upstream(config, wanted, server, found.servers.len() == 1))
+        .map(|server| upstream(config, spec, server, found.servers.len() == 1))
         .collect::<anyhow::Result<ArrayOfTables>>()?;
     site.insert("upstreams", Item::ArrayOfTables(upstreams));
     editor.save()?;
     Ok(path.strip_prefix(".").map_or(path.clone(), Path::to_owned))
 }
 
-fn upstream(config: &Config, wanted: &Wanted, server: &Server, is_only: bool) -> anyhow::Result<Table> {
+fn upstream(config: &Config, spec: &SiteSpec, server: &Server, is_only: bool) -> anyhow::Result<Table> {
     let secret = |kind: &str, text: &str| {
-        keep_secret(config, &format!("{}.{kind}", wanted.id), text).map(|(_, reference)| Value::from(reference))
+        keep_secret(config, &format!("{}.{kind}", spec.id), text).map(|(_, reference)| Value::from(reference))
     };
     let mut table = Table::new();
     let is_secret = is_only && !secret_parts(&server.url).is_empty();
     table
         .insert("url", value(if is_secret { secret("url", server.url.as_str())? } else { server.url.as_str().into() }));
-    let (key, entries) = match (&wanted.credentials, server.token_header()) {
+    let (key, entries) = match (&spec.credentials, server.token_header()) {
         (Credentials::None, _) => ("auth", vec![]),
         (Credentials::Password { user, password }, _) => {
             ("auth", vec![("user".into(), user.into()), ("password".into(), secret("password", password)?)])
@@ -106,22 +106,20 @@ fn upstream(config: &Config, wanted: &Wanted, server: &Server, is_only: bool) ->
         table.insert("prefix", value(prefix));
         table.insert("policies", value(Array::from_iter([preset])));
     }
-    wanted.ca_file.as_ref().map(|path| table.insert("ca_file", value(&*path.to_string_lossy())));
+    spec.ca_file.as_ref().map(|path| table.insert("ca_file", value(&*path.to_string_lossy())));
     (server.url.scheme() == "http" && !is_loopback(&server.url)).then(|| table.insert("insecure_http", value(true)));
     Ok(table)
 }
 
 /// Brings a site that exists up to date with a row's filled cells, and leaves all else in its file
 /// alone. Returns whether anything changed.
-pub fn update_site(config: &Config, site: &SiteConfig, wanted: &Wanted) -> anyhow::Result<bool> {
+pub fn update_site(config: &Config, site: &SiteConfig, spec: &SiteSpec) -> anyhow::Result<bool> {
     let urls: Vec<_> = site.upstreams.iter().filter_map(|mount| Some(&mount.upstream.as_ref()?.url)).collect();
     let is_on_its_host = |home: &url::Url| {
         urls.iter().any(|url| url.origin() == home.origin()) || home.as_str().trim_end_matches('/') == site.url
     };
-    let is_same_site = wanted
-        .upstream
-        .as_ref()
-        .map_or_else(|| wanted.home.as_ref().is_none_or(is_on_its_host), |url| urls.contains(&url));
+    let is_same_site =
+        spec.upstream.as_ref().map_or_else(|| spec.home.as_ref().is_none_or(is_on_its_host), |url| urls.contains(&url));
     ensure!(
         urls.is_empty() || is_same_site,
         "`{}` exists with another address: edit {}, or remove the site first",
@@ -142,21 +140,21 @@ pub fn update_site(config: &Config, site: &SiteConfig, wanted: &Wanted) -> anyho
         }
         None => _ = entry.insert(key, value(new)),
     };
-    wanted.name.as_ref().filter(|name| **name != site.name).into_iter().for_each(|name| set("name", name.into()));
-    if !wanted.tags.is_empty() && wanted.tags != site.tags {
-        set("tags", Array::from_iter(&wanted.tags).into());
+    spec.name.as_ref().filter(|name| **name != site.name).into_iter().for_each(|name| set("name", name.into()));
+    if !spec.tags.is_empty() && spec.tags != site.tags {
+        set("tags", Array::from_iter(&spec.tags).into());
     }
     // A policy that was added by hand may be a restriction, so a row only ever adds to the list.
     let is_listed = |name: &&String| {
         site.policies.contains(name) || site.upstreams.iter().any(|mount| mount.policies.contains(name))
     };
-    if !wanted.policies.iter().all(|name| is_listed(&name)) {
+    if !spec.policies.iter().all(|name| is_listed(&name)) {
         set(
             "policies",
-            Array::from_iter(site.policies.iter().chain(wanted.policies.iter().filter(|name| !is_listed(name)))).into(),
+            Array::from_iter(site.policies.iter().chain(spec.policies.iter().filter(|name| !is_listed(name)))).into(),
         );
     }
-    let (kind, secret) = match &wanted.credentials {
+    let (kind, secret) = match &spec.credentials {
         Credentials::None => ("", None),
         Credentials::Password { password, .. } => ("password", Some(password)),
         Credentials::Token(token) => ("token", Some(token)),
@@ -168,7 +166,7 @@ pub fn update_site(config: &Config, site: &SiteConfig, wanted: &Wanted) -> anyho
         site.id,
         site.source.name
     );
-    if let Credentials::Password { user, .. } = &wanted.credentials {
+    if let Credentials::Password { user, .. } = &spec.credentials {
         let upstreams = entry
             .get_mut("upstreams")
             .and_then(Item::as_array_of_tables_mut)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::mask::Masker;
-use crate::words::words;
+use crate::string_enum::string_enum;
 
 /// A file's text, under the name that messages give it.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Source {
     }
 }
 
-words! {
+string_enum! {
     pub enum Severity {
         Warning = "warning",
         /// An error for the server, but none for commands that reach no site.
@@ -124,7 +124,7 @@ impl Problems {
     }
 
     /// Whether any problem is at least this severe.
-    pub fn reach(&self, severity: Severity) -> bool {
+    pub fn has_at_least(&self, severity: Severity) -> bool {
         self.0.iter().any(|problem| problem.severity >= severity)
     }
 

@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use url::Url;
 
 use crate::policy::Library;
-use crate::written::{At, Problem, Problems, Severity, Source};
+use crate::toml_schema::{Problem, Problems, Severity, Source, Spanned};
 
 /// Every path that a configuration was read from, so that a change to any can be noticed.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +55,7 @@ impl Files<'_> {
     }
 }
 
-pub struct Reading<'a> {
+pub struct FileContext<'a> {
     pub source: Arc<Source>,
     pub files: Files<'a>,
     pub library: &'a Library,
@@ -67,7 +67,7 @@ pub struct Reading<'a> {
 /// The certificates that a connection trusts in place of the platform's.
 pub type Roots = Option<Arc<[CertificateDer<'static>]>>;
 
-impl Reading<'_> {
+impl FileContext<'_> {
     pub fn error(&mut self, span: &Range<usize>, message: impl Into<String>) -> &mut Problem {
         self.problems.error(&self.source, span.clone(), message)
     }
@@ -76,18 +76,18 @@ impl Reading<'_> {
         self.problems.warning(&self.source, span.clone(), message)
     }
 
-    pub fn policies(&mut self, names: &[At<String>]) -> Vec<String> {
+    pub fn policies(&mut self, names: &[Spanned<String>]) -> Vec<String> {
         names.iter().for_each(|name| self.library.check_name(name, &self.source, self.problems));
         names.iter().map(|name| name.value.clone()).collect()
     }
 
     /// A key or certificate file. Like a secret, it may exist only where the server runs.
-    pub fn pem(&mut self, path: &At<PathBuf>) -> Option<String> {
+    pub fn pem(&mut self, path: &Spanned<PathBuf>) -> Option<String> {
         let report = |cause| _ = self.problems.add(Severity::MissingSecret, &self.source, path.span.clone(), cause);
         self.files.read(path).map_err(report).ok()
     }
 
-    pub fn certificates(&mut self, path: &At<PathBuf>) -> Option<Vec<CertificateDer<'static>>> {
+    pub fn certificates(&mut self, path: &Spanned<PathBuf>) -> Option<Vec<CertificateDer<'static>>> {
         let pem = self.pem(path)?;
         let certificates: Vec<_> =
             CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()).flatten().collect();
@@ -99,7 +99,7 @@ impl Reading<'_> {
         Some(certificates)
     }
 
-    pub fn roots(&mut self, ca_file: Option<&At<PathBuf>>) -> Roots {
+    pub fn roots(&mut self, ca_file: Option<&Spanned<PathBuf>>) -> Roots {
         self.certificates(ca_file?).map(Into::into)
     }
 

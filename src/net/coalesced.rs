@@ -9,15 +9,15 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 /// Up to this size, a copy and `send` cost less than `writev`. hyper can only copy all messages or none.
 const SMALL: usize = 2048;
 
-pub struct Joined<S>(pub S);
+pub struct Coalesced<S>(pub S);
 
-impl<S: Read + Unpin> Read for Joined<S> {
+impl<S: Read + Unpin> Read for Coalesced<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(cx, buffer)
     }
 }
 
-impl<S: Write + Unpin> Write for Joined<S> {
+impl<S: Write + Unpin> Write for Coalesced<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }

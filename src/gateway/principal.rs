@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Fleet;
+use super::Snapshot;
 use crate::config::{Account, Caller, Person, TokenDigest, has_passed};
 use crate::store::controls::Controls;
 
 /// What a caller came in with.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Proof {
+pub enum Credential {
     Token(#[serde(with = "hex")] TokenDigest),
     Person(Person),
 }
 
 #[derive(Clone, Debug)]
-pub struct Who {
+pub struct Principal {
     pub caller: Arc<Caller>,
-    pub proof: Proof,
+    pub proof: Credential,
     /// The OAuth grant that the proof was exchanged for.
     pub grant: Option<String>,
     pub expires: Option<Timestamp>,
@@ -26,13 +26,13 @@ pub struct Who {
     pub owner: Arc<str>,
 }
 
-impl Who {
+impl Principal {
     /// Whom a proof stands for under the current configuration.
-    pub fn new(proof: Proof, fleet: &Fleet, controls: &Controls) -> Option<Self> {
+    pub fn new(proof: Credential, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
         let (caller, owner) = match &proof {
-            Proof::Token(digest) => fleet.tokens.get(digest).cloned()?,
-            Proof::Person(person) => {
-                let caller = Account::of_person(fleet.config.callers.values(), |caller| &caller.account, person)?;
+            Credential::Token(digest) => snapshot.tokens.get(digest).cloned()?,
+            Credential::Person(person) => {
+                let caller = Account::of_person(snapshot.config.callers.values(), |caller| &caller.account, person)?;
                 (caller.clone(), format!("{}/{}", caller.account.name, person.subject()).into())
             }
         };
@@ -48,14 +48,15 @@ impl Who {
     }
 
     /// The same caller under the current configuration, unless they have lost access since.
-    pub fn renewed(&self, fleet: &Fleet, controls: &Controls) -> Option<Self> {
+    pub fn renewed(&self, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
         let has_ended = has_passed(self.expires) || self.grant.as_ref().is_some_and(|grant| controls.is_revoked(grant));
-        let now = Self::new(self.proof.clone(), fleet, controls).filter(|now| now.owner == self.owner && !has_ended)?;
+        let now =
+            Self::new(self.proof.clone(), snapshot, controls).filter(|now| now.owner == self.owner && !has_ended)?;
         Some(Self { grant: self.grant.clone(), expires: self.expires, ..now })
     }
 }
 
-impl Proof {
+impl Credential {
     pub fn subject(&self) -> Option<&str> {
         match self {
             Self::Token(_) => None,

@@ -7,9 +7,9 @@ use serde_json::Value as Schema;
 use toml::Spanned;
 use toml::de::{DeArray, DeTable, DeValue};
 
-use super::{Format, Problems, Source};
+use super::{Problems, Source, StringFormat};
 use crate::mcp::schema::{alternatives, has_type};
-use crate::words::{nearest, suggestion};
+use crate::text::{nearest, suggestion};
 
 /// JSON Schema's types, and what TOML calls them.
 const TYPES: [(&str, &str); 6] = [
@@ -21,13 +21,13 @@ const TYPES: [(&str, &str); 6] = [
     ("object", "a table"),
 ];
 
-pub struct Check<'a> {
+pub struct ShapeChecker<'a> {
     pub source: &'a Arc<Source>,
-    pub formats: &'a [Format],
+    pub formats: &'a [StringFormat],
     pub problems: Problems,
 }
 
-impl Check<'_> {
+impl ShapeChecker<'_> {
     pub fn table(&mut self, schema: &Schema, table: &mut DeTable<'_>, span: Range<usize>) -> bool {
         let properties = schema.get("properties").and_then(Schema::as_object);
         let known = || properties.into_iter().flatten().map(|(key, _)| key.as_str());
@@ -99,12 +99,12 @@ impl Check<'_> {
                 let number = i64::from_str_radix(number.as_str(), number.radix()).ok();
                 let bound = |keyword| form.get(keyword).and_then(Schema::as_i64);
                 let range = bound("minimum").unwrap_or(i64::MIN)..=bound("maximum").unwrap_or(i64::MAX);
-                let most = bound("maximum").map(|most| format!(" and at most {most}")).unwrap_or_default();
+                let max = bound("maximum").map(|max| format!(" and at most {max}")).unwrap_or_default();
                 number.is_some_and(|number| range.contains(&number))
                     || self.refuse(
                         span,
                         format!("`{key}` is out of range"),
-                        format!("it must be at least {}{most}", range.start()),
+                        format!("it must be at least {}{max}", range.start()),
                     )
             }
             DeValue::Array(elements) => {

@@ -21,7 +21,7 @@ impl Period {
         (&["millisecond", "ms"], 1),
     ];
     /// Far from where adding a period to a clock could overflow.
-    const LONGEST_MS: u64 = 100 * 366 * 86_400_000;
+    const MAX_MS: u64 = 100 * 366 * 86_400_000;
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -36,7 +36,7 @@ impl FromStr for Period {
         let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let unit = Self::UNITS.iter().find(|(names, _)| names.contains(&unit.trim_start()));
         let millis = unit.zip(number.parse::<u64>().ok()).and_then(|((_, millis), number)| number.checked_mul(*millis));
-        let millis = millis.filter(|millis| (1..=Self::LONGEST_MS).contains(millis));
+        let millis = millis.filter(|millis| (1..=Self::MAX_MS).contains(millis));
         millis.map(|millis| Self(Duration::from_millis(millis))).ok_or_else(|| {
             "write a whole number above 0 and a unit (ms, s, m, h or d), such as \"60s\" or \"30d\"".into()
         })
@@ -49,6 +49,6 @@ impl std::fmt::Display for Period {
         let millis = u64::try_from(self.0.as_millis()).unwrap_or(u64::MAX);
         let fits = |(_, unit): &&(&[&str], u64)| millis >= 2 * unit || millis == *unit;
         let (names, unit) = Self::UNITS.iter().skip(1).find(fits).copied().unwrap_or((&["millisecond"], 1));
-        f.write_str(&crate::words::count(millis.div_ceil(unit), names.first().unwrap_or(&"")))
+        f.write_str(&crate::text::count(millis.div_ceil(unit), names.first().unwrap_or(&"")))
     }
 }

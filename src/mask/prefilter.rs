@@ -15,19 +15,19 @@ const OVERLAP: usize = 16;
 
 /// Matches wherever a rule could find something, however often the text has been JSON-escaped.
 fn pattern() -> String {
-    format!(r"{}|{}|\\u00[2-7]", names::stem_and_sequel(), shapes::anchors().collect::<Vec<_>>().join("|"))
+    format!(r"{}|{}|\\u00[2-7]", names::stem_with_suffix(), shapes::anchors().collect::<Vec<_>>().join("|"))
 }
 
 fn bytewise() -> syntax::Config {
     syntax::Config::new().unicode(false).utf8(false)
 }
 
-pub struct Sieve {
+pub struct Prefilter {
     automaton: DFA<Vec<u32>>,
     start: StateID,
 }
 
-impl Sieve {
+impl Prefilter {
     pub fn new() -> Option<Self> {
         // The tail makes a match last, so that only the final state has to be looked at.
         let automaton = DFA::builder()
@@ -39,7 +39,7 @@ impl Sieve {
         Some(Self { automaton, start })
     }
 
-    pub fn catches(&self, text: &[u8]) -> bool {
+    pub fn may_match(&self, text: &[u8]) -> bool {
         let is_match = |state| self.automaton.is_match_state(self.automaton.next_eoi_state(state));
         let walk = |state, text: &[u8]| text.iter().fold(state, |state, byte| self.automaton.next_state(state, *byte));
         let stride = text.len().saturating_sub(OVERLAP) / LANES;
@@ -70,12 +70,12 @@ mod tests {
 
     #[test]
     fn a_match_is_caught_at_every_place_in_texts_of_every_length() {
-        let sieve = Sieve::new().unwrap();
+        let prefilter = Prefilter::new().unwrap();
         for length in 0..200 {
-            assert!(!sieve.catches(".".repeat(length).as_bytes()));
+            assert!(!prefilter.may_match(".".repeat(length).as_bytes()));
             for before in 0..=length {
                 let text = format!("{}github_pat_{}", ".".repeat(before), ".".repeat(length - before));
-                assert!(sieve.catches(text.as_bytes()), "{text}");
+                assert!(prefilter.may_match(text.as_bytes()), "{text}");
             }
         }
     }

@@ -1,52 +1,4 @@
-//! Words for people: enums that are written as one, help for those who misspell them, and small phrases.
-
-/// Declares an enum with the word for each variant, in serde, JSON Schema and text alike.
-macro_rules! words {
-    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        $vis enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] $variant,)+
-        }
-
-        impl $name {
-            #[allow(dead_code, reason = "not every enum is listed")]
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            pub const fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)+
-                }
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = $crate::words::UnknownWord;
-
-            fn from_str(word: &str) -> Result<Self, Self::Err> {
-                match word {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err($crate::words::UnknownWord { word: word.into(), known: &[$($word),+] }),
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
-pub(crate) use words;
-
-#[derive(Debug, thiserror::Error)]
-#[error("`{word}` is not known: {}", suggestion(word, known.iter().copied()))]
-pub struct UnknownWord {
-    pub word: String,
-    pub known: &'static [&'static str],
-}
+//! Text for people: suggestions for misspelt names, and small phrases.
 
 /// The known words that are close to `word`, closest first.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
@@ -93,7 +45,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 /// Text from an agent or a site, with control, invisible and direction-changing characters spelled out.
 pub fn visible(text: &str) -> std::borrow::Cow<'_, str> {
     static HIDDEN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-        crate::words::regex(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}--\n\t]")
+        crate::text::regex(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}--\n\t]")
     });
     HIDDEN.replace_all(text, |found: &regex::Captures<'_>| {
         found.get_match().as_str().chars().map(|c| format!("<U+{:04X}>", u32::from(c))).collect::<String>()

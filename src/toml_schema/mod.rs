@@ -23,19 +23,19 @@ pub use period::Period;
 pub use problem::{Problem, Problems, Severity, Source};
 
 /// Checks a string that has a syntax of its own, and says what was expected.
-pub type Format = (&'static str, fn(&str) -> Result<(), String>);
+pub type StringFormat = (&'static str, fn(&str) -> Result<(), String>);
 
 /// A kind of file.
-pub trait Written: DeserializeOwned + JsonSchema {
+pub trait FileSchema: DeserializeOwned + JsonSchema {
     /// The formats of all [`text_format`] types within it.
-    const FORMATS: &[Format];
+    const FORMATS: &[StringFormat];
 }
 
 /// Lets a type with `FromStr<Err = String>` be written as a string.
 macro_rules! text_format {
     ($type:ty, $name:literal) => {
         impl $type {
-            pub const FORMAT: $crate::written::Format = ($name, |text| text.parse::<Self>().map(drop));
+            pub const FORMAT: $crate::toml_schema::StringFormat = ($name, |text| text.parse::<Self>().map(drop));
         }
 
         impl<'de> serde::Deserialize<'de> for $type {
@@ -63,14 +63,14 @@ pub struct Reader<T> {
     kind: PhantomData<T>,
 }
 
-impl<T: Written> Default for Reader<T> {
+impl<T: FileSchema> Default for Reader<T> {
     fn default() -> Self {
         let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
         Self { schema: settings.into_generator().into_root_schema_for::<T>(), kind: PhantomData }
     }
 }
 
-impl<T: Written> Reader<T> {
+impl<T: FileSchema> Reader<T> {
     pub fn schema(&self) -> &Schema {
         &self.schema
     }
@@ -90,7 +90,7 @@ impl<T: Written> Reader<T> {
             errors.iter().for_each(report);
             return None;
         }
-        let mut shape = shape::Check { source, formats: T::FORMATS, problems: Problems::default() };
+        let mut shape = shape::ShapeChecker { source, formats: T::FORMATS, problems: Problems::default() };
         shape.table(self.schema.as_value(), table.get_mut(), 0..0);
         let read = T::deserialize(toml::Deserializer::from(table)).inspect_err(&mut report).ok();
         problems.append(shape.problems);
@@ -100,12 +100,12 @@ impl<T: Written> Reader<T> {
 
 /// A value with the place where it is written.
 #[derive(Clone, Debug)]
-pub struct At<T> {
+pub struct Spanned<T> {
     pub value: T,
     pub span: Range<usize>,
 }
 
-impl<T> Deref for At<T> {
+impl<T> Deref for Spanned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -113,13 +113,13 @@ impl<T> Deref for At<T> {
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         toml::Spanned::deserialize(from).map(|spanned| Self { span: spanned.span(), value: spanned.into_inner() })
     }
 }
 
-impl<T: JsonSchema> JsonSchema for At<T> {
+impl<T: JsonSchema> JsonSchema for Spanned<T> {
     fn schema_name() -> Cow<'static, str> {
         T::schema_name()
     }
@@ -135,29 +135,29 @@ impl<T: JsonSchema> JsonSchema for At<T> {
 
 /// A table whose keys the author chooses, in the order written.
 #[derive(Clone, Debug)]
-pub struct Table<K, V>(pub Vec<(At<K>, V)>);
+pub struct OrderedTable<K, V>(pub Vec<(Spanned<K>, V)>);
 
-impl<K, V> Default for Table<K, V> {
+impl<K, V> Default for OrderedTable<K, V> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<K, V> Deref for Table<K, V> {
-    type Target = [(At<K>, V)];
+impl<K, V> Deref for OrderedTable<K, V> {
+    type Target = [(Spanned<K>, V)];
 
     fn deref(&self) -> &Self::Target {
         &self.0
     }
 }
 
-impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Table<K, V> {
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for OrderedTable<K, V> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_map(Self::default())
     }
 }
 
-impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Table<K, V> {
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for OrderedTable<K, V> {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -172,7 +172,7 @@ impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Table<K, V>
     }
 }
 
-impl<K: JsonSchema, V: JsonSchema> JsonSchema for Table<K, V> {
+impl<K: JsonSchema, V: JsonSchema> JsonSchema for OrderedTable<K, V> {
     fn schema_name() -> Cow<'static, str> {
         format!("Table<{}, {}>", K::schema_id(), V::schema_id()).into()
     }

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Config, Reach};
-use crate::words::{nearest, suggestion};
-use crate::written::Problems;
+use super::{Config, SiteFilter};
+use crate::text::{nearest, suggestion};
+use crate::toml_schema::Problems;
 
 pub(super) fn check_across_files(config: &Config, problems: &mut Problems) {
     let ids = || config.sites.keys().map(String::as_str);
     let is_known = |entry: &str| {
         entry == "*"
             || config.sites.contains_key(entry)
-            || config.sites.values().any(|site| Reach::matches(entry, site))
+            || config.sites.values().any(|site| SiteFilter::matches(entry, site))
     };
     let mut holders = HashMap::new();
     for account in config.accounts() {
@@ -24,7 +24,7 @@ pub(super) fn check_across_files(config: &Config, problems: &mut Problems) {
             }
         }
         // Only a warning, so that removing a site always works.
-        for entry in &account.reach.0 {
+        for entry in &account.sites.0 {
             let name = entry.trim_start_matches('!').trim();
             if !is_known(name) {
                 let problem =
