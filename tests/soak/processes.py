@@ -13,7 +13,7 @@ from pathlib import Path
 from wire import BROKEN, LOOPBACK, Connection, request, token
 
 MIB = 1 << 20
-BUILT = Path(__file__).parent.parent / "target/release/sitewarden"
+BUILT = Path(__file__).parents[2] / "target/release/sitewarden"
 
 
 @contextmanager
