@@ -6,93 +6,93 @@ import time
 from collections.abc import Callable, Iterator
 
 from client import Call
+from commands import policies_that_deny, time_command
 from cpu import CALLS
-from machine import Machine, resident_mb, seconds_of, wait_until
-from measure import Load, Options, microseconds_per_call, milliseconds, print_table
+from measure import Load, Options, microseconds_per_call, resident_mb, seconds_of
 from payloads import ARGUMENTS
-from servers import Sitewarden, site_id, site_table, site_tables, start_site
+from rig.proxy import Proxy
+from rig.wait import wait_until
+from rig.workspace import Workspace
+from servers import site_configs, site_id, start_proxy, start_site
+from tables import milliseconds, print_table
 
 SITES, SLOW_SITES = 1000, 200
 
 
-def run(machine: Machine, options: Options) -> None:
-    site = start_site(machine)
-    slow = "".join(site_table(number, f"{site}/slow", tag="slow") for number in range(SITES - SLOW_SITES, SITES))
-    proxy = Sitewarden(machine, site_tables(SITES - SLOW_SITES, site) + slow)
-    meet_every_site(proxy, SITES)
+def run(workspace: Workspace, options: Options) -> None:
+    site = start_site(workspace)
+    fast = site_configs(range(SITES - SLOW_SITES), f"{site}/mcp")
+    slow = site_configs(range(SITES - SLOW_SITES, SITES), f"{site}/slow", tag="slow")
+    proxy = start_proxy(workspace, fast | slow)
+    wait_for_catalogs(proxy, SITES)
     if not options.only:
-        print_table("1,000 sites of 100 tools", ["What", "Figure"], serving(machine, site, proxy, options))
+        print_table("1,000 sites of 100 tools", ["What", "Figure"], serving(workspace, site, proxy, options))
         print_table("Commands at 1,000 sites", ["Command", "Time", "Peak resident"], commands(proxy))
     heads = ["Load", "One site, µs", "1,000 sites, µs", "Ratio"]
-    print_table("CPU per call at 1,000 sites", heads, calls(machine, site, proxy, options))
+    print_table("CPU per call at 1,000 sites", heads, calls(workspace, site, proxy, options))
 
 
-def meet_every_site(proxy: Sitewarden, count: int) -> None:
+def wait_for_catalogs(proxy: Proxy, count: int) -> None:
     def are_all_up() -> bool:
-        Call(f"{proxy.origin}/mcp", None).once()
-        return proxy.metric("site_up") == count
+        Call(proxy.endpoint(), None).once()
+        return sum(proxy.samples("site_up")) == count
 
-    wait_until(are_all_up, "every site's catalog", pause=0.2)
+    wait_until(are_all_up, "every site's catalog", interval=0.2)
 
 
-def serving(machine: Machine, site: str, proxy: Sitewarden, options: Options) -> Iterator[list[str]]:
+def serving(workspace: Workspace, site: str, proxy: Proxy, options: Options) -> Iterator[list[str]]:
     def median_time(action: Callable[[], object]) -> str:
         return milliseconds(statistics.median(seconds_of(action) for _ in range(options.rounds)))
 
     def restart() -> tuple[float, float, float]:
         proxy.stop()
         ready = seconds_of(proxy.start)
-        return ready, ready + seconds_of(Call(f"{proxy.origin}/mcp", None).once), resident_mb(proxy.process)
+        return ready, ready + seconds_of(Call(proxy.endpoint(), None).once), resident_mb(proxy)
 
-    def reload() -> None:
-        before = proxy.metric("config_reloads_total", '"ok"')
-        start = time.perf_counter()
-        proxy.process.send_signal(signal.SIGHUP)
-        # Each scrape takes CPU from the reload, so they are spaced out.
-        wait_until(lambda: proxy.metric("config_reloads_total", '"ok"') > before, "a reload", pause=0.02)
-        reloads.append(time.perf_counter() - start)
+    def reload() -> float:
+        with proxy.expect_reload():
+            start = time.perf_counter()
+            proxy.child.send_signal(signal.SIGHUP)
+        return time.perf_counter() - start
 
     ready, listed, resident = map(statistics.median, zip(*(restart() for _ in range(options.rounds)), strict=True))
     yield ["Start to `/readyz`, with stored catalogs", milliseconds(ready)]
     yield ["Start to a whole `tools/list` of the fleet", milliseconds(listed)]
     yield ["Resident after that list", f"{resident:.0f} MB"]
-    yield ["A later `tools/list` of the fleet", median_time(Call(f"{proxy.origin}/mcp", None).once)]
-    fan_out = Call(f"{proxy.origin}/mcp", arguments=ARGUMENTS | {"site": "tag:slow"}, sites=SLOW_SITES)
+    yield ["A later `tools/list` of the fleet", median_time(Call(proxy.endpoint(), None).once)]
+    fan_out = Call(proxy.endpoint(), arguments=ARGUMENTS | {"site": "tag:slow"}, sites=SLOW_SITES)
     yield ["The first read across 200 sites that each take 100 ms", milliseconds(seconds_of(fan_out.once))]
     yield ["A later one", median_time(fan_out.once)]
-    reloads: list[float] = []
-    for _ in range(options.rounds):
-        reload()
-    yield ["SIGHUP to the reload's metric", milliseconds(statistics.median(reloads))]
-    yield ["A scrape of `/metrics`", median_time(lambda: proxy.metric("site_up"))]
-    yield ["Resident after all of these", f"{resident_mb(proxy.process):.0f} MB"]
+    yield ["SIGHUP to the reload's metric", milliseconds(statistics.median(reload() for _ in range(options.rounds)))]
+    yield ["A scrape of `/metrics`", median_time(proxy.scrape)]
+    yield ["Resident after all of these", f"{resident_mb(proxy):.0f} MB"]
 
-    few = Sitewarden(machine, site_tables(3, site))
-    meet_every_site(few, 3)
+    few = start_proxy(workspace, site_configs(range(3), f"{site}/mcp"))
+    wait_for_catalogs(few, 3)
     time.sleep(1)
-    yield ["Resident when idle, with 3 sites", f"{resident_mb(few.process):.1f} MB"]
+    yield ["Resident when idle, with 3 sites", f"{resident_mb(few):.1f} MB"]
     few.stop()
 
 
-def commands(proxy: Sitewarden) -> Iterator[list[str]]:
-    for words, status in [
+def commands(proxy: Proxy) -> Iterator[list[str]]:
+    for arguments, status in [
         ("check", 0),
         ("status", 0),
         ("site list", 0),
         ("policy test", 0),
         (f"policy explain --site {site_id(500)} --caller agent --tool get-product", 0),
-        (f"policy diff {proxy.policies_that_deny('get-rarity')}", 1),
+        (f"policy diff {policies_that_deny(proxy, 'get-rarity')}", 1),
     ]:
-        seconds, peak = proxy.command(words, status)
-        yield [f"`{words}`", milliseconds(seconds), f"{peak:.0f} MB"]
+        seconds, peak = time_command(proxy, arguments, status)
+        yield [f"`{arguments}`", milliseconds(seconds), f"{peak:.0f} MB"]
 
 
-def calls(machine: Machine, site: str, proxy: Sitewarden, options: Options) -> Iterator[list[str]]:
-    single = Sitewarden(machine, site_tables(1, site))
+def calls(workspace: Workspace, site: str, proxy: Proxy, options: Options) -> Iterator[list[str]]:
+    single = start_proxy(workspace, site_configs([0], f"{site}/mcp"))
     for name in filter(options.wants, ["small read", "500-item write"]):
         loads = {
-            "one site": Load(single.process, Call(single.endpoint(), *CALLS[name])),
-            name: Load(proxy.process, Call(proxy.endpoint(), *CALLS[name])),
+            "one site": Load(single, Call(single.endpoint(site_id(0)), *CALLS[name])),
+            name: Load(proxy, Call(proxy.endpoint(site_id(0)), *CALLS[name])),
         }
         one, many = microseconds_per_call(loads, options).values()
         yield [name, f"{one:.1f}", f"{many:.1f}", f"{many / one:.2f}"]

@@ -1,18 +1,20 @@
-"""CPU per call, and the tables that figures are printed in."""
+"""Measures CPU per call, time and memory."""
 
 import signal
 import statistics
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from client import Call
-from machine import BenchError, Process, cpu_seconds
+from rig.errors import RigError
+from rig.process import Server
 
-FEWEST_REPLIES = 8  # for each connection
+MIN_REPLIES = 8  # for each connection
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Options:
 
 
 class Load(NamedTuple):
-    proxy: Process
+    proxy: Server
     call: Call
 
 
@@ -47,28 +49,33 @@ def sample(name: str, load: Load, size: int, seconds: int) -> float:
     for length in (seconds, 3 * seconds, 15 * seconds):
         before = cpu_seconds(load.proxy)
         good = load.call.repeat(size, length).good
-        if good >= FEWEST_REPLIES * load.call.connections:
+        if good >= MIN_REPLIES * load.call.connections:
             return (cpu_seconds(load.proxy) - before) * 1e6 / good / load.call.sites
-    raise BenchError(f"{name}: only {good} replies in {length} s")
+    raise RigError(f"{name}: only {good} replies in {length} s")
 
 
 @contextmanager
-def profiled(process: Process, output: Path | None) -> Iterator[None]:
+def profiled(server: Server, output: Path | None) -> Iterator[None]:
     if not output:
         yield
         return
-    with subprocess.Popen(["perf", "record", "-q", "-g", "-o", output, "-p", str(process.pid)]) as perf:
+    with subprocess.Popen(["perf", "record", "-q", "-g", "-o", output, "-p", str(server.child.pid)]) as perf:
         try:
             yield
         finally:
             perf.send_signal(signal.SIGINT)
 
 
-def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n## {title}\n\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+def cpu_seconds(server: Server) -> float:
+    """User and kernel time of all threads, from the clock that clock_getcpuclockid(3) would name."""
+    return time.clock_gettime(~server.child.pid << 3 | 2)
 
 
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:,.{1 if seconds < 0.01 else 0}f} ms"
+def seconds_of(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def resident_mb(server: Server) -> float:
+    return server.memory() / 1e6

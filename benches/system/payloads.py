@@ -1,13 +1,10 @@
 """What callers send and what the mock site answers: a shop's data, the same on every run."""
 
-import json
 import random
 from collections.abc import Callable
-from typing import Any
 
-Json = dict[str, Any]
+from rig.mcp import SESSION_REVISION, Json, encode
 
-REVISION = "2025-11-25"
 DISPATCHER = "mcp-adapter-execute-ability"
 ENGLISH = (
     "our linen jacket ships within three days and is cut from washed cloth with horn buttons "
@@ -16,10 +13,6 @@ ENGLISH = (
 WORLD = "größe café livraison доставка бесплатно куртка 送料 無料 上着 배송 μέγεθος شحن 🧵 żółty"
 
 _random = random.Random(2718)
-
-
-def encode(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def prose(count: int, vocabulary: str = ENGLISH) -> str:
@@ -64,7 +57,7 @@ def rows(row: Callable[[int], Json], size: int) -> list[Json]:
 
 
 def as_php(value: object) -> str:
-    return encode(value).replace("/", "\\/")
+    return encode(value).decode().replace("/", "\\/")
 
 
 def text_result(data: object) -> Json:
@@ -110,7 +103,7 @@ RESULTS: dict[str, Json] = {
     **TOOL_RESULTS,
     "tools-list": {"tools": [definition(name) for name in TOOLS]},
     "initialize": {
-        "protocolVersion": REVISION,
+        "protocolVersion": SESSION_REVISION,
         "capabilities": {"tools": {}},
         "serverInfo": {"name": "shop", "version": "1.0"},
     },

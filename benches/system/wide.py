@@ -4,28 +4,32 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
-from client import STATELESS, Call
-from credentials import Keys, access_token
-from machine import BOTH_CORES, Machine
-from measure import Load, Options, microseconds_per_call, print_table
+from client import Call
+from credentials import JwtSigner, access_token
+from measure import Load, Options, microseconds_per_call
 from payloads import ARGUMENTS, DISPATCHER
-from servers import Sitewarden, site_id, site_table, site_tables, start_redis, start_site
+from rig.mcp import STATELESS_REVISION
+from rig.proxy import Proxy, account
+from rig.tls import self_signed
+from rig.workspace import Workspace
+from servers import BOTH_CORES, site_configs, site_id, start_proxy, start_redis, start_site
+from tables import print_table
 
 STREAMING, MASKED = 10, 11  # the sites after the ten plain ones
 
 
-def run(machine: Machine, options: Options) -> None:
-    keys = Keys(machine.folder)
-    site = start_site(machine, {"keys": keys.key_set()})
-    proxy = Sitewarden(
-        machine,
-        f'[[issuers]]\nissuer = "{site}"\njwks_url = "{site}/keys"\n'
-        '[callers.staff]\npeople = ["sub:robin"]\nsites = ["*"]\n'
-        + site_tables(10, site)
-        + site_table(STREAMING, f"{site}/stream", tag="other")
-        + site_table(MASKED, f"{site}/mcp", tag="other", policy="masked"),
+def run(workspace: Workspace, options: Options) -> None:
+    signer = JwtSigner(workspace.folder)
+    site = start_site(workspace, {"keys": signer.key_set()})
+    proxy = start_proxy(
+        workspace,
+        site_configs(range(10), f"{site}/mcp")
+        | site_configs([STREAMING], f"{site}/stream", tag="other")
+        | site_configs([MASKED], f"{site}/mcp", tag="other", policy="masked"),
+        issuers=[{"issuer": site, "jwks_url": f"{site}/keys"}],
+        callers={"agent": account("agent"), "staff": {"people": ["sub:robin"], "sites": ["*"]}},
     )
-    paths = {name: (relative, load) for name, relative, load in all_paths(machine, site, proxy, keys)}
+    paths = {name: (relative, load) for name, relative, load in all_paths(workspace, site, proxy, signer)}
     wanted = {name: relative for name, (relative, _) in paths.items() if relative and options.wants(name)}
     loads = {name: load for name, (_, load) in paths.items() if name in wanted or name in wanted.values()}
     cost = microseconds_per_call(loads, options)
@@ -39,17 +43,19 @@ def run(machine: Machine, options: Options) -> None:
         print_table("Median latency on one connection", heads, latencies(site, proxy, options))
 
 
-def all_paths(machine: Machine, site: str, proxy: Sitewarden, keys: Keys) -> Iterator[tuple[str, str | None, Load]]:
+def all_paths(
+    workspace: Workspace, site: str, proxy: Proxy, signer: JwtSigner
+) -> Iterator[tuple[str, str | None, Load]]:
     """Each path's name, the name of its relative, and its load."""
-    read = Call(proxy.endpoint())
-    masked, fleet = proxy.endpoint(MASKED), f"{proxy.origin}/mcp"
+    read = Call(proxy.endpoint(site_id(0)))
+    masked, fleet = proxy.endpoint(site_id(MASKED)), proxy.endpoint()
     ability = {"ability_name": "shop/get-product", "parameters": ARGUMENTS}
     for name, relative, call in [
         ("small read", None, read),
-        ("2026-07-28 client", "small read", replace(read, revision=STATELESS)),
-        ("streamed reply", "small read", Call(proxy.endpoint(STREAMING), wants_progress=True)),
+        ("2026-07-28 client", "small read", replace(read, revision=STATELESS_REVISION)),
+        ("streamed reply", "small read", Call(proxy.endpoint(site_id(STREAMING)), wants_progress=True)),
         ("OAuth access token", "small read", replace(read, token=access_token(proxy.origin, read.url))),
-        ("JWT", "small read", replace(read, token=keys.jwt(site, read.url, "robin"))),
+        ("JWT", "small read", replace(read, token=signer.jwt(site, read.url, "robin"))),
         ("dispatcher", "small read", Call(read.url, DISPATCHER, ability)),
         ("fleet endpoint", "small read", Call(fleet, arguments=ARGUMENTS | {"site": site_id(0)})),
         (
@@ -69,25 +75,26 @@ def all_paths(machine: Machine, site: str, proxy: Sitewarden, keys: Keys) -> Ite
         ("small write", None, Call(read.url, "set-product")),
         ("budget", "small write", Call(read.url, "set-budgeted")),
     ]:
-        yield name, relative, Load(proxy.process, call)
+        yield name, relative, Load(proxy, call)
 
-    one_site = site_tables(1, site)
-    tls = Sitewarden(machine, keys.tls_table() + one_site)
-    yield "TLS", "small read", Load(tls.process, Call(tls.endpoint(), ca=keys.certificate))
-    yield "HTTP/2", "TLS", Load(tls.process, Call(tls.endpoint(), ca=keys.certificate, http2=True))
-    clustered = Sitewarden(machine, start_redis(machine) + one_site)
-    yield "rate in Redis", "small read", Load(clustered.process, Call(clustered.endpoint()))
-    yield "budget in Redis", "budget", Load(clustered.process, Call(clustered.endpoint(), "set-budgeted"))
-    pair = Sitewarden(machine, one_site, BOTH_CORES)
-    yield "two workers", "small read", Load(pair.process, Call(pair.endpoint()))
+    one_site = site_configs([0], f"{site}/mcp")
+    certificate = self_signed(workspace.folder)
+    tls = start_proxy(workspace, one_site, tls=certificate._asdict())
+    yield "TLS", "small read", Load(tls, Call(tls.endpoint(site_id(0)), ca=certificate.cert_file))
+    yield "HTTP/2", "TLS", Load(tls, Call(tls.endpoint(site_id(0)), ca=certificate.cert_file, http2=True))
+    clustered = start_proxy(workspace, one_site, store=start_redis(workspace).config)
+    yield "rate in Redis", "small read", Load(clustered, Call(clustered.endpoint(site_id(0))))
+    yield "budget in Redis", "budget", Load(clustered, Call(clustered.endpoint(site_id(0)), "set-budgeted"))
+    pair = start_proxy(workspace, one_site, BOTH_CORES)
+    yield "two workers", "small read", Load(pair, Call(pair.endpoint(site_id(0))))
 
 
-def latencies(site: str, proxy: Sitewarden, options: Options) -> Iterator[list[str]]:
+def latencies(site: str, proxy: Proxy, options: Options) -> Iterator[list[str]]:
     def median_us(call: Call) -> float:
         size = call.once()
         return statistics.median(call.repeat(size, options.seconds).median_us for _ in range(options.rounds))
 
     direct = median_us(Call(f"{site}/mcp", connections=1))  # the site answers a read and a write alike
     for name, tool in [("small read", "get-product"), ("small write", "set-product")]:
-        through = median_us(Call(proxy.endpoint(), tool, connections=1))
+        through = median_us(Call(proxy.endpoint(site_id(0)), tool, connections=1))
         yield [name, f"{direct:.0f}", f"{through:.0f}", f"{through - direct:.0f}"]

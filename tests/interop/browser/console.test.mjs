@@ -1,65 +1,64 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { button, download, follow, post, press, shown, signIn, tabTo } from "./support/browser.mjs";
+import { button, download, follow, mainText, post, press, signIn, tabTo } from "./support/browser.mjs";
+import { useFixture } from "./support/fixture.mjs";
 import { eventually } from "./support/loopback.mjs";
-import { tokenOf } from "./support/proxy.mjs";
-import { useStage } from "./support/stage.mjs";
 
 describe("what operators do", () => {
-  const stage = useStage();
+  const fixture = useFixture();
   const campaign = { text: "Spring sale" };
-  const send = () => stage.agent("acme").call("send_campaign", campaign);
+  const send = () => fixture.agent("acme").call("send_campaign", campaign);
 
   test("only an operator's token signs in, and signing out ends the session", async () => {
-    const page = await signIn(await stage.page(), "assistant");
+    const page = await fixture.signIn("assistant");
     assert.match(await page.getByRole("alert").innerText(), /not an operator's token/);
 
-    await signIn(page, "admin");
-    assert.match(await shown(page), /Acme Ltd/);
+    await signIn(page, fixture.backend.tokens.admin);
+    assert.match(await mainText(page), /Acme Ltd/);
     const cookies = await page.context().cookies();
     await press(page, "Sign out");
     await page.context().addCookies(cookies);
     await page.goto("/console");
-    assert.match(await shown(page), /Sign in to the console/);
+    assert.match(await mainText(page), /Sign in to the console/);
   });
 
   test("an approved call runs exactly once", async () => {
     const { code, approval_url, approval_id } = await send();
     assert.equal(code, "approval_required");
 
-    const page = await signIn(await stage.page(), "oncall", approval_url);
-    assert.match(await shown(page), /send_campaign.*assistant.*Acme Ltd.*Spring sale/s);
+    const page = await fixture.signIn("oncall", approval_url);
+    assert.match(await mainText(page), /send_campaign.*assistant.*Acme Ltd.*Spring sale/s);
     await press(page, "Approve");
-    assert.deepEqual(stage.sites.ran, []);
+    assert.deepEqual(await fixture.backend.siteCalls(), []);
 
     const replies = await Promise.all([send(), send(), send()]);
     assert.deepEqual(replies.map((reply) => reply.code).sort(), ["approval_required", "approval_required", undefined]);
-    await stage.agent("acme").post("tools/call", { name: "sitewarden_resume", arguments: { approval_id } });
-    assert.deepEqual(stage.sites.ran, [{ site: "acme", tool: "send_campaign", arguments: campaign }]);
+    await fixture.agent("acme").post("tools/call", { name: "sitewarden_resume", arguments: { approval_id } });
+    assert.deepEqual(await fixture.backend.siteCalls(), [{ site: "acme", tool: "send_campaign", arguments: campaign }]);
     await eventually(async () => {
       await page.goto("/console/history?event=command");
-      assert.match(await shown(page), /oncall.*send_campaign/);
+      assert.match(await mainText(page), /oncall.*send_campaign/);
     });
   });
 
   test("a denied call does not run, and the agent learns why", async () => {
-    const page = await signIn(await stage.page(), "oncall", (await send()).approval_url);
+    const page = await fixture.signIn("oncall", (await send()).approval_url);
     await page.getByLabel("Reason").fill("The prices are out of date");
     await press(page, "Deny");
 
     const reply = await send();
     assert.equal(reply.code, "approval_denied");
     assert.match(reply.text, /The prices are out of date/);
-    assert.deepEqual(stage.sites.ran, []);
+    assert.deepEqual(await fixture.backend.siteCalls(), []);
   });
 
   test("approving works by keyboard alone", async () => {
     await send();
-    const page = await stage.page();
+    const page = await fixture.page();
     const enter = () => follow(page, () => page.keyboard.press("Enter"));
     await page.goto("/console");
     await page.locator("[name=token]:focus").waitFor();
-    await page.keyboard.type(tokenOf("oncall"));
+    await page.keyboard.type(fixture.backend.tokens.oncall);
     await enter();
     for (const target of [
       page.getByRole("navigation").getByRole("link", { name: "Approvals" }),
@@ -75,8 +74,8 @@ describe("what operators do", () => {
 
   test("a viewer cannot approve", async () => {
     const { approval_url } = await send();
-    const page = await signIn(await stage.page(), "auditor", approval_url);
-    assert.match(await shown(page), /Spring sale/);
+    const page = await fixture.signIn("auditor", approval_url);
+    assert.match(await mainText(page), /Spring sale/);
     assert.equal(await page.locator("main").getByRole("button").count(), 0);
 
     const refusal = await post(page, approval_url, { decision: "approved" });
@@ -85,15 +84,15 @@ describe("what operators do", () => {
     assert.equal((await send()).code, "approval_required");
 
     // The same request from an approver works, so it was the role that stopped it.
-    await post(await signIn(await stage.page(), "oncall"), approval_url, { decision: "approved" });
+    await post(await fixture.signIn("oncall"), approval_url, { decision: "approved" });
     assert.equal((await send()).text, "Done: Spring sale");
   });
 
   test("history is filtered, and the exports follow the filter", async () => {
-    await stage.agent("acme").call("list_contacts", { text: "wanted" });
-    await stage.agent("northwind").call("list_contacts", { text: "another site" });
+    await fixture.agent("acme").call("list_contacts", { text: "wanted" });
+    await fixture.agent("northwind").call("list_contacts", { text: "another site" });
     await send();
-    const page = await signIn(await stage.page(), "auditor", "/console/history");
+    const page = await fixture.signIn("auditor", "/console/history");
     const rows = page.locator("tbody tr");
     await eventually(async () => {
       await page.reload();
@@ -116,12 +115,12 @@ describe("what operators do", () => {
     assert.equal(lines[0].split(",")[header.split(",").indexOf("request_id")], records[0].request_id);
 
     await follow(page, () => rows.getByRole("link").first().click());
-    assert.match(await shown(page), /"text": "wanted"/);
+    assert.match(await mainText(page), /"text": "wanted"/);
   });
 
   test("a freeze stops one site's writes until it is lifted", async () => {
-    const save = (site) => stage.agent(site).call("save_draft", { text: "draft" });
-    const page = await signIn(await stage.page(), "admin", "/console/freezes");
+    const save = (site) => fixture.agent(site).call("save_draft", { text: "draft" });
+    const page = await fixture.signIn("admin", "/console/freezes");
     await page.locator("select[name=site]").selectOption("acme");
     await page.getByLabel("Reason").fill("Moving to a new host");
     await press(page, "Freeze");
@@ -129,29 +128,29 @@ describe("what operators do", () => {
     const reply = await save("acme");
     assert.equal(reply.code, "frozen");
     assert.match(reply.text, /Moving to a new host/);
-    await stage.agent("acme").call("list_contacts", { text: "all" });
+    await fixture.agent("acme").call("list_contacts", { text: "all" });
     await save("northwind");
     await press(page, "Lift");
     await save("acme");
     assert.deepEqual(
-      stage.sites.ran.map((run) => `${run.site} ${run.tool}`),
+      (await fixture.backend.siteCalls()).map((run) => `${run.site} ${run.tool}`),
       ["acme list_contacts", "northwind save_draft", "acme save_draft"],
     );
   });
 
   test("agents see a changed definition only once it is accepted", async () => {
-    const description = () => stage.agent("acme").description("list_contacts");
-    assert.match(await description(), /Lists contacts\./);
-    stage.sites.wording.acme = "Lists subscribers.";
-    const page = await signIn(await stage.page(), "admin", "/console/definitions");
+    const description = () => fixture.agent("acme").description("list_contacts");
+    assert.match(await description(), /Runs list_contacts\./);
+    await fixture.backend.setDescription("acme", "list_contacts", "Lists subscribers.");
+    const page = await fixture.signIn("admin", "/console/definitions");
     await eventually(async () => {
       await description();
       await page.reload();
       assert.equal(await page.locator("ins").count(), 1);
     });
-    assert.match(await page.locator("del").innerText(), /Lists contacts\./);
+    assert.match(await page.locator("del").innerText(), /Runs list_contacts\./);
     assert.match(await page.locator("ins").innerText(), /Lists subscribers\./);
-    assert.match(await description(), /Lists contacts\./);
+    assert.match(await description(), /Runs list_contacts\./);
 
     await press(page, "Accept");
     assert.equal(await page.locator("ins").count(), 0);

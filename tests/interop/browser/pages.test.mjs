@@ -1,35 +1,34 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { download, post, press, shown, signIn } from "./support/browser.mjs";
+import { download, mainText, post, press, signIn } from "./support/browser.mjs";
+import { useFixture } from "./support/fixture.mjs";
 import { eventually } from "./support/loopback.mjs";
-import { tokenOf } from "./support/proxy.mjs";
-import { useStage } from "./support/stage.mjs";
 
 const MARKUP = "<img id=planted src=x>\u202Egnp.exe\u200B";
 const AS_TEXT = "<img id=planted src=x><U+202E>gnp.exe<U+200B>";
 
 describe("what pages show", () => {
-  const stage = useStage();
+  const fixture = useFixture();
 
   /** Leaves a trace of a site on every page: a call, an approval, a grant, a changed definition and a freeze. */
   async function populate(site, text) {
-    const agent = stage.agent(site);
+    const agent = fixture.agent(site);
     await agent.call("list_contacts", { text });
     const approval = await agent.call("send_campaign", { text });
 
-    const [page, client] = [await stage.page(), await stage.client(site, text)];
+    const [page, client] = [await fixture.page(), await fixture.client(site, text)];
     await page.goto(client.consentUrl);
-    const consent = await shown(page);
-    await page.getByLabel("token").fill(tokenOf("assistant"));
+    const consent = await mainText(page);
+    await page.getByLabel("token").fill(fixture.backend.tokens.assistant);
     await press(page, "Connect");
     assert.equal((await client.redeem()).status, 200);
 
-    stage.sites.wording[site] = text;
-    await signIn(page, "admin");
+    await fixture.backend.setDescription(site, "list_contacts", text);
+    await signIn(page, fixture.backend.tokens.admin);
     await eventually(async () => {
-      await agent.ask("tools/list");
+      await agent.request("tools/list");
       await page.goto("/console/definitions");
-      assert.ok((await shown(page)).includes(site));
+      assert.ok((await mainText(page)).includes(site));
     });
     assert.ok((await post(page, "/console/freezes", { site, reason: text })).ok());
     return { admin: page, approval, consent };
@@ -44,7 +43,7 @@ describe("what pages show", () => {
       const response = await page.goto(path);
       assert.equal(response.status(), 200, path);
       assert.match(response.headers()["content-security-policy"], /default-src 'none'/, path);
-      pages.set(path, { source: await response.text(), text: await shown(page) });
+      pages.set(path, { source: await response.text(), text: await mainText(page) });
       const links = await page.locator("a[href^='/']").evaluateAll((all) => all.map((a) => a.pathname + a.search));
       links.filter((link) => !link.includes("/export")).forEach((link) => paths.add(link));
     }
@@ -54,7 +53,7 @@ describe("what pages show", () => {
   test("one site's operator sees no other site", async () => {
     await populate("acme", "News of Acme");
     const { admin, approval } = await populate("northwind", "News of Northwind");
-    const owner = await signIn(await stage.page(), "acme-owner");
+    const owner = await fixture.signIn("acme-owner");
     const [all, own] = [await crawl(admin), await crawl(owner)];
 
     for (const tab of ["", "/approvals", "/history", "/definitions", "/freezes", "/grants", "/connect"]) {
@@ -68,7 +67,7 @@ describe("what pages show", () => {
     for (const path of hidden) {
       // A filter that names a hidden site finds nothing; a hidden page does not exist.
       assert.equal((await owner.goto(path)).status(), path.includes("?") ? 200 : 404, path);
-      assert.doesNotMatch(await shown(owner), /northwind/i, path);
+      assert.doesNotMatch(await mainText(owner), /northwind/i, path);
     }
 
     await owner.goto("/console/history?event=all");
@@ -89,18 +88,18 @@ describe("what pages show", () => {
     const pages = await crawl(admin);
     for (const [path, { source }] of pages) assert.doesNotMatch(source, /<img id=planted|[\u202E\u200B]/, path);
 
-    const call = (await stage.proxy.audit()).find((record) => record.tool === "list_contacts");
+    const call = (await fixture.backend.auditRecords()).find((record) => record.tool === "list_contacts");
     const quoting = [`history/${call.seq}`, `approvals/${approval.approval_id}`, "definitions", "freezes", "grants"];
     for (const path of quoting) assert.ok(pages.get(`/console/${path}`).text.includes(AS_TEXT), path);
     assert.ok(consent.includes(AS_TEXT), consent);
   });
 
   test("charts are drawn", async () => {
-    await stage.agent("acme").call("list_contacts", { text: "all" });
-    const page = await signIn(await stage.page(), "auditor");
+    await fixture.agent("acme").call("list_contacts", { text: "all" });
+    const page = await fixture.signIn("auditor");
     for (const path of ["/console", "/console/sites/acme"]) {
       await page.goto(path);
-      assert.ok(!(await shown(page)).includes("<svg"), `${path} shows a chart's source`);
+      assert.ok(!(await mainText(page)).includes("<svg"), `${path} shows a chart's source`);
       await eventually(async () => {
         await page.reload();
         assert.ok(await page.getByRole("img", { name: "Calls over time" }).locator("path.reads").isVisible(), path);
@@ -109,23 +108,23 @@ describe("what pages show", () => {
   });
 
   test("the set-up is copied, by the console's only script", async () => {
-    const page = await signIn(await stage.page(), "auditor", "/console/connect?site=acme");
+    const page = await fixture.signIn("auditor", "/console/connect?site=acme");
     await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
     await page.getByRole("button", { name: "Copy" }).click();
     await eventually(async () => {
       const copied = await page.evaluate(() => navigator.clipboard.readText());
-      assert.ok(copied.includes(`${stage.proxy.url}/sites/acme/mcp`), copied);
+      assert.ok(copied.includes(`${fixture.backend.url}/sites/acme/mcp`), copied);
     });
   });
 
   // Every other test relies on violations being noticed.
   test("an inline script is blocked, and counts as a violation", async () => {
-    const page = await signIn(await stage.page(), "auditor");
+    const page = await fixture.signIn("auditor");
     await page.evaluate(() => {
       document.body.append(Object.assign(document.createElement("script"), { text: "window.hasRun = true" }));
     });
-    await eventually(() => assert.match(stage.violations.join(), /^script-src/));
+    await eventually(() => assert.match(fixture.violations.join(), /^script-src/));
     assert.equal(await page.evaluate(() => window.hasRun), undefined);
-    stage.violations.pop();
+    fixture.violations.pop();
   });
 });

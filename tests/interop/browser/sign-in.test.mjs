@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { press, shown } from "./support/browser.mjs";
+import { mainText, press } from "./support/browser.mjs";
+import { useFixture } from "./support/fixture.mjs";
 import { eventually } from "./support/loopback.mjs";
-import { useStage } from "./support/stage.mjs";
 
 describe("signing in through an OpenID provider", () => {
-  const stage = useStage({ login: true });
+  const fixture = useFixture({ login: true });
 
   async function throughProvider(url, start, address) {
-    const page = await stage.page();
+    const page = await fixture.page();
     await page.goto(url);
     await press(page, start);
     await page.getByLabel("Address").fill(address);
@@ -19,27 +19,28 @@ describe("signing in through an OpenID provider", () => {
   const openConsole = (path, address) => throughProvider(path, "Sign in", address);
 
   test("a person connects a client, and the audit log names them", async () => {
-    const client = await stage.client("acme", "Desk assistant");
+    const client = await fixture.client("acme", "Desk assistant");
     await connect(client, "editor@agency.example");
     assert.deepEqual(
-      client.answers.map(({ state, iss }) => ({ state, iss })),
-      [{ state: client.state, iss: stage.proxy.url }],
+      client.callbacks.map(({ state, iss }) => ({ state, iss })),
+      [{ state: client.state, iss: fixture.backend.url }],
     );
 
     const { access_token } = await (await client.redeem()).json();
-    assert.equal((await stage.agent("acme", access_token).call("list_contacts", { text: "all" })).text, "Done: all");
-    assert.equal((await stage.agent("northwind", access_token).post("tools/list")).status, 401);
+    assert.equal((await fixture.agent("acme", access_token).call("list_contacts", { text: "all" })).text, "Done: all");
+    assert.equal((await fixture.agent("northwind", access_token).post("tools/list")).status, 401);
     const isCall = (record) => record.event === "call";
-    const { caller, subject } = await eventually(async () => (await stage.proxy.audit()).find(isCall) ?? assert.fail());
+    const firstCall = async () => (await fixture.backend.auditRecords()).find(isCall) ?? assert.fail();
+    const { caller, subject } = await eventually(firstCall);
     assert.deepEqual({ caller, subject }, { caller: "staff", subject: "editor@agency.example" });
   });
 
   test("the consent page says who asks for what, and can be cancelled", async () => {
-    const [page, client] = [await stage.page(), await stage.client("acme", "Desk assistant")];
+    const [page, client] = [await fixture.page(), await fixture.client("acme", "Desk assistant")];
     await page.goto(client.consentUrl);
-    assert.match(await shown(page), /Desk assistant.*127\.0\.0\.1.*acme/s);
+    assert.match(await mainText(page), /Desk assistant.*127\.0\.0\.1.*acme/s);
     await press(page, "Cancel");
-    assert.deepEqual(client.answers, [{ error: "access_denied", state: client.state, iss: stage.proxy.url }]);
+    assert.deepEqual(client.callbacks, [{ error: "access_denied", state: client.state, iss: fixture.backend.url }]);
   });
 
   for (const [who, address, reason] of [
@@ -47,39 +48,39 @@ describe("signing in through an OpenID provider", () => {
     ["a person who is not listed", "editor@elsewhere.example", /editor@elsewhere\.example/],
   ]) {
     test(`${who} cannot connect a client`, async () => {
-      const client = await stage.client("acme", "Desk assistant");
-      const text = await shown(await connect(client, address));
+      const client = await fixture.client("acme", "Desk assistant");
+      const text = await mainText(await connect(client, address));
       assert.match(text, /You have no access/);
       assert.match(text, reason);
-      assert.deepEqual(client.answers, []);
+      assert.deepEqual(client.callbacks, []);
     });
   }
 
   test("an operator signs in to the console, and arrives at the page that they asked for", async () => {
     const page = await openConsole("/console/freezes", "lead@agency.example");
-    assert.equal(page.url(), `${stage.proxy.url}/console/freezes`);
+    assert.equal(page.url(), `${fixture.backend.url}/console/freezes`);
     assert.match(await page.getByRole("banner").innerText(), /lead@agency\.example/);
   });
 
   test("neither a caller nor an unverified address gets into the console", async () => {
     for (const address of ["editor@agency.example", "unverified-lead@agency.example"]) {
       const page = await openConsole("/console", address);
-      assert.match(await shown(page), /You have no access/);
+      assert.match(await mainText(page), /You have no access/);
       await page.goto("/console");
-      assert.match(await shown(page), /Sign in to the console/);
+      assert.match(await mainText(page), /Sign in to the console/);
     }
   });
 
   test("revoking a grant in the console ends its access", async () => {
-    const client = await stage.client("acme", "Desk assistant");
+    const client = await fixture.client("acme", "Desk assistant");
     await connect(client, "editor@agency.example");
     const first = await (await client.redeem()).json();
     const tokens = await (await client.refresh(first.refresh_token)).json();
-    const agent = stage.agent("acme", tokens.access_token);
+    const agent = fixture.agent("acme", tokens.access_token);
     assert.equal((await agent.post("tools/list")).status, 200);
 
     const page = await openConsole("/console/grants", "lead@agency.example");
-    assert.match(await shown(page), /Desk assistant.*editor@agency\.example/s);
+    assert.match(await mainText(page), /Desk assistant.*editor@agency\.example/s);
     await press(page, "Revoke");
     await eventually(async () => assert.equal((await agent.post("tools/list")).status, 401));
     assert.equal((await (await client.refresh(tokens.refresh_token)).json()).error, "invalid_grant");

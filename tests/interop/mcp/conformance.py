@@ -2,17 +2,21 @@
 
 import itertools
 import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-from report import Report
-from rig import ERAS, HERE, TOKEN, TOOLS, Command, Rig
+from launch import HERE, TOKEN, start_proxy, start_server
+from results import Results
+from rig.mcp import REVISIONS
+from rig.process import Command
+from rig.workspace import Workspace
 
-PACKAGE = TOOLS / "node_modules/@modelcontextprotocol/conformance"
+PACKAGE = Path(os.environ["NODE_PATH"], "@modelcontextprotocol/conformance")
 SUITE: Command = ["node", PACKAGE / "dist/index.js"]
-FIXTURE = TOOLS / "python-sdk/examples/servers/everything-server/mcp_everything_server/server.py"
+FIXTURE = Path(os.environ["PYTHON_SDK_SOURCE"], "examples/servers/everything-server/mcp_everything_server/server.py")
 
 
 def scored_scenarios(era: str) -> list[str]:
@@ -22,9 +26,9 @@ def scored_scenarios(era: str) -> list[str]:
     return re.findall(r"^ +- (\S+)", section[1], re.MULTILINE)
 
 
-def faults(results: Path, scenario: str) -> dict[str, str]:
+def failed_checks(output: Path, scenario: str) -> dict[str, str]:
     """The checks of one scenario that failed or warned, from the suite's output directory."""
-    files = results.glob(f"*{scenario}-[0-9][0-9][0-9][0-9]-*/checks.json")
+    files = output.glob(f"*{scenario}-[0-9][0-9][0-9][0-9]-*/checks.json")
     checks = [check for file in files for check in json.loads(file.read_text())]
     failed = {
         check["id"]: check.get("errorMessage", check["description"])
@@ -36,15 +40,18 @@ def faults(results: Path, scenario: str) -> dict[str, str]:
     return failed
 
 
-def run(rig: Rig, report: Report) -> None:
-    fixture = rig.server("fixture", [sys.executable, FIXTURE])
-    proxy = rig.proxy("open", {era: (f"{fixture}/mcp", era) for era in ERAS})
-    relay = rig.server("relay", ["node", HERE / "servers/relay.cjs", "--to", proxy, "--token", TOKEN])
-    for client, upstream in itertools.product(ERAS, ERAS):
-        results = rig.directory / f"{client}-to-{upstream}"
+def run(workspace: Workspace, results: Results) -> None:
+    fixture = start_server(workspace, "fixture", [sys.executable, FIXTURE])
+    proxy = start_proxy(workspace, "open", {era: (f"{fixture}/mcp", era) for era in REVISIONS})
+    relay = start_server(
+        workspace, "relay", ["node", HERE / "servers/relay.cjs", "--to", proxy.origin, "--token", TOKEN]
+    )
+    for client, upstream in itertools.product(REVISIONS, REVISIONS):
+        output = workspace.folder / f"{client}-to-{upstream}"
         options = ["--url", f"{relay}/sites/{upstream}/mcp", "--requirements", client]
-        options += ["--timeout", "15000", "--output-dir", str(results)]
-        with results.with_suffix(".log").open("w") as log:
-            subprocess.run([*SUITE, "server", *options], stdout=log, stderr=log, timeout=300)
+        options += ["--timeout", "15000", "--output-dir", str(output)]
+        with output.with_suffix(".log").open("w") as log:
+            # Expected failures also fail the suite, so its files are read and not its exit status.
+            subprocess.run([*SUITE, "server", *options], stdout=log, stderr=log, timeout=300, check=False)
         for scenario in scored_scenarios(client):
-            report.record(f"conformance {client} to {upstream}", scenario, faults(results, scenario))
+            results.record(f"conformance {client} to {upstream}", scenario, failed_checks(output, scenario))

@@ -1,17 +1,21 @@
 """Sign-in at the built-in authorization server, by the SDK clients and the conformance suite."""
 
-import threading
-from subprocess import PIPE, STDOUT
+from functools import partial
+from pipes import piped, watchdog
+from subprocess import STDOUT
 
-import httpx2
-
-from browser import consent
-from clients import CLIENTS, SHOP
-from conformance import SUITE, faults
-from drivers import Driver, driving
+from clients import CLIENTS
+from conformance import SUITE, failed_checks
+from drivers import Driver, start_driver
 from expect import equal, structured
-from report import Report
-from rig import NEW, Rig, free_port, running
+from launch import TOKEN, start_proxy, start_shop
+from results import Results
+from rig.http import fetch
+from rig.mcp import STATELESS_REVISION
+from rig.oauth import consent, register_client
+from rig.ports import free_port, is_listening
+from rig.wait import wait_until
+from rig.workspace import Workspace
 
 SCENARIOS = ["authorization-server-metadata-endpoint", "authorization-code-grant"]
 
@@ -23,8 +27,8 @@ def is_served(client: Driver) -> None:
 
 def signs_in(client: Driver, url: str, era: str) -> None:
     """The client knows only the URL: it finds the server from the 401, and registers itself."""
-    target = {"url": url, "stateless": era == NEW, "redirect_uri": "http://127.0.0.1/callback"}
-    equal(client.do("connect", target, authorize=consent), era)
+    target = {"url": url, "stateless": era == STATELESS_REVISION, "redirect_uri": "http://127.0.0.1/callback"}
+    equal(client.do("connect", target, authorize=partial(consent, token=TOKEN)), era)
     is_served(client)
 
 
@@ -37,34 +41,29 @@ def refreshes(client: Driver) -> None:
         assert after[kind] != before[kind], f"the {kind} is the same"
 
 
-def register(proxy: str, redirect_uri: str) -> str:
-    metadata = httpx2.get(f"{proxy}/.well-known/oauth-authorization-server").raise_for_status().json()
-    client = {"redirect_uris": [redirect_uri], "token_endpoint_auth_method": "none"}
-    return httpx2.post(metadata["registration_endpoint"], json=client).raise_for_status().json()["client_id"]
-
-
-def run_scenarios(rig: Rig, report: Report, proxy: str) -> None:
-    port, results = free_port(), rig.directory / "results"
-    options = ["--url", proxy, "--resource", f"{proxy}/mcp", "--port", str(port), "--output-dir", results]
-    options += ["--client-id", register(proxy, f"http://127.0.0.1:{port}/callback")]
-    with running([*SUITE, "authorization", *options], stdout=PIPE, stderr=STDOUT) as suite:
-        watchdog = threading.Timer(60, suite.kill)
-        watchdog.start()
-        rig.callback(watchdog.cancel)
+def run_scenarios(workspace: Workspace, results: Results, origin: str) -> None:
+    port, output = free_port(), workspace.folder / "results"
+    options = ["--url", origin, "--resource", f"{origin}/mcp", "--port", str(port), "--output-dir", output]
+    options += ["--client-id", register_client(origin, f"http://127.0.0.1:{port}/callback")]
+    with piped([*SUITE, "authorization", *options], stderr=STDOUT) as suite, watchdog(suite, 60):
         for line in suite.stdout:
-            if line.startswith(proxy):  # The suite prints the URL that a person should open.
-                httpx2.get(consent(line.strip()))
+            if line.startswith(origin):
+                # The suite prints the URL that a person should open, and only then listens for the redirect.
+                wait_until(lambda: is_listening(port), "the suite's callback server")
+                fetch(consent(line.strip(), TOKEN))
     for scenario in SCENARIOS:
-        report.record("conformance authorization", scenario, faults(results, scenario))
+        results.record("conformance authorization", scenario, failed_checks(output, scenario))
 
 
-def run(rig: Rig, report: Report) -> None:
-    shop = rig.server("shop", [*SHOP, "streamable-http"])
-    proxy = rig.proxy("shop", {"shop": (f"{shop}/mcp", "auto")})
+def run(workspace: Workspace, results: Results) -> None:
+    shop = start_shop(workspace, "streamable-http")
+    proxy = start_proxy(workspace, "shop", {"shop": (f"{shop}/mcp", "auto")})
     for sdk, era, suffix in CLIENTS:
         group = f"oauth {sdk}{suffix} {era}"
-        with driving(sdk) as client:
+        with start_driver(sdk) as client:
             for path in (f"/sites/shop/mcp{suffix}", f"/mcp{suffix}"):
-                report.attempt(group, f"{path}: signs in", lambda: signs_in(client, proxy + path, era))
-                report.attempt(group, f"{path}: refreshes", lambda: refreshes(client))
-    run_scenarios(rig, report, proxy)
+                with results.case(group, f"{path}: signs in"):
+                    signs_in(client, proxy.origin + path, era)
+                with results.case(group, f"{path}: refreshes"):
+                    refreshes(client)
+    run_scenarios(workspace, results, proxy.origin)

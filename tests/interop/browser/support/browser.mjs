@@ -2,7 +2,6 @@
 import assert from "node:assert/strict";
 import { text } from "node:stream/consumers";
 import { chromium } from "./packages.mjs";
-import { tokenOf } from "./proxy.mjs";
 
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {import("playwright-core").Browser} Browser */
@@ -36,7 +35,7 @@ export async function newPage(browser, baseURL, violations) {
   await page.exposeFunction("noteViolation", (violation) => violations.push(violation));
   await page.addInitScript(() =>
     addEventListener("securitypolicyviolation", (event) =>
-      noteViolation(`${event.effectiveDirective} at ${event.documentURI}`),
+      window.noteViolation(`${event.effectiveDirective} at ${event.documentURI}`),
     ),
   );
   return page;
@@ -46,7 +45,7 @@ export async function newPage(browser, baseURL, violations) {
 export const button = (page, name) => page.getByRole("button", { name, exact: true });
 
 /** @type {(page: Page) => Promise<string>} */
-export const shown = (page) => page.locator("main").innerText();
+export const mainText = (page) => page.locator("main").innerText();
 
 /**
  * Does something that leads to another page, and waits until that has loaded.
@@ -57,10 +56,10 @@ export const follow = (page, act) => Promise.all([page.waitForEvent("load"), act
 /** @type {(page: Page, name: string) => Promise<unknown>} */
 export const press = (page, name) => follow(page, () => button(page, name).click());
 
-/** @type {(page: Page, operator: string, url?: string) => Promise<Page>} */
-export async function signIn(page, operator, url = "/console") {
+/** @type {(page: Page, token: string, url?: string) => Promise<Page>} */
+export async function signIn(page, token, url = "/console") {
   await page.goto(url);
-  await page.getByLabel("token").fill(tokenOf(operator));
+  await page.getByLabel("token").fill(token);
   await press(page, "Sign in");
   return page;
 }

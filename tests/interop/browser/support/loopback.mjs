@@ -19,17 +19,6 @@ export async function listen(handle) {
 }
 
 /**
- * All are held at once, so that they differ.
- * @param {number} count
- * @returns {Promise<number[]>}
- */
-export async function freePorts(count) {
-  const servers = await Promise.all(Array.from({ length: count }, () => listen()));
-  await Promise.all(servers.map((server) => server.stop()));
-  return servers.map((server) => server.port);
-}
-
-/**
  * Repeats a check until it stops throwing. The bound only ends a test that would otherwise hang.
  * @template T
  * @param {() => T | Promise<T>} check

@@ -1,8 +1,8 @@
-// The packages live in a cache outside the repository, where a plain `import` would not look.
+// The packages live in a cache outside the repository. `require` finds them through NODE_PATH; `import` does not.
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
-const require = createRequire(`${process.env.PACKAGES}/package.json`);
+const require = createRequire(import.meta.url);
 
 export const { chromium } = require("playwright-core");
 export const { default: Provider } = await import(pathToFileURL(require.resolve("oidc-provider")).href);

@@ -10,7 +10,7 @@ const FORM = `<!doctype html><title>Provider</title>
 /**
  * Anyone may sign in. Every address counts as verified, except those that begin with "unverified".
  * @param {string} redirectUri
- * @returns {Promise<{ entry: string, stop: () => Promise<unknown> }>} `entry` is the `[login]` table.
+ * @returns {Promise<{ login: object, stop: () => Promise<unknown> }>} `login` is the proxy's table of that name.
  */
 export async function startProvider(redirectUri) {
   const server = await listen((request, response) =>
@@ -44,11 +44,6 @@ export async function startProvider(redirectUri) {
     await provider.interactionFinished(request, response, { login: { accountId }, consent });
   }
 
-  const entry = `
-    [login]
-    issuer = "${issuer}"
-    client_id = "${client.client_id}"
-    client_secret = "${client.client_secret}"
-  `;
-  return { entry, stop: server.stop };
+  const login = { issuer, client_id: client.client_id, client_secret: client.client_secret };
+  return { login, stop: server.stop };
 }

@@ -7,13 +7,14 @@ A driver is a program that reads one `[command, params]` a line, and answers `["
 
 import json
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from subprocess import PIPE, Popen
+from pipes import piped, watchdog
+from subprocess import Popen
 from typing import Any
 
-from rig import HERE, Command, running
+from launch import HERE
+from rig.process import Command
 
 COMMANDS: dict[str, Command] = {
     "typescript-1": ["node", HERE / "drivers/typescript.cjs", "1"],
@@ -33,9 +34,7 @@ class Driver:
 
     def do(self, command: str, params: Any = None, **handlers: Callable[[Any], Any]) -> Any:
         """Runs a command. An event goes to the handler of its name, which must exist."""
-        watchdog = threading.Timer(TIMEOUT_SECONDS, self.process.kill)
-        watchdog.start()
-        try:
+        with watchdog(self.process, TIMEOUT_SECONDS):
             self._send([command, params or {}])
             for line in self.process.stdout:
                 kind, value = json.loads(line)
@@ -46,8 +45,6 @@ class Driver:
                 if (answer := handlers[kind](value)) is not None:
                     self._send(answer)
             raise RuntimeError(f"the client died or hung in {command}")
-        finally:
-            watchdog.cancel()
 
     def call(self, tool: str, arguments: dict[str, Any], **handlers: Callable[[Any], Any]) -> Any:
         return self.do("tools/call", {"name": tool, "arguments": arguments}, **handlers)
@@ -57,6 +54,6 @@ class Driver:
 
 
 @contextmanager
-def driving(sdk: str) -> Iterator[Driver]:
-    with running(COMMANDS[sdk], stdin=PIPE, stdout=PIPE) as process:
+def start_driver(sdk: str) -> Iterator[Driver]:
+    with piped(COMMANDS[sdk]) as process:
         yield Driver(process)

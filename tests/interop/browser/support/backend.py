@@ -1,0 +1,79 @@
+"""The proxy and two mock sites, under the control of backend.mjs.
+
+Reads one `[method, ...arguments]` a line, and writes each result as a line. The end of the input stops the servers.
+"""
+
+import json
+import sys
+
+from rig.mcp import Json
+from rig.mock_site import MockSite, ToolCall, text_result
+from rig.proxy import Proxy, account, token_of
+from rig.workspace import Workspace
+
+SITE_NAMES = {"acme": "Acme Ltd", "northwind": "Northwind Traders"}
+TOOLS = ["list_contacts", "save_draft", "send_campaign"]
+POLICY = """
+max_level = "destructive_send"
+approve = ["level:destructive_send"]
+tools.list_contacts.level = "readonly"
+tools.save_draft.level = "creates_or_mutates_draft"
+tools.send_campaign.level = "destructive_send"
+"""
+CALLERS = {"assistant": account("assistant")}
+OPERATORS = {
+    "admin": account("admin", role="admin"),
+    "oncall": account("oncall", role="approver"),
+    "auditor": account("auditor", role="viewer"),
+    "acme-owner": account("acme-owner", role="admin", sites=["acme"]),
+}
+# These sign in through the OpenID provider.
+STAFF = {"people": ["*@agency.example"], "sites": ["*"]}
+LEADS = {"people": ["lead@agency.example", "unverified-lead@agency.example"], "role": "admin", "sites": ["*"]}
+
+
+class Backend:
+    def __init__(self, workspace: Workspace) -> None:
+        self._calls: list[Json] = []
+        self._mock = workspace.enter_context(MockSite(TOOLS, self._handle, {"text": {"type": "string"}}))
+        sites = {site: self._site_config(site) for site in SITE_NAMES}
+        self._proxy = Proxy(workspace, {"sites": sites, "callers": CALLERS, "operators": OPERATORS}, {"site": POLICY})
+
+    def _site_config(self, site: str) -> Json:
+        upstream = {"url": self._mock.url(site), "protocol": "2025-11-25", "refresh": "1s"}
+        return {
+            "name": SITE_NAMES[site],
+            "url": f"https://{site}.example",
+            "policies": ["site"],
+            "upstreams": [upstream],
+        }
+
+    async def _handle(self, call: ToolCall) -> None:
+        self._calls.append({"site": call.site, "tool": call.tool, "arguments": call.arguments})
+        call.reply(text_result(f"Done: {call.arguments['text']}"))
+
+    def info(self) -> Json:
+        return {"url": self._proxy.origin, "tokens": {name: token_of(name) for name in CALLERS | OPERATORS}}
+
+    def start(self, login: Json | None) -> None:
+        if login:
+            people = {"callers": CALLERS | {"staff": STAFF}, "operators": OPERATORS | {"leads": LEADS}}
+            self._proxy.write_config(self._proxy.config | people | {"login": login})
+        self._proxy.start()
+
+    def site_calls(self) -> list[Json]:
+        return self._calls
+
+    def set_description(self, site: str, tool: str, description: str) -> None:
+        self._mock.tools[site][tool]["description"] = description
+
+    def audit_records(self) -> list[Json]:
+        return self._proxy.audit_records()
+
+
+if __name__ == "__main__":
+    with Workspace("browser") as workspace:
+        backend = Backend(workspace)
+        for line in sys.stdin:
+            method, *arguments = json.loads(line)
+            print(json.dumps(getattr(backend, method)(*arguments)), flush=True)
