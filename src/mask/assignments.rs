@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::lookahead::Lookahead;
 use super::names::{self, KeySensitivity};
 use super::{Finding, MASKED};
 use crate::text::regex;
@@ -28,17 +29,20 @@ static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn find(text: &str, findings: &mut Vec<Finding>) {
     static STEM: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{}[A-Za-z0-9_.-]*", names::stem())));
+    let mut lookahead = Lookahead::new(text);
     let mut searched = 0;
     while let Some(stem) = STEM.find_at(text, searched) {
         let before = text.get(searched..stem.start()).unwrap_or_default();
         let start = searched + before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_.-".contains(c)).len();
-        let finding = value_of(text, start..stem.end());
+        let finding = value_of(text, start..stem.end(), &mut lookahead);
         searched = finding.as_ref().map_or(stem.end(), |finding| finding.span.end);
         findings.extend(finding);
     }
 }
 
-fn value_of(text: &str, name: Range<usize>) -> Option<Finding> {
+/// Many names can share one stretch of text as their value, so only `lookahead` may read far ahead. The
+/// exceptions are a value that gets masked, and one that can follow only one name: a line or an element.
+fn value_of(text: &str, name: Range<usize>, lookahead: &mut Lookahead) -> Option<Finding> {
     let (before, word, after) = (text.get(..name.start)?, text.get(name.clone())?, text.get(name.end..)?);
     let separator = SEPARATOR.captures(after)?;
     let is = |syntax| separator.name(syntax).is_some();
@@ -54,7 +58,8 @@ fn value_of(text: &str, name: Range<usize>) -> Option<Finding> {
         let value = rest.get(..length.as_str().parse().ok()?).unwrap_or(rest);
         let replacement = format!("{}{}{MASKED}", MASKED.len(), after.get(length.end()..separator.get_match().end())?);
         let span = name.end + length.start()..start + value.len();
-        return sensitivity.masks(value).then(|| Finding { span, replacement: replacement.into() });
+        let masks = lookahead.masks(sensitivity, start..span.end)?;
+        return masks.then(|| Finding { span, replacement: replacement.into() });
     }
     let starts_line = before.trim_end_matches([' ', '\t', '>', '<', '-']).chars().last().is_none_or(|c| c == '\n');
     let is_header = ["authorization", "cookie"].iter().any(|header| word.to_ascii_lowercase().ends_with(header));
@@ -62,27 +67,29 @@ fn value_of(text: &str, name: Range<usize>) -> Option<Finding> {
     let span = if (is("argument") && !is_call()) || (is("option") && !word.starts_with("--")) {
         return None;
     } else if is("element") {
-        before.ends_with('<').then(|| 0..rest.find('<').unwrap_or(rest.len()))?
+        before.ends_with('<').then(|| start..start + up_to(rest, &['<']))?
     } else if is("encoded") {
-        0..up_to(rest.split("%26").next()?, |c| c.is_whitespace() || "&\"'\\".contains(c))
-    } else if let Some(quoted) = quoted(rest) {
+        lookahead.encoded(start)?
+    } else if let Some(quoted) = lookahead.quoted(start) {
         quoted
-    } else if is("colon") && (is_header || starts_line) {
-        0..up_to(rest, |c| "\r\n".contains(c) || (!starts_line && "\"'".contains(c)))
-    } else if starts_line && is("equals") && !rest.lines().next()?.contains(['&', ';']) {
-        0..up_to(rest, |c| "\r\n".contains(c))
+    } else if starts_line && (is("colon") || (is("equals") && !rest.lines().next()?.contains(['&', ';']))) {
+        start..start + up_to(rest, &['\r', '\n'])
+    } else if is("colon") && is_header {
+        lookahead.inline_header(start)?
     } else {
-        let word = rest.get(..up_to(rest, |c| c.is_whitespace() || "&;\"'<\\".contains(c)))?;
-        0..word.trim_end_matches([',', '.', ')', '}', ']']).len()
+        lookahead.word(start)?
     };
-    let value = rest.get(span.clone())?;
-    let is_bare = span.start == 0;
+    let value = text.get(span.clone())?;
+    let is_bare = span.start == start;
+    let is_code = is_bare && (["true", "false", "null"].contains(&value) || value.starts_with(['{', '[', '=']));
+    if is_code || !lookahead.masks(sensitivity, span.clone())? {
+        return None;
+    }
+    // These two read the value, so they come last. They spare only a line, a short word or a number.
     let is_prose =
         is_bare && (is("prose") || (is("colon") && !is_header)) && reads_as_prose(value, starts_line && is("colon"));
     let is_count = sensitivity == KeySensitivity::SecretText && value.parse::<f64>().is_ok();
-    let is_code = is_bare && (["true", "false", "null"].contains(&value) || value.starts_with(['{', '[', '=']));
-    (sensitivity.masks(value) && !is_prose && !is_count && !is_code)
-        .then(|| Finding::masked(start + span.start..start + span.end))
+    (!is_prose && !is_count).then(|| Finding::masked(span))
 }
 
 /// "API key" is one name, although it has a space in it.
@@ -91,21 +98,8 @@ fn with_previous_word(before: &str, word: &str) -> KeySensitivity {
     previous.map_or(KeySensitivity::Ordinary, |previous| KeySensitivity::of(&format!("{previous} {word}")))
 }
 
-fn up_to(text: &str, ends: impl Fn(char) -> bool) -> usize {
+fn up_to(text: &str, ends: &[char]) -> usize {
     text.find(ends).unwrap_or(text.len())
-}
-
-/// The inside of the quotes that `text` starts with, which may themselves be escaped.
-fn quoted(text: &str) -> Option<Range<usize>> {
-    let escapes = text.bytes().take_while(|byte| *byte == b'\\').count();
-    let quote = text.get(escapes..)?.chars().next().filter(|c| "\"'`".contains(*c))?;
-    let inside = text.get(escapes + 1..)?;
-    let closes = |at: &usize| {
-        let backslashes = inside.as_bytes().iter().take(*at).rev().take_while(|byte| **byte == b'\\').count();
-        backslashes % (2 * escapes + 2) == escapes
-    };
-    let length = inside.match_indices(quote).map(|(at, _)| at).find(closes).map_or(inside.len(), |at| at - escapes);
-    Some(escapes + 1..escapes + 1 + length)
 }
 
 /// "Password: must be long", "the token is expired". One word alone after a label is a value.

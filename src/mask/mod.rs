@@ -8,9 +8,12 @@
 //!
 //! Blind spots: a secret with no telling name or shape, and one that has been encoded, split or
 //! reworded in a way that is not listed here.
+//!
+//! Clients and sites choose the text, so every search must take time linear in its length.
 
 mod assignments;
 mod known;
+mod lookahead;
 mod names;
 mod needles;
 mod prefilter;

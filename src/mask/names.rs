@@ -143,11 +143,28 @@ fn words(name: &str) -> Vec<String> {
 
 /// Whether a value has a long run of letters and digits that no person would have chosen as a label.
 fn looks_random(value: &str) -> bool {
-    let is_random = |run: &str| {
-        let changes = run.as_bytes().windows(2).filter(|pair| pair.iter().filter(|b| b.is_ascii_digit()).count() == 1);
-        run.len() >= 16 && changes.count() >= 3
-    };
-    !value.contains(char::is_whitespace) && value.split(['-', '_', '.', ':']).any(is_random)
+    !value.contains(char::is_whitespace) && random_run_end(value).is_some()
+}
+
+/// The length of the shortest start of `text` that holds a random run: 16 bytes or more without a
+/// separator, which change to or from a digit at least three times.
+pub fn random_run_end(text: &str) -> Option<usize> {
+    let (mut length, mut changes, mut was_digit) = (0usize, 0usize, false);
+    for (at, byte) in text.bytes().enumerate() {
+        if b"-_.:".contains(&byte) {
+            (length, changes) = (0, 0);
+            continue;
+        }
+        if length > 0 && byte.is_ascii_digit() != was_digit {
+            changes += 1;
+        }
+        length += 1;
+        was_digit = byte.is_ascii_digit();
+        if length >= 16 && changes >= 3 {
+            return Some(at + 1);
+        }
+    }
+    None
 }
 
 /// The two halves of a name/value pair, such as `{"option_name": ..., "option_value": ...}`.

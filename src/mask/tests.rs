@@ -183,6 +183,19 @@ fn what_surrounds_a_secret_stays() {
 }
 
 #[test]
+fn a_secret_within_or_after_a_spared_value_is_masked() {
+    for (text, expected) in [
+        ("{key:1},{token:abc1},", "{key:1},{token:[masked]},"),
+        ("key=a,code=b,, key=a1b2c3d4e5f6g7h8,,", "key=a,code=b,, key=[masked],,"),
+        ("key%3Dtoken%3Dabc%26key%3Da1b2c3d4e5f6g7h8%26x", "key%3Dtoken%3D[masked]%26key%3D[masked]%26x"),
+        ("see cookie:[cookie:a b' c", "see cookie:[cookie:[masked]' c"),
+        (r#"key="a token=\"b\\\"c\" d" pwd="e"#, r#"key="a token=\"[masked]\" d" pwd="[masked]"#),
+    ] {
+        assert_eq!(masker().text(text), expected);
+    }
+}
+
+#[test]
 fn a_secret_across_the_cut_is_masked_before_it_is_cut() {
     let body = random(MIXED, 36);
     let json = json!({"text": format!("{} gh{}{body} {}", "x".repeat(80), "p_", "é".repeat(900))}).to_string();
@@ -219,5 +232,107 @@ proptest! {
         let mut excerpt = Vec::new();
         masker().excerpt(json.as_bytes(), limit, &mut excerpt);
         prop_assert!(serde_json::from_slice::<Value>(&excerpt).is_ok() && !excerpt.contains(&b'\n'));
+    }
+}
+
+/// Most of the work is done within the regex engine and `str`, where it cannot be counted. So these tests
+/// compare a thread's CPU time at two sizes, which depends on neither the machine's speed nor its load.
+#[cfg(target_os = "linux")]
+mod growth {
+    use std::hint::black_box;
+    use std::time::Duration;
+
+    use super::*;
+
+    const SMALL_LEN: usize = 1000;
+    const MARGIN: u32 = 3;
+    const ATTEMPTS: usize = 5;
+
+    const NAMES: &[&str] = &["key", "code", "password", "tokens", "cookie", "--token", "API key", "<key", "('key"];
+    #[rustfmt::skip]
+    const SEPARATORS: &[&str] = &[
+        "=", ":", ": ", " => ", "%3D", "%5D%3d", ">", " is ", " ", ":[", "={", "=\"", "='", "=`", "\":\"", "\\\":\\\"",
+        "', '", "\" value=", "\";s:3:\"", "\";s:9999999:\"",
+    ];
+    #[rustfmt::skip]
+    const PUNCTUATION: &[&str] = &[
+        "{", "}", "[", "]", ")", ",", ".", "!", ":", ";", "&", "<", "-", " ", "\n", "\r", "\"", "'", "\\", "\\\"",
+        "\\u0022", "%26", "%40", "@", "/", "+", "1", "a", "é",
+    ];
+    #[rustfmt::skip]
+    const SHAPE_PARTS: &[&str] = &[
+        "-----BEGIN ", "PRIVATE KEY-----", "-----END ", "eyJ", "aaaaaaaa.", "ghp_", "sk-", "SG.", "xoxb-", "-us1", ":AA",
+        "$argon2", "wordpress_", "Bearer ", "Xk3P ", "curl ", "-u ", "a://", "a://u:", "a@b.cc", "a%40b.cc", "555-",
+        "\"name\":", "\"value\":", HEX, OWN,
+    ];
+
+    fn thread_cpu_time() -> Duration {
+        // The kernel brings the figure up to date when the thread stops running.
+        std::thread::sleep(Duration::from_nanos(1));
+        let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+        Duration::from_nanos(statistics.split(' ').next().unwrap().parse().unwrap())
+    }
+
+    /// Whether a text that is `factor` times as long takes at most `MARGIN * factor` times as long to mask.
+    fn is_linear(masker: &Masker, factor: u32, text_of_len: impl Fn(usize) -> String) -> bool {
+        let cost = |length| {
+            let text = text_of_len(length);
+            let argument = json!({"text": text}).to_string();
+            let start = thread_cpu_time();
+            black_box((masker.text(&text), masker.json(text.as_bytes()), masker.json(argument.as_bytes())));
+            thread_cpu_time() - start
+        };
+        // Patterns are compiled on first use, which would make the small text look costly.
+        cost(SMALL_LEN);
+        (0..ATTEMPTS).any(|_| cost(SMALL_LEN) * factor * MARGIN >= cost(SMALL_LEN * factor as usize))
+    }
+
+    fn fill(unit: &str, length: usize) -> String {
+        unit.repeat(length / unit.len())
+    }
+
+    fn fragment() -> impl Strategy<Value = String> {
+        use prop::sample::select;
+        prop_oneof![
+            (select(NAMES), select(SEPARATORS)).prop_map(|(name, separator)| format!("{name}{separator}")),
+            select(PUNCTUATION).prop_map(String::from),
+            select(SHAPE_PARTS).prop_map(String::from),
+        ]
+    }
+
+    #[test]
+    fn names_that_share_a_value_take_linear_time() {
+        let units = ["{key:1},", "key%3D", "token%3Da ", "token:[", "cookie:[", "key\";s:9999999:\"", "key=1a1-"];
+        for unit in units {
+            assert!(is_linear(&masker(), 8, |length| fill(unit, length)), "{unit}");
+            assert!(is_linear(&masker(), 8, |length| fill(unit, length) + &fill(",", length)), "{unit} and commas");
+        }
+    }
+
+    #[test]
+    fn quotes_that_never_close_take_linear_time() {
+        // Each quote has more backslashes than the last. Only √n of them fit, so the sizes must be far apart.
+        let text_of_len = |length: usize| {
+            let openings = (1..length.isqrt()).map(|count| format!("key={}\" ", "\\".repeat(2 * count)));
+            openings.collect::<String>() + &fill("\"", length)
+        };
+        assert!(is_linear(&masker(), 128, text_of_len));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { max_shrink_iters: 16, ..seeded(200) })]
+
+        #[test]
+        fn repeated_fragments_take_linear_time(
+            head in fragment(),
+            unit in prop::collection::vec(fragment(), 1..4).prop_map(|fragments| fragments.concat()),
+            tail in fragment(),
+            masks_personal: bool,
+        ) {
+            let personal = if masks_personal { Personal::ALL } else { &[] };
+            let masker = Masker::new(Arc::new(KnownSecrets::new([OWN], 8)), personal);
+            let text_of_len = |length| head.clone() + &fill(&unit, length) + &fill(&tail, length / 4);
+            prop_assert!(is_linear(&masker, 8, text_of_len));
+        }
     }
 }
