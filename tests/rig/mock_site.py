@@ -7,7 +7,7 @@ import socket
 import struct
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -36,8 +36,8 @@ class ToolCall:
     arguments: Json
     writer: asyncio.StreamWriter
 
-    def reply(self, result: Json) -> None:
-        self.writer.write(encode_response(200, encode_result(self.id, result)))
+    def reply(self, result: Json, headers: Mapping[str, str] | None = None) -> None:
+        self.writer.write(encode_response(200, encode_result(self.id, result), headers))
 
     def reset(self) -> None:
         """Ends the connection with a TCP reset."""
@@ -71,8 +71,8 @@ class MockSite:
         self._connections: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
         self._errors: list[Exception] = []
 
-    def url(self, site: str) -> str:
-        return f"http://{LOOPBACK}:{self._server.sockets[0].getsockname()[1]}/{site}"
+    def url(self, site: str, host: str = LOOPBACK) -> str:
+        return f"http://{host}:{self._server.sockets[0].getsockname()[1]}/{site}"
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, LOOPBACK, 0, backlog=1024)

@@ -30,7 +30,7 @@ class Server:
         self, workspace: Workspace, name: str, command: Command, port: int, env: Mapping[str, str] | None = None
     ) -> None:
         self.folder = workspace.new_folder(name)
-        self.port = port
+        self.name, self.port = self.folder.name, port
         self.is_up = False
         self.kills = 0
         self._command, self._env = command, env
@@ -40,7 +40,7 @@ class Server:
     @property
     def child(self) -> subprocess.Popen[bytes]:
         if self._child is None:
-            raise RigError(f"{self.folder.name} was never started")
+            raise RigError(f"{self.name} was never started")
         return self._child
 
     def start(self) -> Self:
@@ -52,11 +52,11 @@ class Server:
 
         def has_started() -> bool:
             if (status := self.child.poll()) is not None:
-                raise RigError(f"{self.folder.name} exited with {status}:\n{self.log_tail()}")
+                raise RigError(f"{self.name} exited with {status}:\n{self.log_tail()}")
             return self.is_ready()
 
         # The benchmarks time this wait, so the interval is short.
-        wait_until(has_started, f"{self.folder.name} to start", interval=0.002)
+        wait_until(has_started, f"{self.name} to start", interval=0.002)
         self.is_up = True
         return self
 
@@ -93,4 +93,4 @@ class Server:
             return
         self.kill()
         if isinstance(error, Exception):
-            error.add_note(f"The log of {self.folder.name} ends:\n{self.log_tail()}")
+            error.add_note(f"The log of {self.name} ends:\n{self.log_tail()}")

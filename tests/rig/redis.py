@@ -3,6 +3,7 @@
 import os
 import socket
 
+from rig.errors import RigError
 from rig.mcp import Json
 from rig.ports import LOOPBACK, free_port
 from rig.process import Command, Server
@@ -23,6 +24,13 @@ class Redis(Server):
 
     def is_ready(self) -> bool:
         # The port opens before the stored data has been loaded.
+        return self._ask("PING") == "+PONG"
+
+    def empty(self) -> None:
+        if (reply := self._ask("FLUSHALL")) != "+OK":
+            raise RigError(f"FLUSHALL was answered with {reply}")
+
+    def _ask(self, command: str) -> str:
         with socket.create_connection((LOOPBACK, self.port), 10) as connection:
-            connection.sendall(b"PING\r\n")
-            return connection.recv(64).startswith(b"+PONG")
+            connection.sendall(f"{command}\r\n".encode())
+            return connection.recv(256).decode().strip()

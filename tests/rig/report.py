@@ -11,6 +11,9 @@ class Report:
     def __init__(self) -> None:
         self.passed = self.failed = 0
 
+    def heading(self, title: str) -> None:
+        print(f"\n{title}", flush=True)
+
     def note(self, name: str, figure: object) -> None:
         self._print("", name, figure)
 

@@ -1,10 +1,11 @@
 """The sites of the fault run, which note each call in the ledger and fail as it says."""
 
 import asyncio
+import time
 
 from rig.mock_site import MockSite, ToolCall, encode_result, text_result
 from rig.raw_http import encode_response
-from workload import TOOL_WEIGHTS, UPSTREAM_TIMEOUT, Ledger
+from workload import TOOLS, UPSTREAM_TIMEOUT, Ledger
 
 GARBAGE = [
     b"\x00\xffnot HTTP\r\n\r\n",
@@ -32,7 +33,9 @@ def faulty_site(ledger: Ledger) -> MockSite:
         fault, record.fault = record.fault, None
         if fault:
             ledger.faults[fault] += 1
-        record.runs += fault not in ("reset before", "forgotten sessions")
+        if fault not in ("reset before", "forgotten sessions"):
+            record.runs += 1
+            record.started_at = time.monotonic()
         match fault:
             case "forgotten sessions":
                 mock.sessions[call.site].clear()
@@ -45,7 +48,8 @@ def faulty_site(ledger: Ledger) -> MockSite:
             case _:
                 if fault == "hang":
                     await asyncio.sleep(UPSTREAM_TIMEOUT + 1)
-                call.reply({"content": [], "structuredContent": {"marker": marker, "at": call.site}})
+                headers = {"Connection": "close"} if fault == "no keep-alive" else None
+                call.reply({"content": [], "structuredContent": {"marker": marker, "at": call.site}}, headers)
 
-    mock = MockSite(TOOL_WEIGHTS, handle, {"marker": {"type": "integer"}, "ids": {"type": "array"}})
+    mock = MockSite(TOOLS, handle, {"marker": {"type": "integer"}, "ids": {"type": "array"}})
     return mock

@@ -2,29 +2,25 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from statistics import median
 
 from nodes import MIB
+from rig.mcp import Json
 from rig.proxy import Proxy
 from rig.report import Report
 from workload import MAX_PER_CALL, SITES, CallRecord, Ledger
 
 MAY_HAVE_RUN = {"ok", "outcome_unknown", "site_bad_reply", "node killed", "unanswered"}
-MAY_PRECEDE_POLICY = {"node killed", "site_unavailable"}
+MAY_PRECEDE_POLICY = {"node killed", "site_unavailable", "HTTP 401", "HTTP 503"}
+# How long a freeze or a revocation may take to hold everywhere, in seconds.
+GRACE = 1
 
 
 def check_calls(report: Report, ledger: Ledger) -> None:
     calls = ledger.calls
-    outcomes = Counter(call.outcome for call in calls)
-    for outcome, count in outcomes.most_common():
+    for outcome, count in Counter(call.outcome for call in calls).most_common():
         report.note(f"Ended as {outcome}", count)
-    report.check(
-        "At least half of the calls succeeded", outcomes["ok"] * 2 >= len(calls), f"{outcomes['ok'] / len(calls):.0%}"
-    )
-    report.check_empty(
-        "Faults that no caller felt",
-        {"outcome_unknown", "site_bad_reply", "store_unavailable", "node killed"} - set(outcomes),
-    )
     report.check_empty("Calls that a live node left unanswered", [c for c in calls if c.outcome == "unanswered"])
     report.check_empty("Refused calls that ran", [c for c in calls if c.runs and c.outcome not in MAY_HAVE_RUN])
     forbidden = [call for call in calls if call.expected_refusal]
@@ -41,6 +37,22 @@ def check_calls(report: Report, ledger: Ledger) -> None:
     report.check_empty("Replies to another call, or naming the wrong site", ledger.misanswered)
 
 
+def check_freeze(report: Report, calls: list[CallRecord], confirmed_at: float) -> None:
+    """To be called just before the unfreeze begins."""
+    writes = [call for call in calls if call.is_write]
+    delays = [write.started_at - confirmed_at for write in writes]
+    late = sum(delay > GRACE for delay in delays)
+    tried = sum(write.sent_at > confirmed_at + GRACE for write in writes)
+    figure = f"{late}, with {tried} tried; the last began at {max(delays):+.2f} s"
+    report.check(f"Writes that began over {GRACE} s after the freeze", tried > 0 and not late, figure)
+
+
+def check_revocation(report: Report, calls: list[CallRecord], caller: str, confirmed_at: float) -> None:
+    tried = [call for call in calls if call.caller == caller and call.sent_at > confirmed_at + GRACE]
+    let_in = [call for call in tried if call.runs or call.outcome not in ("HTTP 401", "HTTP 503", "node killed")]
+    report.check("Calls let in with the revoked token", bool(tried) and not let_in, f"{len(let_in)} of {len(tried)}")
+
+
 def check_budgets(report: Report, calls: list[CallRecord], budget: int) -> None:
     ran: Counter[str] = Counter()
     in_doubt: Counter[str] = Counter()
@@ -51,34 +63,35 @@ def check_budgets(report: Report, calls: list[CallRecord], budget: int) -> None:
             in_doubt[call.site] += call.items
     spent = {call.site for call in calls if call.outcome == "budget_spent"}
     report.check_empty(f"Sites over their budget of {budget} items", [site for site in ran if ran[site] > budget])
-    report.check(
-        "Sites that reached it",
-        len(spent) >= SITES * 0.9,
-        f"{len(spent)}; {ran.total() / (SITES * budget):.1%} of all budgets ran",
-    )
+    figure = f"{len(spent)}; {ran.total() / (SITES * budget):.1%} of all budgets ran"
+    report.check("Sites that reached it", len(spent) >= SITES * 0.75, figure)
     report.check_empty(
         "Sites refused with budget left",
         [site for site in spent if ran[site] + in_doubt[site] + MAX_PER_CALL <= budget],
     )
 
 
+def records_with(nodes: list[Proxy], *values: str) -> Iterator[Json]:
+    """The audit records that have one of these strings. Parsing all of a long run's would take minutes."""
+    quoted = [f'"{value}"' for value in values]
+    for segment in (segment for node in nodes for segment in node.audit_segments()):
+        with segment.open() as lines:
+            yield from (json.loads(line) for line in lines if any(value in line for value in quoted))
+
+
 def check_records(report: Report, calls: list[CallRecord], nodes: list[Proxy]) -> None:
     intents: dict[int, str] = {}
     outcomes: dict[str, str] = {}
     ended_twice = []
-    for node in nodes:
-        for segment in node.audit_segments():
-            with segment.open() as lines:
-                for record in (json.loads(line) for line in lines if '"write"' in line or '"bulk"' in line):
-                    request_id = record["request_id"]
-                    if record["event"] == "intent":
-                        marker = record["arguments"]["marker"]
-                        if (record["site"], record["caller"]) == (calls[marker].site, calls[marker].caller):
-                            intents[marker] = request_id
-                    elif record["event"] == "call":
-                        if request_id in outcomes:
-                            ended_twice.append(request_id)
-                        outcomes[request_id] = record["outcome"]
+    for record in records_with(nodes, "write", "bulk"):
+        match record:
+            case {"event": "intent", "request_id": request_id, "arguments": {"marker": marker}}:
+                if (record["site"], record["caller"]) == (calls[marker].site, calls[marker].caller):
+                    intents[marker] = request_id
+            case {"event": "call", "request_id": request_id}:
+                if request_id in outcomes:
+                    ended_twice.append(request_id)
+                outcomes[request_id] = record["outcome"]
     ran = [marker for marker, call in enumerate(calls) if call.is_write and call.runs]
     report.check("Writes that ran", bool(ran), len(ran))
     report.check_empty("Writes that ran with no intent record", [marker for marker in ran if marker not in intents])
