@@ -1,16 +1,30 @@
-//! The memory that all calls together may hold.
+//! The memory that all calls together may hold, and each caller's fair share of it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
+use dashmap::DashMap;
 
 const LARGE: usize = 1 << 20;
 
 #[derive(Debug)]
-pub struct Buffers {
+struct Total {
     held: AtomicUsize,
     limit: AtomicUsize,
+}
+
+#[derive(Debug)]
+pub struct Buffers {
+    total: Arc<Total>,
+    shares: DashMap<String, Arc<Share>, foldhash::fast::RandomState>,
+}
+
+/// What one caller or person holds. Beyond a single message, that is at most half of what the others leave.
+#[derive(Debug)]
+pub struct Share {
+    total: Arc<Total>,
+    held: AtomicUsize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,34 +36,56 @@ pub enum Overflow {
 }
 
 impl Buffers {
-    pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { held: AtomicUsize::new(0), limit: AtomicUsize::new(limit) })
+    pub fn new(limit: usize) -> Self {
+        Self { total: Arc::new(Total { held: AtomicUsize::new(0), limit: limit.into() }), shares: DashMap::default() }
     }
 
     pub fn set_limit(&self, limit: usize) {
-        self.limit.store(limit, Ordering::Relaxed);
+        self.total.limit.store(limit, Ordering::Relaxed);
     }
 
     pub fn held(&self) -> usize {
-        self.held.load(Ordering::Relaxed)
+        self.total.held.load(Ordering::Relaxed)
     }
 
-    /// Counts a copy that has been made already, so that others find less room until it is dropped.
-    pub fn hold(self: &Arc<Self>, copy: String) -> Bytes {
-        self.held.fetch_add(copy.len(), Ordering::Relaxed);
-        Lease { buffers: self.clone(), size: copy.len(), max: copy.len() }.attach(copy)
+    pub fn share(&self, owner: &str) -> Arc<Share> {
+        if let Some(share) = self.shares.get(owner) {
+            return share.clone();
+        }
+        let new = || Arc::new(Share { total: self.total.clone(), held: AtomicUsize::new(0) });
+        self.shares.entry(owner.into()).or_insert_with(new).clone()
     }
 
-    /// A share that can grow to `most` bytes.
-    pub fn lease(self: &Arc<Self>, max: usize) -> Lease {
-        Lease { buffers: self.clone(), size: 0, max }
+    /// Forgets the shares that nobody uses.
+    pub fn sweep(&self) {
+        self.shares.retain(|_, share| Arc::strong_count(share) > 1);
     }
 }
 
-/// A share of [`Buffers`], given back on drop.
+impl Share {
+    /// Counts a copy that has been made already, so that others find less room until it is dropped.
+    pub fn hold(self: &Arc<Self>, copy: String) -> Bytes {
+        self.total.held.fetch_add(copy.len(), Ordering::Relaxed);
+        self.held.fetch_add(copy.len(), Ordering::Relaxed);
+        Lease { share: self.clone(), size: copy.len(), max: copy.len() }.attach(copy)
+    }
+
+    /// An empty lease that can grow to `max` bytes.
+    pub fn lease(self: &Arc<Self>, max: usize) -> Lease {
+        Lease { share: self.clone(), size: 0, max }
+    }
+
+    pub fn reserve(self: &Arc<Self>, size: usize) -> Result<Lease, Overflow> {
+        let mut lease = self.lease(size);
+        lease.cover(size)?;
+        Ok(lease)
+    }
+}
+
+/// The room for one message, given back on drop.
 #[derive(Debug)]
 pub struct Lease {
-    buffers: Arc<Buffers>,
+    share: Arc<Share>,
     size: usize,
     max: usize,
 }
@@ -59,14 +95,19 @@ impl Lease {
         if size > self.max {
             return Err(Overflow::TooLarge);
         }
-        if let more @ 1.. = size.saturating_sub(self.size) {
-            // A few large replies that nobody reads must leave room for everybody's small ones.
-            let limit = self.buffers.limit.load(Ordering::Relaxed);
-            let limit = if size > LARGE { (limit - limit / 16).max(size.min(limit)) } else { limit };
-            let grow = |held: usize| Some(held + more).filter(|held| *held <= limit);
-            self.buffers.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).map_err(|_| Overflow::Full)?;
-            self.size = size;
-        }
+        let more @ 1.. = size.saturating_sub(self.size) else { return Ok(()) };
+        let Share { total, held } = &*self.share;
+        let (limit, own) = (total.limit.load(Ordering::Relaxed), held.load(Ordering::Relaxed));
+        // A few large replies that nobody reads must leave room for everybody's small ones.
+        let ceiling = if size > LARGE { (limit - limit / 16).max(size.min(limit)) } else { limit };
+        let is_only_message = own.saturating_sub(self.size) <= LARGE.min(limit / 16);
+        let grow = |all: usize| {
+            let fair_share = limit.saturating_sub(all.saturating_sub(own)) / 2;
+            (all + more <= ceiling && (is_only_message || own + more <= fair_share)).then_some(all + more)
+        };
+        total.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).map_err(|_| Overflow::Full)?;
+        held.fetch_add(more, Ordering::Relaxed);
+        self.size = size;
         Ok(())
     }
 
@@ -78,7 +119,7 @@ impl Lease {
                 self.0.as_ref()
             }
         }
-        let fresh = self.buffers.lease(self.max);
+        let fresh = self.share.lease(self.max);
         Bytes::from_owner(Leased(bytes, std::mem::replace(self, fresh)))
     }
 }
@@ -86,7 +127,8 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.size > 0 {
-            self.buffers.held.fetch_sub(self.size, Ordering::Relaxed);
+            self.share.total.held.fetch_sub(self.size, Ordering::Relaxed);
+            self.share.held.fetch_sub(self.size, Ordering::Relaxed);
         }
     }
 }
@@ -130,10 +172,25 @@ mod tests {
     #[test]
     fn large_bodies_and_their_copies_leave_room_for_small_ones() {
         let buffers = Buffers::new(32 * LARGE);
-        let copy = buffers.hold("x".repeat(29 * LARGE));
-        assert_eq!(buffers.lease(usize::MAX).cover(2 * LARGE), Err(Overflow::Full));
-        assert_eq!(buffers.lease(usize::MAX).cover(LARGE), Ok(()));
+        let copy = buffers.share("a").hold("x".repeat(29 * LARGE));
+        assert_eq!(buffers.share("b").reserve(2 * LARGE).err(), Some(Overflow::Full));
+        assert!(buffers.share("b").reserve(LARGE).is_ok());
         drop(copy);
-        assert_eq!(buffers.lease(usize::MAX).cover(32 * LARGE), Ok(()));
+        assert!(buffers.share("b").reserve(32 * LARGE).is_ok());
+    }
+
+    #[test]
+    fn each_caller_leaves_as_much_as_it_takes() {
+        for size in [1000, LARGE, 4 * LARGE] {
+            let (buffers, mut leases) = (Buffers::new(128 * LARGE), Vec::new());
+            for owner in ["a", "b", "c"] {
+                let before = buffers.held();
+                leases.extend(std::iter::from_fn(|| buffers.share(owner).reserve(size).ok()));
+                let (taken, left) = (buffers.held() - before, 128 * LARGE - buffers.held());
+                assert!(taken <= left && left <= taken + 2 * size, "{owner}: {taken} taken, {left} left");
+            }
+            leases.clear();
+            assert_eq!(buffers.held(), 0);
+        }
     }
 }

@@ -3,12 +3,14 @@
 //! The library exists for the binary, its tests and its benchmarks. Its API is not stable.
 //! `docs/architecture.md` says how the modules fit together.
 
+mod admin;
 mod audit;
 mod auth;
 mod buffers;
 mod call;
 mod catalog;
 pub mod cli;
+mod clock;
 mod config;
 mod connect;
 mod console;
@@ -22,10 +24,12 @@ pub mod mcp;
 mod net;
 mod pages;
 pub mod policy;
+mod queue;
 mod refusal;
+mod resolve;
 mod server;
 mod sinks;
-mod stack;
+
 pub mod store;
 mod string_enum;
 mod telemetry;

@@ -33,6 +33,12 @@ string_enum! {
     }
 }
 
+impl Code {
+    pub fn is_site_failure(self) -> bool {
+        matches!(self, Self::SiteUnavailable | Self::SiteAuthFailed | Self::SiteBadReply | Self::OutcomeUnknown)
+    }
+}
+
 /// `FILE:LINE` of the value in a policy that decided, or `default`.
 pub type Rule = Arc<str>;
 
@@ -89,6 +95,28 @@ impl Refusal {
 
     pub fn overloaded(what: &str) -> Self {
         Self::new(Code::Overloaded, format!("{what} Try again in a moment.")).retry_after(Duration::from_secs(1))
+    }
+
+    pub fn policy_changed() -> Self {
+        Self::overloaded("The policy changed while this call waited, so it did not run.")
+    }
+
+    pub fn write_on_several_sites() -> Self {
+        Self::invalid_argument("site", "must name one site, because this call changes data")
+    }
+
+    pub fn audit_unavailable() -> Self {
+        Self::new(
+            Code::AuditUnavailable,
+            "Sitewarden cannot write its audit log, so the call did not run. Try again later, or tell the user.",
+        )
+    }
+
+    pub fn store_unavailable() -> Self {
+        Self::new(
+            Code::StoreUnavailable,
+            "Sitewarden cannot reach its store, so the call did not run. Plain reads still work. Try again later.",
+        )
     }
 
     pub fn by(mut self, rule: &Rule) -> Self {

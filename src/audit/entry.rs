@@ -4,34 +4,9 @@ use std::io::Write;
 
 use jiff::Timestamp;
 
+use super::event::Event;
+use super::line::{self, FORMAT, to_hex};
 use crate::json::string;
-use crate::string_enum::string_enum;
-
-string_enum! {
-    pub enum Event {
-        /// A finished or refused call.
-        Call = "call",
-        /// A write that is about to be sent.
-        Intent = "intent",
-        Approval = "approval",
-        DefinitionChanged = "definition_changed",
-        SiteDown = "site_down",
-        SiteUp = "site_up",
-        AuthFailure = "auth_failure",
-        SignIn = "sign_in",
-        /// What an operator did, by command or in the console.
-        Command = "command",
-        Start = "start",
-        Stop = "stop",
-        Reload = "reload",
-        /// Opens each file.
-        Segment = "segment",
-        Retention = "retention",
-        Erasure = "erasure",
-        /// What was mended after a crash or a full disk.
-        Recovery = "recovery",
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RequestId([u8; 24]);
@@ -50,16 +25,6 @@ impl std::fmt::Debug for RequestId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.as_str())
     }
-}
-
-/// The first `N` hex digits of these bytes, without allocating or failing.
-pub(super) fn to_hex<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
-    let mut digits = [b'0'; N];
-    for (pair, byte) in digits.as_chunks_mut::<2>().0.iter_mut().zip(bytes) {
-        *pair = [digit(byte >> 4), digit(byte & 15)];
-    }
-    digits
 }
 
 /// Whatever goes in here has been masked by whoever knows what it is.
@@ -137,6 +102,11 @@ impl Entry {
         self.text.get(self.value_from..).unwrap_or_default()
     }
 
+    /// About how long its line will be.
+    pub(super) fn line_len(&self) -> usize {
+        self.text.len() + 200
+    }
+
     pub(super) fn size(&self) -> usize {
         self.text.capacity()
     }
@@ -151,17 +121,17 @@ impl Entry {
     ) -> blake3::Hash {
         let start = out.len();
         let (head, payload) = self.text.split_at(self.payload_from.unwrap_or(self.text.len()));
-        let _ = write!(out, "{{\"v\":{},\"seq\":{seq},\"time\":\"{:.3}\",\"node\":", super::FORMAT, self.time);
+        let _ = write!(out, "{{\"v\":{},\"seq\":{seq},\"time\":\"{:.3}\",\"node\":", FORMAT, self.time);
         for part in [node, b",\"event\":\"", self.event.as_str().as_bytes(), b"\"", head] {
             out.extend_from_slice(part);
         }
         if !payload.is_empty() {
-            for part in [super::line::DIGEST, &super::line::payload_digest(payload), b"\""] {
+            for part in [line::DIGEST, &line::payload_digest(payload), b"\""] {
                 out.extend_from_slice(part);
             }
         }
         let hash = chain(out.get(start..).unwrap_or_default());
-        for part in [super::line::HASH, &to_hex::<64>(hash.as_bytes()), b"\"", payload, b"}\n"] {
+        for part in [line::HASH, &to_hex::<64>(hash.as_bytes()), b"\"", payload, b"}\n"] {
             out.extend_from_slice(part);
         }
         hash

@@ -8,8 +8,9 @@ use std::ops::ControlFlow;
 use percent_encoding::percent_decode;
 use regex::RegexBuilder;
 
-use super::segment::for_each_line;
-use super::{Journal, Line, Segment, line};
+use super::journal::Journal;
+use super::line::{self, Line};
+use super::segment::{Segment, for_each_line};
 use crate::disk;
 use crate::json::string;
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::Line;
-use crate::json::Json;
+use super::line::Line;
+
 use crate::string_enum::string_enum;
 
 #[rustfmt::skip]
@@ -46,7 +46,10 @@ impl<W: Write> Exporter<W> {
                 out.write_all(line.text)
             }
             Self::Csv(csv) => {
-                let (record, mut cells) = (Json::shallow(line.text.to_vec()), COLUMNS.map(|_| String::new()));
+                let record = line
+                    .json()
+                    .map_err(|error| io::Error::other(format!("record {} is damaged: {error}", line.seq)))?;
+                let mut cells = COLUMNS.map(|_| String::new());
                 for (key, value) in
                     record.value().members().filter(|(_, value)| value.kind() != crate::json::Kind::Null)
                 {

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::segment::for_each_line;
-use super::{Line, Segment};
+use super::line::Line;
+use super::segment::{Segment, for_each_line};
 
 #[derive(Clone, Debug)]
 pub struct Follower {
@@ -14,12 +14,12 @@ pub struct Follower {
     /// The last record that has been taken.
     pub seq: u64,
     /// The segment, inode and offset after that record. Erasure writes a new file, and so voids it.
-    place: (u64, u64, u64),
+    position: (u64, u64, u64),
 }
 
 impl Follower {
     pub fn after(dir: PathBuf, seq: u64) -> Self {
-        Self { dir, seq, place: (0, 0, 0) }
+        Self { dir, seq, position: (0, 0, 0) }
     }
 
     /// Calls `each` with the records that have come since the last call. One at which it breaks comes again.
@@ -27,8 +27,8 @@ impl Follower {
         for segment in Segment::since(&self.dir, self.seq + 1)? {
             let Some(file) = segment.open()? else { continue };
             let found = file.metadata()?;
-            if (self.place.0, self.place.1) != (segment.first_seq, found.ino()) || self.place.2 > found.len() {
-                self.place = (segment.first_seq, found.ino(), 0);
+            if (self.position.0, self.position.1) != (segment.first_seq, found.ino()) || self.position.2 > found.len() {
+                self.position = (segment.first_seq, found.ino(), 0);
             }
             let take = |text: &[u8]| {
                 if let Some(line) = Line::split(text).filter(|line| line.seq > self.seq) {
@@ -37,7 +37,7 @@ impl Follower {
                 }
                 ControlFlow::Continue(())
             };
-            if self.place.2 < found.len() && for_each_line(&file, &mut self.place.2, take)?.is_break() {
+            if self.position.2 < found.len() && for_each_line(&file, &mut self.position.2, take)?.is_break() {
                 break;
             }
         }

@@ -9,13 +9,15 @@ use std::io::{self, Write};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-use super::segment::{for_each_line, for_each_line_rev, whole_length};
-use super::{Entry, Event, FORMAT, Line, Outcome, RequestId, Segment, line};
+use super::entry::{Entry, RequestId};
+use super::event::Event;
+use super::line::{self, FORMAT, Line};
+use super::location;
+use super::segment::{Segment, for_each_line_rev, whole_length};
 use crate::config::Config;
 use crate::store::Keys;
 use crate::{disk, json};
@@ -54,6 +56,10 @@ impl std::str::FromStr for Head {
     }
 }
 
+pub(super) fn today() -> jiff::civil::Date {
+    Offset::UTC.to_datetime(Timestamp::now()).date()
+}
+
 /// The open end of the log.
 struct Tail {
     segment: Segment,
@@ -88,7 +94,7 @@ pub struct Journal {
     pub(super) head: Head,
     /// The writes that have not ended, with their intents' numbers. Only the server knows them, and
     /// so only the server starts new segments.
-    open_writes: Option<HashMap<RequestId, u64>>,
+    pub(super) open_writes: Option<HashMap<RequestId, u64>>,
     /// The last batch, and where each of its lines lies.
     lines: Vec<u8>,
     spans: Vec<Range<usize>>,
@@ -96,7 +102,7 @@ pub struct Journal {
 
 impl Journal {
     pub fn open(config: &Config, keys: &Keys) -> io::Result<Self> {
-        let (dir, key, node) = (super::dir(config), keys.audit, super::node_name(config));
+        let (dir, key, node) = (location::dir(config), keys.audit, location::node_name(config));
         disk::private_dir(&dir)?;
         let (lock, node) = (disk::private_file(&dir.join(".lock"))?, json::to_bytes(&node));
         Ok(Self {
@@ -121,20 +127,27 @@ impl Journal {
     /// All of the entries are written, or none. With `sync` they are on disk when this returns.
     pub fn append(&mut self, entries: &[Entry], sync: bool) -> io::Result<()> {
         self.locked(|journal| {
-            let found =
-                journal.tail.as_ref().zip(journal.tail.as_ref().and_then(|tail| fs::metadata(&tail.segment.path).ok()));
-            if found.is_none_or(|(tail, file)| (file.ino(), file.len()) != (tail.inode, tail.length)) {
-                journal.find_end()?;
-            }
-            let today = Offset::UTC.to_datetime(Timestamp::now()).date();
-            let is_full = |tail: &Tail| {
-                journal.open_writes.is_some() && (tail.length >= SEGMENT_SIZE || tail.segment.date < today)
-            };
-            if journal.tail.as_ref().is_none_or(is_full) {
-                journal.start_segment(today)?;
+            journal.follow_others()?;
+            // Any other date, so that a clock that was briefly ahead does not put off the next segment.
+            let is_full = |tail: &Tail| tail.length >= SEGMENT_SIZE || tail.segment.date != today();
+            if journal.tail.as_ref().is_none_or(|tail| journal.open_writes.is_some() && is_full(tail)) {
+                journal.start_segment()?;
             }
             journal.write(entries, sync)
         })
+    }
+
+    /// Closes the last segment, so that it can be removed in its turn.
+    pub(super) fn rotate(&mut self) -> io::Result<()> {
+        self.locked(|journal| journal.follow_others().and_then(|()| journal.start_segment()))
+    }
+
+    /// Finds the end anew if another process has written, or replaced the file.
+    fn follow_others(&mut self) -> io::Result<()> {
+        let is_as_left = |tail: &Tail| {
+            fs::metadata(&tail.segment.path).is_ok_and(|file| (file.ino(), file.len()) == (tail.inode, tail.length))
+        };
+        if self.tail.as_ref().is_some_and(is_as_left) { Ok(()) } else { self.find_end() }
     }
 
     fn write(&mut self, entries: &[Entry], sync: bool) -> io::Result<()> {
@@ -224,118 +237,13 @@ impl Journal {
         Ok(())
     }
 
-    fn start_segment(&mut self, today: jiff::civil::Date) -> io::Result<()> {
+    fn start_segment(&mut self) -> io::Result<()> {
         self.tail.iter_mut().try_for_each(|tail| tail.sync(0))?;
         let mut opening = Entry::new(Event::Segment);
         let open_since = self.open_writes.iter().flat_map(HashMap::values).min();
         opening.text("previous", self.head.hash.to_hex().as_str()).value("open_since", open_since);
-        let segment = Segment::new(&self.dir, self.head.seq + 1, today);
+        let segment = Segment::new(&self.dir, self.head.seq + 1, today());
         self.open_tail(segment.clone())?;
         self.write(&[opening], true).and_then(|()| disk::sync_dir_of(&segment.path)).inspect_err(|_| self.tail = None)
     }
-
-    /// Makes this the server's journal: ends, as `unknown`, every write that a crash left open.
-    pub(super) fn recover(&mut self) -> io::Result<()> {
-        self.check_key()?;
-        let mut open = HashMap::new();
-        for segment in Segment::since(&self.dir, self.open_since()?)? {
-            let Some(file) = segment.open()? else { continue };
-            let _: ControlFlow<()> = for_each_line(&file, &mut 0, |text| {
-                match Line::split(text).and_then(|line| Some((line.event()?, line.word("request_id")?, line))) {
-                    Some((Event::Intent, id, line)) => _ = open.insert(id.to_owned(), line.text.to_vec()),
-                    Some((Event::Call, id, _)) => _ = open.remove(id),
-                    _ => {}
-                }
-                ControlFlow::Continue(())
-            })?;
-        }
-        let mut intents: Vec<_> = open.values().filter_map(|text| Line::split(text)).collect();
-        intents.sort_by_key(|line| line.seq);
-        self.append(&intents.iter().map(unknown_ending).collect::<Vec<_>>(), true)?;
-        self.open_writes = Some(HashMap::new());
-        Ok(())
-    }
-
-    /// A chain that went on under another key could be verified with neither. One record that does
-    /// not fit may have been tampered with, which must not keep the server from starting.
-    fn check_key(&self) -> io::Result<()> {
-        let Some(file) = Segment::all(&self.dir)?.last().map(Segment::open).transpose()?.flatten() else {
-            return Ok(());
-        };
-        let (mut previous, mut misfits) = (None, 0);
-        let _: ControlFlow<()> = for_each_line(&file, &mut 0, |text| {
-            let Some((head, line)) = Line::split(text).and_then(|line| Some((Head::of(&line)?, line))) else {
-                return ControlFlow::Break(());
-            };
-            let before = previous.replace(head.hash).or_else(|| line.word("previous")?.parse().ok());
-            let is_misfit = before
-                .filter(|_| line.format <= FORMAT)
-                .is_some_and(|before| line::chain(&self.key, &before, line.head) != head.hash);
-            misfits += usize::from(is_misfit);
-            if is_misfit && misfits < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        match misfits {
-            2 => Err(io::Error::other(
-                "it was written with another key: use that key, or move the folder away to start a new log",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// The oldest intent that was still open when the last segment began.
-    fn open_since(&self) -> io::Result<u64> {
-        let Some(last) = Segment::all(&self.dir)?
-            .into_iter()
-            .rfind(|segment| segment.path.metadata().is_ok_and(|file| file.len() > 0))
-        else {
-            return Ok(0);
-        };
-        let noted = |text: &[u8]| ControlFlow::Break(Line::split(text).map(|line| line.number("open_since")));
-        // A segment whose first line is torn tells nothing, so all are read.
-        Ok(match for_each_line(&File::open(&last.path)?, &mut 0, noted)?.break_value().flatten() {
-            Some(noted) => noted.unwrap_or(last.first_seq),
-            None => 0,
-        })
-    }
-
-    /// Removes the segments whose records are all older than `retention`, and says so first.
-    pub(super) fn expire(&mut self, retention: Duration) -> io::Result<()> {
-        let cutoff = format!("{:.3}", Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::UNIX_EPOCH));
-        // A quiet server's last segment has to be closed before it can go.
-        self.append(&[], false)?;
-        let (mut expired, mut through) = (Vec::new(), 0);
-        let mut segments = Segment::all(&self.dir)?;
-        segments.pop();
-        for segment in segments {
-            let last = |text: &[u8]| {
-                ControlFlow::Break(Line::split(text).filter(|line| line.time < cutoff.as_bytes()).map(|line| line.seq))
-            };
-            let Some(seq) = for_each_line_rev(&File::open(&segment.path)?, last)?.break_value().flatten() else {
-                break;
-            };
-            expired.push(segment);
-            through = seq;
-        }
-        if !expired.is_empty() {
-            let mut entry = Entry::new(Event::Retention);
-            entry
-                .text("detail", format!("Records from before {cutoff} were removed.").as_str())
-                .value("through", through);
-            self.append(&[entry], true)?;
-        }
-        self.locked(|_| expired.iter().try_for_each(|segment| fs::remove_file(&segment.path)))
-    }
-}
-
-fn unknown_ending(intent: &Line<'_>) -> Entry {
-    let mut ending = Entry::new(Event::Call);
-    let is_own = |key: &str| ["v", "seq", "time", "node", "event", "digest"].contains(&key);
-    for (key, value) in intent.metadata().unwrap_or_default().iter().filter(|(key, _)| !is_own(key)) {
-        ending.value(key, value);
-    }
-    ending.text("code", "outcome_unknown").value("outcome", Outcome::Unknown).value("intent", intent.seq);
-    if let Some(arguments) = intent.record().and_then(|record| record.arguments) {
-        ending.payload("arguments").extend_from_slice(arguments.get().as_bytes());
-    }
-    ending
 }

@@ -6,13 +6,26 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Event;
-use super::entry::to_hex;
+use super::event::Event;
+use crate::json::{Json, Scan, ScanError};
 use crate::string_enum::string_enum;
+
+/// The version of a record's form.
+pub(super) const FORMAT: u64 = 1;
 
 // Quotes within strings are escaped, so these can only be found where they are members.
 pub(super) const HASH: &[u8] = b",\"hash\":\"";
 pub(super) const DIGEST: &[u8] = b",\"digest\":\"";
+
+/// The first `N` hex digits of these bytes, without allocating or failing.
+pub(super) fn to_hex<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+    let mut digits = [b'0'; N];
+    for (pair, byte) in digits.as_chunks_mut::<2>().0.iter_mut().zip(bytes) {
+        *pair = [digit(byte >> 4), digit(byte & 15)];
+    }
+    digits
+}
 
 pub(super) fn payload_digest(payload: &[u8]) -> [u8; 32] {
     to_hex(blake3::hash(payload).as_bytes())
@@ -86,12 +99,25 @@ impl<'a> Line<'a> {
         self.after("dry_run").is_some()
     }
 
+    /// Whether this call is no act of an agent's on a site: it is a count or lookup that Sitewarden made for
+    /// itself, or a read across several sites, each of which has a record of its own.
+    pub fn is_auxiliary(&self) -> bool {
+        self.after("lookup").is_some()
+            || self.after("legs").is_some()
+            || (self.is_dry_run() && self.after("parent").is_some())
+    }
+
     pub fn event(&self) -> Option<Event> {
         self.word("event")?.parse().ok()
     }
 
     pub fn record(&self) -> Option<Record> {
         serde_json::from_slice(self.text).ok()
+    }
+
+    /// The whole record, with its members indexed. A line that has been tampered with may be no JSON.
+    pub fn json(&self) -> Result<Json, ScanError> {
+        Json::parse(self.text.to_vec(), Scan { depth: 2 * Scan::MAX_DEPTH, ..Scan::to_depth(1) })
     }
 
     /// The head alone, as JSON.
@@ -136,7 +162,7 @@ pub struct Record {
     /// The dispatcher through which an ability was called.
     pub via: Option<String>,
     pub dry_run: Option<bool>,
-    /// The call that this one is a part of: a fan-out, or a call that it counted for.
+    /// The call that this one is a part of: a fan-out, or a call that it counted or looked something up for.
     pub parent: Option<String>,
     pub approved_by: Option<String>,
     /// What an event other than a call was, in a sentence.
@@ -154,10 +180,5 @@ impl Record {
     /// The refusal's code, or else the outcome.
     pub fn result(&self) -> &str {
         self.code.as_deref().or(self.outcome.map(Outcome::as_str)).unwrap_or_default()
-    }
-
-    /// Whether this is the dry run that Sitewarden made to count another call's items.
-    pub fn is_count(&self) -> bool {
-        self.dry_run == Some(true) && self.parent.is_some()
     }
 }

@@ -10,37 +10,30 @@
 
 mod entry;
 mod erase;
+mod event;
 mod export;
 mod follow;
 mod journal;
 mod line;
+mod location;
+mod quota;
+mod recovery;
+mod retention;
 mod search;
 mod segment;
 mod verify;
 mod writer;
 
-pub use entry::{Entry, Event, RequestId};
+pub use entry::{Entry, RequestId};
 pub use erase::erase;
+pub use event::Event;
 pub use export::{ExportFormat, Exporter};
 pub use follow::Follower;
 pub use journal::{Head, Journal};
 pub use line::{Line, Outcome, Record};
+pub use location::{dir, node_name};
+pub use quota::{Allowance, Quotas};
 pub use search::{Filter, Order, search};
 pub use segment::{Segment, total_size};
 pub use verify::{Verification, verify};
 pub use writer::{Audit, Unavailable};
-
-/// The version of a record's form.
-pub const FORMAT: u64 = 1;
-pub const ARGUMENTS_KEPT: usize = 64 << 10;
-pub const OUTPUT_KEPT: usize = 2 << 10;
-
-pub fn dir(config: &crate::config::Config) -> std::path::PathBuf {
-    config.data_dir.join("audit")
-}
-
-/// This node's name in records.
-pub fn node_name(config: &crate::config::Config) -> String {
-    let default_name = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), config.listen.port());
-    std::env::var("SITEWARDEN_NODE").unwrap_or_else(|_| default_name())
-}

@@ -7,8 +7,8 @@ use std::path::Path;
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 
-use super::segment::{for_each_line, for_each_line_rev};
-use super::{FORMAT, Line, Segment};
+use super::line::{FORMAT, Line};
+use super::segment::{Segment, for_each_line, for_each_line_rev};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -65,7 +65,7 @@ impl Filter {
     /// midnight can land in the next day's, hence the day of slack.
     fn may_match(&self, segment: &Segment, next: Option<&Segment>) -> bool {
         let day = |date: jiff::civil::Date| date.to_string();
-        let ends = next.map(|next| day(next.date.tomorrow().unwrap_or(next.date)));
+        let ends = next.map(|next| next.date.max(segment.date)).map(|last| day(last.tomorrow().unwrap_or(last)));
         self.since.as_ref().zip(ends).is_none_or(|(since, ends)| *since < ends)
             && self.until.as_ref().is_none_or(|until| day(segment.date.yesterday().unwrap_or(segment.date)) < *until)
             && self.before_seq.is_none_or(|before| segment.first_seq < before)

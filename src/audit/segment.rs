@@ -18,13 +18,9 @@ pub struct Segment {
     pub path: PathBuf,
 }
 
-pub fn total_size(dir: &Path) -> u64 {
-    Segment::all(dir)
-        .unwrap_or_default()
-        .iter()
-        .filter_map(|segment| segment.path.metadata().ok())
-        .map(|file| file.len())
-        .sum()
+pub fn total_size(dir: &Path) -> io::Result<u64> {
+    let size = |segment: &Segment| segment.open()?.map_or(Ok(0), |file| Ok(file.metadata()?.len()));
+    Segment::all(dir)?.iter().map(size).sum()
 }
 
 impl Segment {

@@ -4,9 +4,10 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use super::entry::to_hex;
-use super::segment::for_each_line;
-use super::{FORMAT, Head, Line, Segment, line};
+use super::event::Event;
+use super::journal::Head;
+use super::line::{self, FORMAT, Line, to_hex};
+use super::segment::{Segment, for_each_line};
 
 #[derive(Debug)]
 pub enum Verification {
@@ -104,7 +105,7 @@ impl Chain<'_> {
         if self.witness.is_some_and(|witness| witness.seq == head.seq && witness != head) {
             return Err("it is not the record that was noted: the log has been written anew".into());
         }
-        if line.payload.is_empty() && line.event() == Some(super::Event::Retention) {
+        if line.payload.is_empty() && line.event() == Some(Event::Retention) {
             self.expired_through = self.expired_through.max(line.number("through").unwrap_or(0));
         }
         (self.head, self.records) = (head, self.records + 1);

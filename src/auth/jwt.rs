@@ -7,21 +7,24 @@ use dashmap::DashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::provider::{JwtError, person};
-use super::{Auth, AuthError};
-use crate::config::{Person, TokenDigest};
+use super::error::AuthError;
+use super::provider::{JwtError, Providers, person};
+use crate::config::{Person, TokenDigest, token_digest};
 use crate::edge::path_of;
-use crate::gateway::{Credential, Principal, Snapshot};
+use crate::gateway::{Credential, Gateway, Principal, Snapshot};
 use crate::policy::Library;
 
 const MAX_CACHED: usize = 10_000;
 const REMEMBER: Duration = Duration::from_secs(60);
 
 /// Tokens whose signatures were checked lately, which costs more than all the rest of a call.
-pub(super) type Verified = DashMap<(TokenDigest, String), VerifiedToken, foldhash::fast::RandomState>;
+#[derive(Default)]
+pub(super) struct JwtVerifier {
+    verified: DashMap<(TokenDigest, String), VerifiedToken, foldhash::fast::RandomState>,
+}
 
 #[derive(Clone)]
-pub(super) struct VerifiedToken {
+struct VerifiedToken {
     person: Person,
     expires: Timestamp,
     until: Timestamp,
@@ -29,18 +32,20 @@ pub(super) struct VerifiedToken {
     loaded: Weak<Library>,
 }
 
-impl Auth {
-    pub(super) async fn outside_token(
+impl JwtVerifier {
+    pub async fn check(
         &self,
+        providers: &Providers,
+        gateway: &Gateway,
         snapshot: &Snapshot,
         token: &str,
-        digest: TokenDigest,
+
         site: Option<&str>,
     ) -> Result<Principal, AuthError> {
         if snapshot.config.issuers.is_empty() {
             return Err(AuthError::Invalid);
         }
-        let (key, now) = ((digest, path_of(site)), Timestamp::now());
+        let (key, now) = ((token_digest(token), path_of(site)), Timestamp::now());
         let is_current = |known: &VerifiedToken| {
             now < known.until && std::ptr::eq(known.loaded.as_ptr(), Arc::as_ptr(&snapshot.config.library))
         };
@@ -48,7 +53,7 @@ impl Auth {
         let VerifiedToken { person, expires, .. } = match remembered {
             Some(known) => known,
             None => {
-                let known = self.verify(snapshot, token, &key.1).await?;
+                let known = Self::verify(providers, snapshot, token, &key.1).await?;
                 if self.verified.len() >= MAX_CACHED {
                     self.verified.clear();
                 }
@@ -56,13 +61,18 @@ impl Auth {
                 known
             }
         };
-        let principal = Principal::new(Credential::Person(person), snapshot, &self.gateway.controls())
+        let principal = Principal::new(Credential::Person(person), snapshot, &gateway.controls())
             .filter(|_| now < expires)
             .ok_or(AuthError::Invalid)?;
         Ok(Principal { expires: Some(expires), ..principal })
     }
 
-    async fn verify(&self, snapshot: &Snapshot, token: &str, path: &str) -> Result<VerifiedToken, AuthError> {
+    async fn verify(
+        providers: &Providers,
+        snapshot: &Snapshot,
+        token: &str,
+        path: &str,
+    ) -> Result<VerifiedToken, AuthError> {
         let config = &snapshot.config;
         let unchecked: Value =
             jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| AuthError::Invalid)?;
@@ -75,7 +85,7 @@ impl Auth {
             .flat_map(|issuer| issuer.audience.clone().map_or_else(own, |audience| vec![audience]))
             .collect();
         let claims =
-            self.providers.get(issuers.first().ok_or(AuthError::Invalid)?).verify(token, &audiences).await.map_err(
+            providers.get(issuers.first().ok_or(AuthError::Invalid)?).verify(token, &audiences).await.map_err(
                 |rejected| {
                     tracing::debug!(issuer = claimed, %rejected, "a JWT was not accepted");
                     if matches!(rejected, JwtError::Unavailable) { AuthError::Unavailable } else { AuthError::Invalid }

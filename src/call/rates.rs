@@ -2,47 +2,51 @@
 
 use std::time::Duration;
 
-use super::{Attempt, CallError, Judged, Outcome, Reply};
+use tower::BoxError;
+
+use super::authorize::Authorized;
+use super::request::Call;
 use crate::policy::{Counter, Per};
 use crate::refusal::{Code, Refusal};
-use crate::stack::Next;
+use crate::store::Table;
 use crate::store::budgets::Budget;
 use crate::toml_schema::Period;
 
-pub(super) async fn spend(judged: Judged, next: impl Next<Judged, Reply, CallError>) -> Outcome {
-    let attempt = &judged.attempt;
-    for rate in judged.permit.rates().filter(|_| !attempt.is_paid()) {
-        let key = key(rate, attempt.site().id(), &attempt.context.principal.owner);
-        let shared = match attempt.gateway().state.is_shared {
-            true => Box::pin(spend_shared(attempt, key.join("\0"), rate)).await,
-            false => None,
-        };
-        if let Err(wait) = shared.unwrap_or_else(|| attempt.gateway().rates.spend(key, rate.quota)) {
-            let (name, quota) = (judged.permit.rules().name(), rate.quota);
+pub(super) async fn spend_rates(authorized: Authorized) -> Result<Authorized, BoxError> {
+    let (call, ruling) = (&authorized.target.call, authorized.decision.ruling());
+    for rate in ruling.rates().filter(|_| call.is_charged()) {
+        if let Err(wait) = spend(call, rate).await {
+            let (name, quota) = (ruling.rules.name(), rate.quota);
             let text = format!(
                 "`{name}` may be called {quota}, and that is used up. Nothing was run. Try again in {}.",
                 Period(wait)
             );
-            return Err(Refusal::new(Code::RateLimited, text).by(&rate.rule).retry_after(wait).into());
+            return Err(
+                authorized.stop(Refusal::new(Code::RateLimited, text).by(&rate.rule).retry_after(wait)) as BoxError
+            );
         }
     }
-    next.run(judged).await
+    Ok(authorized)
 }
 
-/// `None` while the store is away, when each node keeps the rate on its own.
-async fn spend_shared(attempt: &Attempt, key: String, rate: &Counter) -> Option<Result<(), Duration>> {
-    let (gateway, quota) = (attempt.gateway(), rate.quota);
-    gateway.is_store_up().then_some(())?;
-    let wait = gateway.state.run(move |state| state.backend.throttle(&key, quota)).await.ok()?;
-    Some(wait.map_or(Ok(()), Err))
+/// Fails with the time until a call is free. While a shared store is away, each node keeps the rate on its own.
+async fn spend(call: &Call, rate: &Counter) -> Result<(), Duration> {
+    let (gateway, key) = (call.gateway(), key(rate, call.site.id(), call.owner()));
+    if gateway.store().is_shared
+        && gateway.is_store_up()
+        && let Ok(wait) = gateway.store().backend(Table::Rates).throttle(&key.join("\0"), rate.quota).await
+    {
+        return wait.map_or(Ok(()), Err);
+    }
+    gateway.rates().spend(key, rate.quota)
 }
 
 fn key<'a>(counter: &'a Counter, site: &'a str, owner: &'a str) -> [&'a str; 3] {
-    [
-        &counter.name,
-        if counter.per == Per::Caller { "" } else { site },
-        if counter.per == Per::Site { "" } else { owner },
-    ]
+    match counter.per {
+        Per::SiteAndCaller => [&counter.name, site, owner],
+        Per::Caller => [&counter.name, "", owner],
+        Per::Site => [&counter.name, site, ""],
+    }
 }
 
 /// The store's budgets for these counters, on one site and for one caller or person.

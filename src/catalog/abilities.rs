@@ -1,14 +1,15 @@
-//! The abilities behind a dispatcher, which its server lists and describes through tools.
+//! The abilities behind a dispatcher. No list holds them: its server lists and describes them through tools.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::Value as Schema;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::CatalogCache;
 use crate::json::{self, Json, Value};
-use crate::mcp::{Method, schema};
-use crate::policy::Path;
-use crate::upstream::{Failure, Request};
+use crate::mcp::schema;
+use crate::policy::{Describes, Lists};
+use crate::refusal::Refusal;
 
 const MAX_SCHEMAS: usize = 512;
 
@@ -17,53 +18,71 @@ pub fn data_of(result: Value<'_>) -> Option<Json> {
     if result.get("isError").and_then(Value::as_bool) == Some(true) {
         return None;
     }
-    result.get("structuredContent").filter(|data| data.is_object()).map(Value::expand).or_else(|| {
-        let content = result.get("content")?.expand();
-        Json::parse(content.value().elements().find_map(|block| block.str_at("text"))?.into_owned(), json::Scan::WHOLE)
-            .ok()
-    })
+    if let Some(data) = result.get("structuredContent").filter(|data| data.is_object()) {
+        return Some(data.expand());
+    }
+    let content = result.get("content")?.expand();
+    let text = content.value().elements().find_map(|block| block.str_at("text"))?;
+    Json::parse(text.into_owned(), json::Scan::WHOLE).ok()
 }
 
-impl CatalogCache {
-    /// Calls a tool that only tells what the server offers, as `tools/list` does.
-    pub async fn ask_tool(&self, tool: &str, arguments: &Json) -> Option<Json> {
-        self.try_tool(tool, arguments).await.ok()?
+pub struct Ability {
+    pub name: String,
+    pub description: Option<String>,
+}
+
+impl Ability {
+    /// `None` if a lister's data holds no list where the policy says.
+    pub fn read_all(data: &Json, at: &Lists) -> Option<Arc<[Self]>> {
+        let read = |ability: Value<'_>| {
+            let name = at.name.find(ability)?.as_str()?.into();
+            Some(Self { name, description: ability.str_at("description").map(Into::into) })
+        };
+        Some(at.abilities.find(data.value())?.elements().filter_map(read).collect())
+    }
+}
+
+/// An ability's input schema, as its site describes it.
+pub struct AbilitySchema {
+    pub tree: serde_json::Value,
+    pub digest: blake3::Hash,
+}
+
+impl AbilitySchema {
+    /// `None` for one that is too deep to read. An ability that takes nothing has no schema, and so an empty one.
+    pub fn read(data: &Json, at: &Describes) -> Option<Arc<Self>> {
+        let mut tree = at.schema.find(data.value()).map_or(Some(serde_json::Value::Null), Value::deserialize)?;
+        schema::repair(&mut tree);
+        Some(Arc::new(Self { digest: blake3::hash(&json::to_bytes(&tree)), tree }))
+    }
+}
+
+/// When the list of abilities was last asked for, and what came of that.
+pub type LastListing = Option<(Instant, Result<Arc<[Ability]>, Refusal>)>;
+
+/// What one upstream has said of its abilities.
+#[derive(Default)]
+pub struct AbilityCache {
+    /// Locked while the site is asked, so that all who want the list meanwhile share one call.
+    pub listing: tokio::sync::Mutex<LastListing>,
+    /// Kept until the catalog is next refreshed.
+    schemas: Mutex<HashMap<String, Arc<AbilitySchema>>>,
+}
+
+impl AbilityCache {
+    pub fn schema(&self, ability: &str) -> Option<Arc<AbilitySchema>> {
+        self.schemas.lock().get(ability).cloned()
     }
 
-    async fn try_tool(&self, tool: &str, arguments: &Json) -> Result<Option<Json>, Failure> {
-        let request = Request { name: Some(tool), arguments: Some(arguments), ..Request::own(Method::CallTool, &[]) };
-        self.upstream.check()?;
-        Ok(self.upstream.send(&request).await?.ok().and_then(|result| data_of(result.value())))
-    }
-
-    /// An ability's input schema, asked of the tool `describer` and kept until the next refresh.
-    pub async fn ability_schema(
-        &self,
-        ability: &str,
-        describer: &str,
-        name_at: &Path,
-        schema_at: &Path,
-    ) -> Result<Option<Arc<Schema>>, Failure> {
-        if let Some(known) = self.schemas.lock().get(ability) {
-            return Ok(Some(known.clone()));
-        }
-        let arguments = Json::own(name_at.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
-        let Some(described) = self.try_tool(describer, &arguments).await? else { return Ok(None) };
-        let mut input = schema_at.find(described.value()).and_then(Value::deserialize).unwrap_or_default();
-        schema::repair(&mut input);
+    pub fn keep_schema(&self, ability: &str, schema: Arc<AbilitySchema>) {
         let mut schemas = self.schemas.lock();
         if schemas.len() >= MAX_SCHEMAS {
             schemas.clear();
         }
-        Ok(Some(schemas.entry(ability.into()).insert_entry(Arc::new(input)).get().clone()))
+        schemas.insert(ability.into(), schema);
     }
 
-    /// The names and descriptions of the abilities that the tool `lister` lists.
-    pub async fn abilities(&self, lister: &str, list_at: &Path, name_at: &Path) -> Vec<(String, String)> {
-        let Some(listed) = self.ask_tool(lister, &Json::empty_object()).await else { return Vec::new() };
-        let read = |ability: Value<'_>| {
-            Some((name_at.find(ability)?.as_str()?.into(), ability.str_at("description").unwrap_or_default().into()))
-        };
-        list_at.find(listed.value()).into_iter().flat_map(Value::elements).filter_map(read).collect()
+    pub(super) fn forget_schemas(&self) {
+        self.schemas.lock().clear();
     }
 }

@@ -1,71 +1,86 @@
 //! Reading a catalog from its upstream.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use super::{Catalog, Listed, Tool, shared_definition};
+use super::contents::{Catalog, ListEntry, Pin, Tool, shared_definition};
 use crate::json::{self, Json, Value};
 use crate::mcp::definition::Definition;
-use crate::mcp::{Method, RpcError};
-use crate::store::controls::Controls;
+use crate::mcp::{ListKind, RpcError};
+
 use crate::text::{shorten, visible};
-use crate::upstream::{Failure, FailureKind, Request, Upstream};
+use crate::upstream::{Failure, FailureKind, Introspection, Upstream};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ENTRIES: usize = 10_000;
 const MAX_BYTES: usize = 32 << 20;
-const MAX_RETIRED: usize = 1000;
+
 const MAX_PROBLEMS: usize = 100;
 
-/// `old` has the definitions that were recorded so far.
-pub async fn fetch(upstream: &Arc<Upstream>, old: &Catalog, controls: &Controls) -> Result<Catalog, Failure> {
-    let mut catalog = Catalog { hello: upstream.hello().await?, ..Catalog::default() };
-    let mut definitions = Vec::new();
-    let mut problems = Vec::new();
-    let notes = read_list(upstream, Method::ListTools, |listed| {
-        let name = shorten(&visible(&listed.str_at("name").unwrap_or("?".into())), 80).into_owned();
-        match Definition::repaired(listed) {
-            Ok((definition, repairs)) => {
-                problems.extend(repairs.iter().map(|repair| format!("`{name}` was repaired: {repair}")));
-                definitions.push(shared_definition(&definition.text.clone(), || definition));
-            }
-            Err(reason) => problems.push(format!("`{name}` is left out: {reason}")),
-        }
-    });
-    let note = notes.await?;
-    catalog.problems = problems.into_iter().chain(note).take(MAX_PROBLEMS).collect();
-    catalog.record(definitions, old, controls);
+/// The catalog as the site lists it now. No tool has been compared with its pin yet.
+pub(super) async fn fetch(upstream: &Upstream, old: Option<&Catalog>) -> Result<Catalog, Failure> {
+    let mut catalog = Catalog { server: upstream.server_info().await?, ..Catalog::default() };
+    let mut names = HashSet::new();
+    let note =
+        read_list(upstream, ListKind::Tools, |listed| add_tool(&mut catalog, &mut names, listed, Pin::Unknown)).await?;
+    catalog.problems.extend(note);
+    catalog.problems.truncate(MAX_PROBLEMS);
 
-    let Catalog { hello, prompts, resources, templates, problems, .. } = &mut catalog;
-    for (is_offered, method, key, list, before) in [
-        (hello.has_prompts, Method::ListPrompts, "name", prompts, &old.prompts),
-        (hello.has_resources, Method::ListResources, "uri", resources, &old.resources),
-        (hello.has_resources, Method::ListTemplates, "uriTemplate", templates, &old.templates),
+    let Catalog { server, prompts, resources, templates, problems, .. } = &mut catalog;
+    for (is_offered, kind, key, list, before) in [
+        (server.has_prompts, ListKind::Prompts, "name", prompts, old.map(|old| &old.prompts)),
+        (server.has_resources, ListKind::Resources, "uri", resources, old.map(|old| &old.resources)),
+        (server.has_resources, ListKind::Templates, "uriTemplate", templates, old.map(|old| &old.templates)),
     ] {
-        if is_offered {
+        if !is_offered {
+            continue;
+        }
+        match read_list(upstream, kind, |listed| list.extend(ListEntry::read(listed, key))).await {
+            Ok(note) => problems.extend(note),
             // The tools matter most, so a failure here keeps what was known and fails nothing else.
-            let read = read_list(upstream, method, |listed| list.extend(Listed::read(listed, key))).await;
-            problems.extend(read.unwrap_or_else(|failure| {
-                list.clone_from(before);
-                Some(format!("{method} failed: {failure}"))
-            }));
+            Err(failure) => {
+                *list = before.into_iter().flatten().cloned().collect();
+                problems.push(format!("{} failed: {failure}", kind.method()));
+            }
         }
     }
     Ok(catalog)
 }
 
+/// The catalog of tools that the operator's own files declare. Changes to those need no acceptance.
+pub(super) fn declared(tools: &[Json]) -> Catalog {
+    let (mut catalog, mut names) = (Catalog::default(), HashSet::new());
+    for tool in tools {
+        add_tool(&mut catalog, &mut names, tool.value(), Pin::Matches);
+    }
+    catalog
+}
+
+fn add_tool(catalog: &mut Catalog, names: &mut HashSet<String>, listed: Value<'_>, pin: Pin) {
+    let name = shorten(&visible(&listed.str_at("name").unwrap_or("?".into())), 80).into_owned();
+    match Definition::repaired(listed) {
+        Ok((definition, _)) if !names.insert(definition.name.clone()) => {
+            catalog.problems.push(format!("`{name}` is listed twice, and the first is served"));
+        }
+        Ok((definition, repairs)) => {
+            catalog.problems.extend(repairs.iter().map(|repair| format!("`{name}` was repaired: {repair}")));
+            catalog.tools.push(Tool { definition: shared_definition(&definition.text.clone(), || definition), pin });
+        }
+        Err(reason) => catalog.problems.push(format!("`{name}` is left out: {reason}")),
+    }
+}
+
 /// Calls `each` with the entries of every page. Returns a note if it had to stop early.
 async fn read_list(
-    upstream: &Arc<Upstream>,
-    method: Method,
+    upstream: &Upstream,
+    kind: ListKind,
     mut each: impl FnMut(Value<'_>),
 ) -> Result<Option<String>, Failure> {
-    let (mut cursors, mut params) = (HashSet::new(), Vec::new());
+    let (method, mut cursors, mut next) = (kind.method(), HashSet::new(), None);
     let (mut entries, mut bytes) = (0, 0);
     loop {
-        let page = match upstream.send(&Request::own(method, &params)).await? {
+        let page = match upstream.introspect(Introspection::List { kind, cursor: next.take() }).await? {
             Ok(page) => page.value().expand(),
-            Err(error) if error.code == RpcError::METHOD_NOT_FOUND && params.is_empty() => return Ok(None),
+            Err(error) if error.code == RpcError::METHOD_NOT_FOUND && cursors.is_empty() => return Ok(None),
             Err(error) => {
                 return Err(Failure::new(
                     FailureKind::NotRun,
@@ -73,7 +88,7 @@ async fn read_list(
                 ));
             }
         };
-        let list = page.get(method.list_key().unwrap_or_default());
+        let list = page.get(kind.key());
         let list =
             list.ok_or_else(|| Failure::new(FailureKind::NotRun, format!("its answer to {method} holds no list")))?;
         // PHP writes a list with gaps in its keys as a map.
@@ -87,9 +102,7 @@ async fn read_list(
         let cursor = page.get("nextCursor").filter(|cursor| cursor.kind() != json::Kind::Null && !cursor.is(""));
         match cursor.map(Value::bytes) {
             None => return Ok(None),
-            Some(cursor) if cursors.len() < MAX_PAGES && cursors.insert(blake3::hash(&cursor)) => {
-                params = vec![("cursor", cursor)]
-            }
+            Some(cursor) if cursors.len() < MAX_PAGES && cursors.insert(blake3::hash(&cursor)) => next = Some(cursor),
             Some(_) => {
                 return Ok(Some(format!(
                     "the pages of {method} never end, and only the first {} were read",
@@ -98,31 +111,4 @@ async fn read_list(
             }
         }
     }
-}
-
-impl Catalog {
-    /// Takes the current definitions, each beside the recorded one if it has changed.
-    fn record(&mut self, definitions: Vec<Arc<Definition>>, old: &Self, controls: &Controls) {
-        let accepted = old.tools.iter().map(|tool| tool.unaccepted(controls).unwrap_or(&tool.definition));
-        let mut recorded: HashMap<&str, _> =
-            old.retired.iter().chain(accepted).map(|definition| (&*definition.name, definition)).collect();
-        let mut names = HashSet::new();
-        for definition in definitions {
-            if names.insert(definition.name.clone()) {
-                let recorded =
-                    recorded.remove(&*definition.name).filter(|recorded| recorded.digest != definition.digest).cloned();
-                let tool = Tool { definition, recorded };
-                self.tools.push(Tool { recorded: tool.unaccepted(controls).cloned(), ..tool });
-            } else if self.problems.len() < MAX_PROBLEMS {
-                self.problems.push(format!("`{}` is listed twice, and the first is served", visible(&definition.name)));
-            }
-        }
-        self.retired = recorded.into_values().cloned().collect();
-        self.retired.sort_by(|a, b| a.name.cmp(&b.name));
-        self.retired.truncate(MAX_RETIRED);
-    }
-}
-
-pub(super) fn trusted(text: &serde_json::value::RawValue) -> Arc<Definition> {
-    shared_definition(text.get().as_bytes(), || Definition::new(Json::own(text.get().to_owned()).value()))
 }

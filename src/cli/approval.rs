@@ -4,12 +4,12 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::context::CommandContext;
 use super::output::{self, outln, plain};
-use super::workshop::Desk;
 use super::{BOLD, CommandResult, Exit, Global, QUIET};
 use crate::call::shown_arguments;
 use crate::json::indented;
-use crate::store::approvals::{self, Status};
+use crate::store::approvals::{self, ApprovalStatus};
 
 #[derive(clap::Subcommand)]
 pub enum Approval {
@@ -35,22 +35,22 @@ pub struct Decision {
 }
 
 impl Approval {
-    pub fn run(self, global: &Global) -> CommandResult {
-        let desk = Desk::open(global)?;
+    pub async fn run(self, global: &Global) -> CommandResult {
+        let context = CommandContext::despite_mistakes(global).await?;
         let (Decision { id, reason }, status) = match self {
-            Self::List { all } => return list(&desk, global, all),
-            Self::Approve(decision) => (decision, Status::Approved),
-            Self::Deny(decision) => (decision, Status::Denied),
+            Self::List { all } => return list(&context, global, all).await,
+            Self::Approve(decision) => (decision, ApprovalStatus::Approved),
+            Self::Deny(decision) => (decision, ApprovalStatus::Denied),
         };
-        let reason = reason.map(|reason| desk.config.reason(&reason));
-        let Some(decided) = desk.state.decide_approval(&id, status, &desk.operator(), reason.as_deref())? else {
-            let known = desk
-                .state
-                .approval(&id)?
+        let Some(decided) = context.admin().decide(&id, status, reason.as_deref()).await? else {
+            let known = context
+                .store()
+                .approval(&id)
+                .await?
                 .context("there is no approval with exactly this id: it may have run or expired")?;
             bail!("this call is {} already", known.status);
         };
-        desk.record(Some(&decided.site), decided.command(), &decided.sentence())?;
+
         if global.json {
             output::json(&decided)?
         } else {
@@ -68,10 +68,21 @@ struct Listed {
     arguments: Option<Box<RawValue>>,
 }
 
-fn list(desk: &Desk, global: &Global, all: bool) -> CommandResult {
+async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandResult {
     let mut listed = Vec::new();
-    for approval in desk.state.approvals()?.into_iter().filter(|approval| all || approval.status == Status::Waiting) {
-        let arguments = desk.state.waiting_call(&approval.id)?.map(|call| shown_arguments(&call, &desk.config));
+    for approval in context
+        .store()
+        .approvals()
+        .await?
+        .into_iter()
+        .filter(|approval| all || approval.status == ApprovalStatus::Waiting)
+    {
+        let arguments = context
+            .store()
+            .waiting_call(&approval.id)
+            .await?
+            .map(|call| shown_arguments(&call, context.config()))
+            .transpose()?;
         listed.push(Listed { approval, arguments: arguments.and_then(|arguments| arguments.value().deserialize()) });
     }
     if global.json {

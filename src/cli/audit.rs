@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use serde_json::json;
 
+use super::context::CommandContext;
 use super::filters::Filters;
+use super::load;
 use super::output::{self, BAD, byte_progress, outln, plain, progress};
-use super::workshop::{self, Desk};
 use super::{CommandResult, Exit, GOOD, Global, one_of, report};
+use crate::admin::AdminError;
 use crate::audit::{self, Entry, Event, ExportFormat, Exporter, Follower, Head, Journal, Line, Order, Verification};
 use crate::config::Config;
 use crate::store::Keys;
@@ -86,8 +88,8 @@ fn describe(line: &Line<'_>, out: &mut impl Write) -> io::Result<()> {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> CommandResult {
-        let config = workshop::load_despite_mistakes(global)?;
+    pub async fn run(self, global: &Global) -> CommandResult {
+        let config = load::despite_mistakes(global)?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         match self {
             Self::Search(filters) if global.json => export(&config, &filters, ExportFormat::Json, out)?,
@@ -99,16 +101,19 @@ impl Command {
                 filters.each(&config, true, |line| describe(line, &mut out).map(|()| is_empty = false))?;
                 out.flush()?;
                 let unknown = filters.site.as_ref().filter(|id| !config.sites.contains_key(*id));
-                let hint =
-                    unknown.map(|id| format!(" Today {}", workshop::no_such_site(&config, id))).unwrap_or_default();
-                is_empty.then(|| anstream::eprintln!("No record matches.{hint}"));
+                let hint = unknown.map(|id| format!(" Today {}", load::no_such_site(&config, id))).unwrap_or_default();
+                if is_empty {
+                    anstream::eprintln!("No record matches.{hint}");
+                }
             }
             Self::Tail { filters, lines, follow } => {
                 tail(&config, &filters, lines, follow || io::stdout().is_terminal(), global.json)?
             }
             Self::Report(report) => report.run(&config, global)?,
             Self::Verify { head, dir } => return verify(&config, head, dir, global),
-            Self::Erase { matching, dry_run } => return erase(&Desk::of(config)?, matching.trim(), dry_run, global),
+            Self::Erase { matching, dry_run } => {
+                return erase(&CommandContext::new(config).await?, matching.trim(), dry_run, global).await;
+            }
         }
         Ok(Exit::Success)
     }
@@ -147,12 +152,12 @@ fn tail(config: &Config, filters: &Filters, lines: usize, follow: bool, as_json:
 
 fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: &Global) -> CommandResult {
     let dir = dir.unwrap_or_else(|| audit::dir(config));
-    ensure!(audit::total_size(&dir) > 0, "there is no audit log in {}", dir.display());
+    ensure!(audit::total_size(&dir)? > 0, "there is no audit log in {}", dir.display());
     ensure!(
         !config.store.is_incomplete || config.store.key.is_some(),
         "the key of [store] is missing: `sitewarden check` shows where it comes from"
     );
-    let advance = byte_progress(progress("Verifying", audit::total_size(&dir)));
+    let advance = byte_progress(progress("Verifying", audit::total_size(&dir)?));
     let verdict = audit::verify(&dir, &Keys::load(config)?.audit, witness, advance)?;
     match (&verdict, global.json) {
         (Verification::Intact { records, erased, head }, true) => {
@@ -174,12 +179,12 @@ fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: 
     Ok(Exit::finding_if(matches!(verdict, Verification::Broken { .. })))
 }
 
-fn erase(desk: &Desk, text: &str, is_dry_run: bool, global: &Global) -> CommandResult {
+async fn erase(context: &CommandContext, text: &str, is_dry_run: bool, global: &Global) -> CommandResult {
     ensure!(text.chars().count() >= 3, "so short a text would erase almost everything: give at least 3 characters");
     // A running server's last records reach the file within this time.
     std::thread::sleep(Duration::from_millis(100));
-    let advance = byte_progress(progress("Erasing", audit::total_size(&audit::dir(&desk.config))));
-    let erased = audit::erase(&mut Journal::open(&desk.config, &desk.state.keys)?, text, is_dry_run, advance)?;
+    let advance = byte_progress(progress("Erasing", audit::total_size(&audit::dir(context.config()))?));
+    let erased = audit::erase(&mut Journal::open(context.config(), &context.store().keys)?, text, is_dry_run, advance)?;
     let done = format!(
         "{} the arguments and output of {}.",
         if is_dry_run { "This would erase" } else { "Erased" },
@@ -188,8 +193,8 @@ fn erase(desk: &Desk, text: &str, is_dry_run: bool, global: &Global) -> CommandR
     if !is_dry_run {
         // The text itself is what must not be kept.
         let mut entry = Entry::new(Event::Erasure);
-        entry.text("subject", &*desk.operator()).value("records", erased).text("detail", &*done);
-        desk.append(&[entry])?;
+        entry.text("subject", &*context.operator).value("records", erased).text("detail", &*done);
+        context.gateway.audit().record_durably(entry).await.map_err(AdminError::from)?;
     }
     if global.json {
         output::json(&json!({"records": erased, "dry_run": is_dry_run}))?

@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::json;
 
+use super::context::{OfflineContext, load_stored};
+use super::load::show_problems;
 use super::output::{self, outln};
-use super::workshop::{Workshop, show_problems};
 use super::{CommandResult, Exit, GOOD, Global};
 use crate::config::{self, Config};
 use crate::policy::{Policy, Selector, Target, TargetKind};
@@ -23,17 +24,17 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self, global: &Global) -> CommandResult {
+    pub async fn run(self, global: &Global) -> CommandResult {
         let mut loaded = config::load(&global.config)?;
         if self.without_secrets {
             loaded.problems.forget(Severity::MissingSecret);
         }
         warn_of_uncountable_caps(&loaded.config, &mut loaded.problems);
         if !loaded.problems.has_at_least(Severity::Error) {
-            let workshop = Workshop::offline(loaded.config.clone())?;
-            workshop.recall(workshop.snapshot.sites());
-            warn_of_unmatched_rules(&workshop, &mut loaded.problems);
-            warn_of_unknown_arguments(&workshop, &mut loaded.problems);
+            let context = OfflineContext::new(loaded.config.clone()).await?;
+            load_stored(&context.snapshot).await?;
+            warn_of_unmatched_rules(&context, &mut loaded.problems);
+            warn_of_unknown_arguments(&context, &mut loaded.problems);
         }
         let (config, problems) = (&loaded.config, loaded.problems.sorted());
         let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning).count();
@@ -76,9 +77,9 @@ fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
 }
 
 /// A misspelt name in `items` counts nothing, and one in `args` guards nothing.
-fn warn_of_unknown_arguments(workshop: &Workshop, problems: &mut Problems) {
+fn warn_of_unknown_arguments(context: &OfflineContext, problems: &mut Problems) {
     let (mut seen, mut tools) = (HashSet::new(), Vec::new());
-    for (mount, catalog) in workshop.snapshot.sites().flat_map(|site| site.catalogs()) {
+    for (mount, catalog) in context.snapshot.sites().flat_map(|site| site.catalogs()) {
         for tool in catalog
             .iter()
             .flat_map(|catalog| &catalog.tools)
@@ -92,7 +93,7 @@ fn warn_of_unknown_arguments(workshop: &Workshop, problems: &mut Problems) {
             ));
         }
     }
-    for policy in workshop.config().library.policies().filter(|policy| !policy.is_preset()) {
+    for policy in context.config().library.policies().filter(|policy| !policy.is_preset()) {
         for (selector, entry) in policy.file.tools.iter() {
             let named = tools.iter().filter(|(target, _)| target.is_named_by(selector));
             let known: BTreeSet<_> = named.flat_map(|(_, properties)| properties.keys().map(String::as_str)).collect();
@@ -120,14 +121,11 @@ fn names_in(policy: &Policy) -> impl Iterator<Item = &str> {
 
 /// With every site's catalog at hand, a rule that matches nothing is reported. With fewer, only one
 /// that is a slip away from a known name is.
-fn warn_of_unmatched_rules(workshop: &Workshop, problems: &mut Problems) {
-    let library = &workshop.config().library;
-    let (mut listed, mut is_complete) = (BTreeSet::new(), !workshop.config().sites.is_empty());
-    for (mount, catalog) in workshop.snapshot.sites().flat_map(|site| site.catalogs()) {
-        let declared = mount.upstream.as_ref().and_then(|upstream| upstream.http_tools.as_ref());
-        listed
-            .extend(declared.iter().flat_map(|tools| &tools.0).map(|(name, _)| (mount.prefix.as_str(), name.clone())));
-        is_complete &= catalog.is_some() || declared.is_some();
+fn warn_of_unmatched_rules(context: &OfflineContext, problems: &mut Problems) {
+    let library = &context.config().library;
+    let (mut listed, mut is_complete) = (BTreeSet::new(), !context.config().sites.is_empty());
+    for (mount, catalog) in context.snapshot.sites().flat_map(|site| site.catalogs()) {
+        is_complete &= catalog.is_some();
         for catalog in catalog.iter() {
             let names = catalog
                 .tools
@@ -138,7 +136,7 @@ fn warn_of_unmatched_rules(workshop: &Workshop, problems: &mut Problems) {
         }
     }
     let prefixes: BTreeSet<_> =
-        workshop.config().sites.values().flat_map(|site| &site.upstreams).map(|mount| mount.prefix.as_str()).collect();
+        context.config().sites.values().flat_map(|site| &site.upstreams).map(|mount| mount.prefix.as_str()).collect();
     let classifies = |policy: &Policy, name: &str| {
         policy.file.tools.iter().any(|(key, entry)| entry.level.is_some() && key.to_string() == name)
     };
@@ -163,7 +161,9 @@ fn warn_of_unmatched_rules(workshop: &Workshop, problems: &mut Problems) {
             if (is_complete && !is_ability) || close.is_some() {
                 let problem =
                     problems.warning(&policy.source, selector.span.clone(), format!("`{text}` matches no known tool"));
-                close.map(|close| problem.help(format!("did you mean `{close}`?")));
+                if let Some(close) = close {
+                    problem.help(format!("did you mean `{close}`?"));
+                }
             }
         }
     }

@@ -6,16 +6,19 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::timeout;
 
+use super::context::{CommandContext, select_sites, visit};
 use super::output::{self, BAD, outln, plain, some_of};
-use super::workshop::{self, Desk, Workshop};
 use super::{BOLD, CommandResult, Exit, GOOD, Global};
 use crate::catalog::CatalogCache;
 use crate::config::UpstreamConfig;
 use crate::gateway::Site;
 use crate::policy::Role;
 use crate::text::count;
-use crate::toml_schema::Severity;
-use crate::upstream::{Failure, FailureKind};
+
+use crate::upstream::{Diagnosis, Failure, FailureKind};
+
+const MEND_FIREWALL: &str = "Allow this machine's address in the site's firewall or security plugin.";
+const MEND_CONNECTION: &str = "See whether the web server runs, and whether a firewall lets this machine through.";
 
 #[derive(Serialize)]
 struct Step {
@@ -46,9 +49,9 @@ impl Examination {
     }
 }
 
-pub fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
-    let desk = Desk::of(workshop::load(global, None, Severity::Error)?.config)?;
-    let workshop = Workshop::with(&desk.state, desk.config)?;
+pub async fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
+    let context = CommandContext::without_mistakes(global).await?;
+
     let examine = async |site: &Arc<Site>| {
         let mut all = Vec::new();
         if site
@@ -62,18 +65,18 @@ pub fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
             found.failed("secrets", "a secret of this site is missing", "`sitewarden check` shows which");
             return vec![found];
         }
-        for (index, feed) in site.feeds().enumerate() {
+        for (index, cache) in site.caches().enumerate() {
             let mut found =
-                Examination { site: site.id().into(), upstream: feed.upstream.config.origin(), steps: Vec::new() };
-            if reach(&feed.upstream.config, &mut found).await.is_some() {
-                talk(&workshop, site, index, feed, &mut found).await;
+                Examination { site: site.id().into(), upstream: cache.upstream.config.origin(), steps: Vec::new() };
+            if reach(&cache.upstream.config, &mut found).await.is_some() {
+                talk(&context, site, index, cache, &mut found).await;
             }
-            found.steps.iter_mut().for_each(|step| step.detail = workshop.config().masker.text(&step.detail).into());
+            found.steps.iter_mut().for_each(|step| step.detail = context.config().masker.text(&step.detail).into());
             all.push(found);
         }
         all
     };
-    let all: Vec<_> = workshop.visit(&workshop.sites(id)?, examine).into_iter().flatten().collect();
+    let all: Vec<_> = visit(&select_sites(&context.snapshot, id)?, examine).await.into_iter().flatten().collect();
     let ill = all.iter().filter(|one| !one.is_well()).count();
     if global.json {
         return output::json(&all).map(|()| Exit::finding_if(ill > 0));
@@ -113,28 +116,31 @@ async fn reach(config: &UpstreamConfig, found: &mut Examination) -> Option<()> {
         .await
         .map_err(std::io::Error::from)
         .flatten();
-    let mend = "See whether the web server runs, and whether a firewall lets this machine through.";
-    connected.map_err(|error| found.failed("Connection", format!("port {port}: {error}"), mend)).ok()?;
+
+    connected.map_err(|error| found.failed("Connection", format!("port {port}: {error}"), MEND_CONNECTION)).ok()?;
     found.passed("Connection", format!("port {port}"));
     Some(())
 }
 
-async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &CatalogCache, found: &mut Examination) {
-    let config = &feed.upstream.config;
-    if config.http_tools.is_some() {
+async fn talk(context: &CommandContext, site: &Arc<Site>, index: usize, cache: &CatalogCache, found: &mut Examination) {
+    let config = &cache.upstream.config;
+    if cache.upstream.declared_tools().is_some() {
         return found.passed("List", "its tools are declared in a file, and none was called");
     }
-    let hello = feed.upstream.hello().await;
-    if let Err(failure @ Failure { kind: FailureKind::Unreachable, .. }) = &hello {
+    let server = cache.upstream.server_info().await;
+    if let Err(failure @ Failure { diagnosis: Some(Diagnosis::Tls), .. }) = &server {
         return found.failed(
             "TLS",
             &failure.cause,
             "Renew the certificate, or have it cover this host name. For a private certificate, set `ca_file`.",
         );
     }
+    if let Err(failure @ Failure { kind: FailureKind::Unreachable, .. }) = &server {
+        return found.failed("Connection", &failure.cause, MEND_CONNECTION);
+    }
     found.passed("TLS", if config.url.scheme() == "https" { "the certificate is trusted" } else { "not used" });
-    let hello = match hello {
-        Ok(hello) => hello,
+    let server = match server {
+        Ok(server) => server,
         Err(failure) if failure.kind == FailureKind::SignIn => {
             return found.failed("Sign-in", &failure.cause, mend_sign_in(config, &failure));
         }
@@ -142,28 +148,32 @@ async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &CatalogCach
     };
     found.passed(
         "Sign-in",
-        if config.headers.is_empty() { "none is configured, and none was asked for" } else { "accepted" },
+        if config.auth_headers.is_empty() { "none is configured, and none was asked for" } else { "accepted" },
     );
-    found.passed("Handshake", hello.revision.map(|revision| format!("MCP {revision}")).unwrap_or_default());
-    let catalog = match feed.refresh(&workshop.controls).await {
+    found.passed("Handshake", server.revision.map(|revision| format!("MCP {revision}")).unwrap_or_default());
+    let catalog = match cache.refresh(&context.controls()).await {
         Ok(catalog) => catalog,
         Err(failure) => return found.failed("List", &failure.cause, mend_handshake(&failure)),
     };
-    let view = site.view(workshop.config(), None, &workshop.controls);
-    let on = view.offers_of(index).filter(|offer| offer.is_listed()).count();
+    let compiled = site.compiled(context.config(), None, &context.controls());
+    let on = compiled.tools_of(index).filter(|tool| tool.is_listed()).count();
     found.passed("List", format!("{}, {on} on under the site's policies", count(catalog.tools.len(), "tool")));
     catalog.problems.iter().for_each(|problem| found.passed("Note", problem));
 
     // Any WordPress user can list tools. Only a call shows whether this one may use them.
-    let tells_context = |offer: &&Arc<crate::gateway::CompiledTool>| {
-        matches!(offer.rules.role, Some(Role::StatesLimits)) && offer.is_listed()
+    let tells_context = |tool: &&Arc<crate::resolve::CompiledTool>| {
+        matches!(tool.rules.role, Some(Role::StatesLimits)) && tool.is_listed()
     };
-    if let Some(offer) = view.offers_of(index).find(tells_context) {
-        match feed.ask_tool(&offer.definition.name, &crate::json::Json::empty_object()).await {
-            Some(_) => found.passed("Permission", format!("{} answers", offer.definition.name)),
-            None => found.failed(
+    if let Some(tool) = compiled.tools_of(index).find(tells_context) {
+        match context.lookup(site).call(tool, crate::json::Json::empty_object()).await {
+            Err(refusal) if refusal.code.is_site_failure() => {
+                found.failed("Permission", &refusal.text, "Try again, and then look in the site's error log.")
+            }
+            Err(refusal) => found.passed("Permission", format!("not tried ({})", refusal.code)),
+            Ok(Some(_)) => found.passed("Permission", format!("{} answers", tool.definition.name)),
+            Ok(None) => found.failed(
                 "Permission",
-                format!("{} fails", offer.definition.name),
+                format!("{} fails", tool.definition.name),
                 "A subscriber can list tools but call none. Give this WordPress user a role that the plugin accepts.",
             ),
         }
@@ -171,9 +181,9 @@ async fn talk(workshop: &Workshop, site: &Site, index: usize, feed: &CatalogCach
 }
 
 fn mend_sign_in(config: &UpstreamConfig, failure: &Failure) -> &'static str {
-    if failure.cause.contains("firewall") {
-        "Allow this machine's address in the site's firewall or security plugin."
-    } else if config.headers.is_empty() {
+    if failure.diagnosis == Some(Diagnosis::Firewall) {
+        MEND_FIREWALL
+    } else if config.auth_headers.is_empty() {
         "Give the upstream an `auth`, or the header that the plugin asks for."
     } else if config.url.scheme() == "http" {
         "WordPress accepts Application Passwords only over HTTPS, so use the https:// URL. Otherwise make a new password or token."
@@ -184,28 +194,28 @@ fn mend_sign_in(config: &UpstreamConfig, failure: &Failure) -> &'static str {
 }
 
 fn mend_handshake(failure: &Failure) -> &'static str {
-    let mends = [
-        ("redirects", "Put the address that it redirects to in the upstream's url."),
-        (
-            "permalinks",
-            "With plain permalinks, /wp-json/ROUTE is the home page. Use https://SITE/?rest_route=/ROUTE, which `sitewarden site add` finds by itself.",
-        ),
-        (
-            "no such route",
-            "Activate the MCP plugin and switch its server on. If the site has renamed the route, use the new one.",
-        ),
-        ("maintenance", "Wait for the update to end, or remove the site's .maintenance file."),
-        ("error log", "A plugin has a fatal error: look in the site's PHP error log."),
-        ("empty body", "Another plugin ends the request early. Exempt the REST API from caching and security plugins."),
-        ("in time", "The site is slow. See to its load, or raise the upstream's `timeout`."),
-        ("within", "The site is slow. See to its load, or raise the upstream's `timeout`."),
-        (
-            "session",
-            "Give Sitewarden a WordPress user of its own, and set session = \"shared\": a user has only 32 sessions.",
-        ),
-    ];
-    mends
-        .iter()
-        .find(|(sign, _)| failure.cause.contains(sign))
-        .map_or("Check that the URL is the site's MCP endpoint, and that `protocol` is \"auto\".", |(_, mend)| mend)
+    match failure.diagnosis {
+        Some(Diagnosis::Redirect) => "Put the address that it redirects to in the upstream's url.",
+        Some(Diagnosis::PlainPermalinks) => {
+            "With plain permalinks, /wp-json/ROUTE is the home page. Use https://SITE/?rest_route=/ROUTE, which `sitewarden site add` finds by itself."
+        }
+        Some(Diagnosis::NoRoute) => {
+            "Activate the MCP plugin and switch its server on. If the site has renamed the route, use the new one."
+        }
+        Some(Diagnosis::Maintenance) => "Wait for the update to end, or remove the site's .maintenance file.",
+        Some(Diagnosis::ServerError) => "A plugin has a fatal error: look in the site's PHP error log.",
+        Some(Diagnosis::EmptyBody) => {
+            "Another plugin ends the request early. Exempt the REST API from caching and security plugins."
+        }
+        Some(Diagnosis::Slow | Diagnosis::Hurried) => {
+            "The site is slow. See to its load, or raise the upstream's `timeout`."
+        }
+        Some(Diagnosis::LostSession | Diagnosis::LostWordPressSession) => {
+            "Give Sitewarden a WordPress user of its own, and set session = \"shared\": a user has only 32 sessions."
+        }
+        Some(Diagnosis::Firewall) => MEND_FIREWALL,
+        Some(Diagnosis::Tls) | None => {
+            "Check that the URL is the site's MCP endpoint, and that `protocol` is \"auto\"."
+        }
+    }
 }

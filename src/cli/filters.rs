@@ -102,7 +102,7 @@ impl Filters {
         let bar = if is_hidden {
             indicatif::ProgressBar::hidden()
         } else {
-            progress("Reading", dirs.iter().map(|dir| audit::total_size(dir)).sum())
+            progress("Reading", dirs.iter().map(|dir| audit::total_size(dir)).sum::<std::io::Result<u64>>()?)
         };
         let (filter, mut advance, mut outcome) = (self.filter(), byte_progress(bar), Ok(()));
         for dir in &dirs {

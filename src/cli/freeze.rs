@@ -2,11 +2,13 @@
 
 use serde_json::json;
 
+use super::context::{CommandContext, find_site};
+use super::load;
 use super::output::{self, outln};
-use super::workshop::{self, Desk};
 use super::{CommandResult, Exit, Global};
+use crate::admin::FreezeRequest;
 use crate::policy::Selector;
-use crate::store::controls::{self, Scope};
+use crate::store::controls::Scope;
 
 #[derive(clap::Args)]
 pub struct Scoped {
@@ -37,28 +39,27 @@ pub struct Freeze {
 }
 
 impl Freeze {
-    pub fn run(self, global: &Global) -> CommandResult {
-        let desk = Desk::open(global)?;
+    pub async fn run(self, global: &Global) -> CommandResult {
+        let context = CommandContext::despite_mistakes(global).await?;
         let Scoped { site, caller } = self.scoped;
         // A freeze on a misspelt name would stop nothing. With a broken file, though, the name may just be unreadable.
         if crate::config::load(&global.config)
             .is_ok_and(|loaded| !loaded.problems.has_at_least(crate::toml_schema::Severity::Error))
         {
-            site.iter().try_for_each(|id| {
-                desk.config.sites.get(id).map(drop).ok_or_else(|| workshop::no_such_site(&desk.config, id))
-            })?;
-            caller.iter().try_for_each(|name| workshop::caller(&desk.config, name).map(drop))?;
+            if let Some(id) = &site {
+                find_site(&context.snapshot, id)?;
+            }
+            if let Some(name) = &caller {
+                load::caller(context.config(), name)?;
+            }
         }
-        let freeze = controls::Freeze {
+        let request = FreezeRequest {
             scope: Scope { site, caller },
-            except: self.except.iter().map(ToString::to_string).collect(),
+            except: &self.except,
             all_calls: self.all_calls,
-            reason: self.reason.map(|reason| desk.config.reason(&reason)),
-            by: desk.operator(),
-            since: jiff::Timestamp::now(),
+            reason: self.reason.as_deref(),
         };
-        desk.state.freeze(&freeze)?;
-        desk.record(freeze.scope.site.as_deref(), "freeze", &freeze.sentence())?;
+        let freeze = context.admin().freeze(request).await?;
         if global.json {
             output::json(&freeze)?
         } else {
@@ -69,18 +70,13 @@ impl Freeze {
 }
 
 impl Scoped {
-    pub fn unfreeze(self, global: &Global) -> CommandResult {
-        let (desk, scope) = (Desk::open(global)?, Scope { site: self.site, caller: self.caller });
-        let was_frozen = desk.state.unfreeze(&scope)?;
-        let done = if was_frozen {
-            format!("Lifted the freeze {scope}.")
-        } else {
-            format!("There is no freeze of exactly this scope: {scope}.")
-        };
-        if was_frozen {
-            desk.record(scope.site.as_deref(), "unfreeze", &done)?;
-        }
-        let left = desk.state.controls()?.freezes;
+    pub async fn unfreeze(self, global: &Global) -> CommandResult {
+        let (context, scope) =
+            (CommandContext::despite_mistakes(global).await?, Scope { site: self.site, caller: self.caller });
+        let lifted = context.admin().unfreeze(&scope).await?;
+        let was_frozen = lifted.is_some();
+        let done = lifted.unwrap_or_else(|| format!("There is no freeze of exactly this scope: {scope}."));
+        let left = context.store().controls().await?.freezes;
         if global.json {
             output::json(&json!({"lifted": was_frozen, "freezes": left}))?;
         } else {

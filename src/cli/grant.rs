@@ -1,13 +1,13 @@
 //! `grant`.
 
-use anyhow::ensure;
+use anyhow::Context;
 use serde_json::json;
 
+use super::context::CommandContext;
 use super::output::{self, outln};
-use super::workshop::Desk;
 use super::{CommandResult, Exit, Global};
+use crate::admin::GrantFilter;
 use crate::store::grants;
-use crate::text::count;
 
 #[derive(clap::Subcommand)]
 pub enum Grant {
@@ -22,40 +22,34 @@ pub enum Grant {
         /// All grants of this caller
         #[arg(long, group = "which")]
         caller: Option<String>,
-        /// All grants of this person
+        /// All grants of this person, and their console sessions
         #[arg(long, group = "which")]
         subject: Option<String>,
     },
 }
 
 impl Grant {
-    pub fn run(self, global: &Global) -> CommandResult {
-        let desk = Desk::open(global)?;
-        let Self::Revoke { id, caller, subject } = self else { return list_grants(&desk, global) };
-        let fits = |wanted: &Option<String>, own: Option<&String>| {
-            wanted.as_ref().is_none_or(|wanted| own.is_some_and(|own| own.eq_ignore_ascii_case(wanted)))
-        };
-        let ended = desk.end_grants(|grant| {
-            fits(&id, Some(&grant.id)) && fits(&caller, Some(&grant.caller)) && fits(&subject, grant.subject.as_ref())
-        })?;
-        ensure!(ended > 0, "there is no such grant: `sitewarden grant list` shows them");
-        let done = format!(
-            "Ended {} of {}.",
-            count(ended, "grant"),
-            [id, caller, subject].into_iter().flatten().collect::<Vec<_>>().join(", ")
-        );
-        desk.record(None, "grant revoke", &done)?;
+    pub async fn run(self, global: &Global) -> CommandResult {
+        let context = CommandContext::despite_mistakes(global).await?;
+        let Self::Revoke { id, caller, subject } = self else { return list_grants(&context, global).await };
+        let filter = GrantFilter { id: id.as_deref(), caller: caller.as_deref(), subject: subject.as_deref() };
+        let revoked = context
+            .admin()
+            .revoke_grants(filter)
+            .await?
+            .context("there is no such grant: `sitewarden grant list` shows them")?;
         if global.json {
-            output::json(&json!({"grants": ended}))?
+            output::json(&json!({"grants": revoked.grants}))?
         } else {
-            outln!("{done}")
+            outln!("{}", output::plain(&revoked.summary))
         }
-        Ok(Exit::Success)
+        // The name may be misspelt.
+        Ok(Exit::finding_if(revoked.grants == 0))
     }
 }
 
-fn list_grants(desk: &Desk, global: &Global) -> CommandResult {
-    let grants = desk.state.grants()?;
+async fn list_grants(context: &CommandContext, global: &Global) -> CommandResult {
+    let grants = context.store().grants().await?;
     if global.json {
         let describe = |grant: &grants::Grant| {
             json!({"id": grant.id, "caller": grant.caller, "subject": grant.subject, "client": grant.client_name, "endpoint": grant.endpoint,

@@ -3,11 +3,13 @@
 mod approval;
 mod audit;
 mod check;
+mod context;
 mod demo;
 mod doctor;
 mod filters;
 mod freeze;
 mod grant;
+mod load;
 mod output;
 mod policy;
 mod report;
@@ -15,7 +17,6 @@ mod setup;
 mod site;
 mod status;
 mod token;
-mod workshop;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -158,18 +159,18 @@ fn run(command: Command, global: &Global) -> CommandResult {
         Command::Demo(options) => demo::run(&options).map(|()| Exit::Success),
         Command::Init => setup::init(global),
         Command::Serve => setup::serve(global),
-        Command::Check(check) => check.run(global),
-        Command::Site(command) => command.run(global),
-        Command::Status => status::status(global),
-        Command::Doctor { id } => doctor::doctor(global, id.as_deref()),
-        Command::Token(command) => command.run(global),
-        Command::Grant(command) => command.run(global),
+        Command::Check(check) => block_on(check.run(global)),
+        Command::Site(command) => block_on(command.run(global)),
+        Command::Status => block_on(status::status(global)),
+        Command::Doctor { id } => block_on(doctor::doctor(global, id.as_deref())),
+        Command::Token(command) => block_on(command.run(global)),
+        Command::Grant(command) => block_on(command.run(global)),
         Command::Connect(connect) => connect.run(global),
-        Command::Policy(command) => command.run(global),
-        Command::Audit(command) => command.run(global),
-        Command::Approval(command) => command.run(global),
-        Command::Freeze(freeze) => freeze.run(global),
-        Command::Unfreeze(scoped) => scoped.unfreeze(global),
+        Command::Policy(command) => block_on(command.run(global)),
+        Command::Audit(command) => block_on(command.run(global)),
+        Command::Approval(command) => block_on(command.run(global)),
+        Command::Freeze(freeze) => block_on(freeze.run(global)),
+        Command::Unfreeze(scoped) => block_on(scoped.unfreeze(global)),
         Command::Schema { kind } => kind.print(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -178,4 +179,8 @@ fn run(command: Command, global: &Global) -> CommandResult {
             Ok(Exit::Success)
         }
     }
+}
+
+fn block_on(command: impl Future<Output = CommandResult>) -> CommandResult {
+    crate::server::runtime(None)?.block_on(command)
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::filters::Filters;
 use super::output::{self, outln};
-use super::{Global, workshop};
+use super::{Global, load};
 use crate::audit::Line;
 use crate::config::Config;
 use crate::pages::{Bar, Chart, STYLE, thousands};
@@ -138,7 +138,7 @@ impl Report {
 
         let site = self.filters.site.as_ref().map(|id| (id, config.sites.get(id)));
         if let Some((id, None)) = site.filter(|_| tally.days.is_empty()) {
-            return Err(workshop::no_such_site(config, id));
+            return Err(load::no_such_site(config, id));
         }
         let days =
             (Offset::UTC.to_datetime(since).date(), Offset::UTC.to_datetime(until - Duration::from_millis(1)).date());

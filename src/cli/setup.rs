@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use tracing::level_filters::LevelFilter;
 
 use super::output::{self, outln};
-use super::{BOLD, CommandResult, Exit, Global, one_of, workshop};
+use super::{BOLD, CommandResult, Exit, Global, load, one_of};
 use crate::config::{ConfigFile, HttpToolsFile};
 use crate::connect::ClientApp;
 use crate::disk::{self, Access};
@@ -45,12 +45,12 @@ pub fn init(global: &Global) -> CommandResult {
 }
 
 pub fn serve(global: &Global) -> CommandResult {
-    let loaded = workshop::load(global, None, Severity::MissingSecret)?;
+    let loaded = load::checked(global, None, Severity::MissingSecret)?;
     crate::telemetry::log::start(LevelFilter::INFO);
     loaded.problems.sorted().iter().for_each(|warning| tracing::warn!("{warning}"));
     let runtime = server::runtime(loaded.config.workers)?;
-    let served = runtime.block_on(async { Server::bind(loaded)?.run().await });
-    // A name lookup that hangs must not hold up the exit.
+    let served = runtime.block_on(async { Server::bind(loaded).await?.run().await });
+    // A search of the log for the console must not hold up the exit.
     runtime.shutdown_background();
     served.map(|()| Exit::Success)
 }
@@ -66,9 +66,9 @@ pub struct Connect {
 
 impl Connect {
     pub fn run(self, global: &Global) -> CommandResult {
-        let config = workshop::load_despite_mistakes(global)?;
+        let config = load::despite_mistakes(global)?;
         if let Some(id) = self.site.as_ref().filter(|id| !config.sites.contains_key(*id)) {
-            return Err(workshop::no_such_site(&config, id));
+            return Err(load::no_such_site(&config, id));
         }
         let setup = self.client.setup(&config, self.site.as_deref());
         if global.json {

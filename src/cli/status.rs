@@ -1,55 +1,68 @@
 //! `status`: what is wrong now.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use serde_json::json;
 
+use super::context::{CommandContext, load_stored};
 use super::output::{self, BAD, outln, plain};
-use super::workshop::{Desk, Workshop};
 use super::{BOLD, CommandResult, Exit, GOOD, Global, QUIET, WARN};
+use crate::config::Config;
 use crate::gateway::{NodeStatus, changes_across};
-use crate::store::approvals;
+use crate::net::{Client, ConnectOptions};
+use crate::server;
+use crate::store::approvals::ApprovalStatus;
 use crate::text::{count, sentence};
-use crate::upstream::Status;
+use crate::upstream::HealthStatus;
 
-pub fn status(global: &Global) -> CommandResult {
-    let Desk { config, state } = Desk::open(global)?;
-    let (nodes, workshop) = (NodeStatus::all(&state)?, Workshop::with(&state, config)?);
-    workshop.recall(workshop.snapshot.sites());
-    let mut troubles: Vec<_> = nodes
+pub async fn status(global: &Global) -> CommandResult {
+    let context = CommandContext::despite_mistakes(global).await?;
+    let (mut nodes, controls) = (NodeStatus::all(context.store()).await?, context.controls());
+    load_stored(&context.snapshot).await?;
+    // On a full disk the node cannot put its status into the store.
+    let is_running_here = server::is_running(context.config());
+    if is_running_here && let Ok(mut status) = ask_local_node(context.config()).await {
+        let node = context.gateway.node();
+        status.sites.extend(nodes.remove(node).into_iter().flat_map(|stored| stored.sites));
+        nodes.insert(node.into(), status);
+    }
+    let mut problems: Vec<_> = nodes
         .iter()
-        .flat_map(|(node, status)| status.troubles().into_iter().map(move |trouble| format!("{node}: {trouble}")))
+        .flat_map(|(node, status)| status.problems().into_iter().map(move |problem| format!("{node}: {problem}")))
         .collect();
     if nodes.is_empty() {
-        troubles.push("No server is running.".into());
+        problems.push(
+            if is_running_here { "A server is running, but does not answer." } else { "No server is running." }.into(),
+        );
     }
-    let known =
-        || nodes.iter().flat_map(|(_, node)| &node.sites).filter(|(id, _)| workshop.snapshot.site(id).is_some());
+    let known = || nodes.values().flat_map(|node| &node.sites).filter(|(id, _)| context.snapshot.site(id).is_some());
     let down: BTreeMap<_, _> =
-        known().filter(|(_, site)| site.status == Status::Down).map(|(id, site)| (id, &site.trouble)).collect();
-    troubles.extend(down.iter().map(|(id, cause)| {
+        known().filter(|(_, site)| site.status == HealthStatus::Down).map(|(id, site)| (id, &site.cause)).collect();
+    problems.extend(down.iter().map(|(id, cause)| {
         format!("{id} is down: {} See `sitewarden doctor {id}`.", sentence(cause.as_deref().unwrap_or_default()))
     }));
 
-    let mut notes: Vec<_> = workshop.controls.freezes.iter().map(|freeze| freeze.sentence()).collect();
-    let waiting = state.approvals()?.iter().filter(|approval| approval.status == approvals::Status::Waiting).count();
+    let mut notes: Vec<_> = controls.freezes.iter().map(|freeze| freeze.sentence()).collect();
+    let waiting =
+        context.store().approvals().await?.iter().filter(|approval| approval.status == ApprovalStatus::Waiting).count();
     notes.extend(
         (waiting > 0)
             .then(|| format!("Waiting for approval: {}. See `sitewarden approval list`.", count(waiting, "call"))),
     );
-    let changed = changes_across(workshop.snapshot.sites(), &workshop.controls).len();
+    let changed = changes_across(context.snapshot.sites(), &controls).len();
     notes.extend(
         (changed > 0)
             .then(|| format!("To review: {}. See `sitewarden site review`.", count(changed, "changed definition"))),
     );
 
     if global.json {
-        let nodes: BTreeMap<_, _> = nodes.iter().map(|(node, status)| (node, status)).collect();
-        let freezes = &workshop.controls.freezes;
+        let freezes = &controls.freezes;
         output::json(
-            &json!({"ok": troubles.is_empty(), "troubles": troubles, "nodes": nodes, "freezes": freezes, "approvals_waiting": waiting, "definitions_changed": changed}),
+            &json!({"ok": problems.is_empty(), "troubles": problems, "nodes": nodes, "freezes": freezes, "approvals_waiting": waiting, "definitions_changed": changed}),
         )?;
-        return Ok(Exit::finding_if(!troubles.is_empty()));
+        return Ok(Exit::finding_if(!problems.is_empty()));
     }
     for (node, status) in &nodes {
         outln!(
@@ -59,7 +72,7 @@ pub fn status(global: &Global) -> CommandResult {
         );
     }
     let tried = known().map(|(id, _)| id).collect::<std::collections::BTreeSet<_>>().len();
-    let sites = workshop.config().sites.len();
+    let sites = context.config().sites.len();
     outln!(
         "{}: {} up, {} down, {} not tried yet.",
         count(sites, "site"),
@@ -67,11 +80,20 @@ pub fn status(global: &Global) -> CommandResult {
         down.len(),
         sites - tried
     );
-    for (style, text) in troubles.iter().map(|text| (BAD, text)).chain(notes.iter().map(|text| (WARN, text))) {
+    for (style, text) in problems.iter().map(|text| (BAD, text)).chain(notes.iter().map(|text| (WARN, text))) {
         outln!("{style}!{style:#} {}", plain(text));
     }
-    if troubles.is_empty() && notes.is_empty() {
+    if problems.is_empty() && notes.is_empty() {
         outln!("{GOOD}Nothing is wrong.{GOOD:#}");
     }
-    Ok(Exit::finding_if(!troubles.is_empty()))
+    Ok(Exit::finding_if(!problems.is_empty()))
+}
+
+async fn ask_local_node(config: &Config) -> anyhow::Result<NodeStatus> {
+    let mut address = config.admin_listen;
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    let url = format!("http://{address}/status").parse()?;
+    Client::shared(ConnectOptions::of(&url, &None)).get_json(url.as_str(), 1 << 20, Duration::from_secs(2)).await
 }

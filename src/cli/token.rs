@@ -1,14 +1,18 @@
 //! `token`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use toml_edit::{Array, InlineTable, value};
 
+use super::context::CommandContext;
+use super::load;
 use super::output::{self, outln};
-use super::workshop::{self, Desk};
 use super::{CommandResult, Exit, Global, one_of};
-use crate::config::edit::Editor;
+use crate::config::edit::{EditLock, Editor};
 use crate::config::{Account, Config, Expiry, Name, OperatorRole, SiteFilter, token_digest};
+use crate::gateway::published_tokens;
 use crate::store::random_token;
 use crate::text::{count, nearest, suggestion};
 use crate::toml_schema::Spanned;
@@ -54,30 +58,31 @@ fn accounts<'a>(config: &'a Config, name: &str) -> impl Iterator<Item = (&'stati
 }
 
 impl Token {
-    pub fn run(self, global: &Global) -> CommandResult {
+    pub async fn run(self, global: &Global) -> CommandResult {
         match self {
-            Self::New(new) => new.run(global),
-            Self::Revoke { name, digest } => revoke(global, &name, &digest.unwrap_or_default().to_lowercase()),
+            Self::New(new) => new.run(global).await,
+            Self::Revoke { name, digest } => revoke(global, &name, &digest.unwrap_or_default().to_lowercase()).await,
         }
     }
 }
 
 impl New {
-    fn run(self, global: &Global) -> CommandResult {
-        let desk = Desk::of(workshop::load(global, None, crate::toml_schema::Severity::Error)?.config)?;
-        let (config, name) = (&desk.config, self.name.0.as_str());
+    async fn run(self, global: &Global) -> CommandResult {
+        let lock = EditLock::acquire(&global.config)?;
+        let context = CommandContext::without_mistakes(global).await?;
+        let (config, name) = (context.config(), self.name.0.as_str());
         let existing = accounts(config, name).find(|(section, _)| self.operator.is_none() || *section == "operators");
         let section =
             existing.map_or(if self.operator.is_some() { "operators" } else { "callers" }, |(section, _)| section);
         let path = existing.map_or(config.path.clone(), |(_, account)| config.dir().join(&account.source.name));
-        let mut editor = Editor::open(&path)?;
+        let mut editor = Editor::open(&lock, &path)?;
         let entry = editor.entry(section, name)?;
 
         let token = random_token("sw_");
         let mut digest = InlineTable::from_iter([("sha256", hex::encode(token_digest(&token)))]);
-        self.expires
-            .as_ref()
-            .map(|expires| digest.insert("expires", expires.parse().unwrap_or_else(|_| expires.into())));
+        if let Some(expires) = &self.expires {
+            digest.insert("expires", expires.parse().unwrap_or_else(|_| expires.into()));
+        }
         match entry.entry("tokens").or_insert(value(Array::new())) {
             toml_edit::Item::ArrayOfTables(tokens) => tokens.push(digest.into_table()),
             tokens => tokens.as_array_mut().context("`tokens` is not a list")?.push(digest),
@@ -94,9 +99,13 @@ impl New {
             );
         } else {
             self.check_new(config)?;
-            self.operator.map(|role| entry.insert("role", value(role.as_str())));
+            if let Some(role) = self.operator {
+                entry.insert("role", value(role.as_str()));
+            }
             entry.insert("sites", value(Array::from_iter(&sites)));
-            (!self.policies.is_empty()).then(|| entry.insert("policies", value(Array::from_iter(&self.policies))));
+            if !self.policies.is_empty() {
+                entry.insert("policies", value(Array::from_iter(&self.policies)));
+            }
         }
         editor.save()?;
 
@@ -107,7 +116,7 @@ impl New {
             None => format!("Added the {kind} {name}, who may reach {}.", sites.join(", ")),
         };
         // The token is shown even if this fails.
-        let recorded = desk.record(None, "token new", &done);
+        let recorded = context.admin().record(None, "token new", &done).await;
         if global.json {
             output::json(&json!({"name": name, "kind": kind, "token": token}))?;
         } else {
@@ -117,7 +126,8 @@ impl New {
                 path.strip_prefix(".").unwrap_or(&path).display()
             );
         }
-        recorded.map(|()| Exit::Success)
+        recorded?;
+        Ok(Exit::Success)
     }
 
     fn check_new(&self, config: &Config) -> anyhow::Result<()> {
@@ -143,7 +153,7 @@ impl New {
             .map(|entry| entry.trim_start_matches('!'))
             .filter(|site| *site != "*" && !site.starts_with("tag:"))
         {
-            config.sites.get(site).ok_or_else(|| workshop::no_such_site(config, site))?;
+            config.sites.get(site).ok_or_else(|| load::no_such_site(config, site))?;
         }
         let is_unused = |entry: &&str| {
             entry.starts_with("tag:") && !config.sites.values().any(|site| SiteFilter::matches(entry, site))
@@ -156,31 +166,41 @@ impl New {
 }
 
 /// The store is told first, which takes effect even while some file keeps the server from reloading.
-fn revoke(global: &Global, name: &str, prefix: &str) -> CommandResult {
-    let desk = Desk::open(global)?;
-    let config = &desk.config;
+async fn revoke(global: &Global, name: &str, prefix: &str) -> CommandResult {
+    let context = CommandContext::despite_mistakes(global).await?;
+    let config = context.config();
+    let mut digests = published_tokens(context.store(), name).await?;
     ensure!(
-        accounts(config, name).next().is_some(),
+        accounts(config, name).next().is_some() || !digests.is_empty(),
         "there is no caller or operator `{name}`: {}",
         suggestion(name, config.accounts().map(|account| &*account.name))
     );
-    let digests =
-        accounts(config, name).flat_map(|(_, account)| &account.tokens).map(|token| hex::encode(token.digest));
-    let digests: Vec<_> = digests.filter(|digest| digest.starts_with(prefix)).collect();
-    let revoked = digests.len();
-    ensure!(prefix.is_empty() || revoked > 0, "`{name}` has no token whose digest starts with {prefix}");
-    digests.iter().try_for_each(|digest| desk.state.revoke(digest, None))?;
-    let ended = desk.end_grants(|grant| prefix.is_empty() && grant.caller == name)?;
-    desk.deny_approvals(|approval| prefix.is_empty() && approval.caller == name)?;
-    let done = format!("Revoked {} of {name}, and ended {}.", count(revoked, "token"), count(ended, "grant"));
-    desk.record(None, "token revoke", &done)?;
-    accounts(config, name)
-        .try_for_each(|(section, account)| remove_tokens(config, section, account, prefix))
-        .context("the tokens are revoked, but could not be taken out of the file")?;
+    let own: BTreeSet<_> = accounts(config, name)
+        .flat_map(|(_, account)| &account.tokens)
+        .map(|token| hex::encode(token.digest))
+        .collect();
+    let unread: usize = accounts(config, name).map(|(_, account)| account.unread_tokens).sum();
+    let unknown = unread.saturating_sub(digests.difference(&own).count());
+    digests.extend(own);
+    digests.retain(|digest| digest.starts_with(prefix));
+    ensure!(prefix.is_empty() || !digests.is_empty(), "`{name}` has no token whose digest starts with {prefix}");
+    let revoked = context.admin().revoke_tokens(name, &digests, prefix.is_empty()).await?;
+    let take_out = || {
+        let lock = EditLock::acquire(&global.config)?;
+        accounts(config, name).try_for_each(|(section, account)| remove_tokens(&lock, config, section, account, prefix))
+    };
+    take_out().context("the tokens are revoked, but could not be taken out of the file")?;
+    ensure!(
+        unknown == 0 || !prefix.is_empty(),
+        "{} But {} of `{name}` could not be revoked, because its variable or file cannot be read here and no server has \
+         said what it holds. It has been taken out of this file: take it out of every other node's too",
+        revoked.summary,
+        count(unknown, "token")
+    );
     if global.json {
-        output::json(&json!({"tokens": revoked, "grants": ended}))?
+        output::json(&json!({"tokens": digests.len(), "grants": revoked.grants}))?
     } else {
-        outln!("{done}")
+        outln!("{}", revoked.summary)
     }
     if accounts(config, name).any(|(_, account)| !account.people.is_empty()) {
         anstream::eprintln!(
@@ -190,7 +210,13 @@ fn revoke(global: &Global, name: &str, prefix: &str) -> CommandResult {
     Ok(Exit::Success)
 }
 
-fn remove_tokens(config: &Config, section: &str, account: &Account, prefix: &str) -> anyhow::Result<()> {
+fn remove_tokens(
+    lock: &EditLock,
+    config: &Config,
+    section: &str,
+    account: &Account,
+    prefix: &str,
+) -> anyhow::Result<()> {
     let is_kept = |written: String| {
         let is_meant = |token: &Spanned<_>, digest: String| {
             let is_it = written.to_lowercase().contains(&digest)
@@ -199,7 +225,7 @@ fn remove_tokens(config: &Config, section: &str, account: &Account, prefix: &str
         };
         !prefix.is_empty() && !account.tokens.iter().any(|token| is_meant(token, hex::encode(token.digest)))
     };
-    let mut editor = Editor::open(&config.dir().join(&account.source.name))?;
+    let mut editor = Editor::open(lock, &config.dir().join(&account.source.name))?;
     match editor.entry(section, &account.name)?.get_mut("tokens") {
         Some(toml_edit::Item::ArrayOfTables(tokens)) => tokens.retain(|token| is_kept(token.to_string())),
         Some(toml_edit::Item::Value(toml_edit::Value::Array(tokens))) => {

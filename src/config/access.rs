@@ -7,10 +7,11 @@ use sha2::{Digest as _, Sha256};
 
 use super::context::FileContext;
 use super::file::{CallerFile, Name, OperatorFile, OperatorRole, TokenFile, TokenTable};
+use super::people::{People, Person};
 use super::secret::{SecretReference, SecretSource};
 use super::site::SiteConfig;
 use crate::text::has_tag;
-use crate::toml_schema::{Source, Spanned, text_format};
+use crate::toml_schema::{Source, Spanned};
 
 pub type TokenDigest = [u8; 32];
 
@@ -28,6 +29,10 @@ pub struct Account {
     pub expires: Option<Timestamp>,
     /// The file that defines it.
     pub source: Arc<Source>,
+    /// Where its entry starts in that file.
+    pub offset: usize,
+    /// How many of its tokens come from a variable or file that could not be read.
+    pub unread_tokens: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -48,48 +53,6 @@ pub struct Operator {
     pub role: OperatorRole,
 }
 
-/// An entry of `people`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum People {
-    Sub(String),
-    Address(String),
-    Group(String),
-    Pattern(glob::Pattern),
-}
-
-text_format!(People, "person");
-
-impl std::str::FromStr for People {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let entry = match text.trim().split_once(':') {
-            Some(("sub", sub)) => Some(Self::Sub(sub.into())),
-            Some(("group", group)) => Some(Self::Group(group.into())),
-            _ if !text.contains('@') => None,
-            _ if text.contains('*') => glob::Pattern::new(text.trim()).ok().map(Self::Pattern),
-            _ => Some(Self::Address(text.trim().into())),
-        };
-        entry.ok_or_else(|| "write an address, \"*@agency.example\", \"group:NAME\" or \"sub:ID\"".into())
-    }
-}
-
-/// Someone whom an identity provider vouches for.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Person {
-    pub sub: String,
-    /// Only ever a verified address.
-    pub email: Option<String>,
-    pub groups: Vec<String>,
-}
-
-impl Person {
-    /// What the audit log calls this person.
-    pub fn subject(&self) -> &str {
-        self.email.as_ref().unwrap_or(&self.sub)
-    }
-}
-
 pub fn has_passed(expires: Option<Timestamp>) -> bool {
     expires.is_some_and(|expires| expires <= Timestamp::now())
 }
@@ -97,14 +60,12 @@ pub fn has_passed(expires: Option<Timestamp>) -> bool {
 impl Account {
     /// Whether `people` has this person: `Some(true)` by an exact entry, `Some(false)` by a pattern or group.
     fn names(&self, person: &Person) -> Option<bool> {
-        let any_case = glob::MatchOptions { case_sensitive: false, ..Default::default() };
-        let names = |entry: &People| match entry {
-            People::Sub(sub) => (*sub == person.sub).then_some(true),
-            People::Address(address) => person.email.as_ref()?.eq_ignore_ascii_case(address).then_some(true),
-            People::Group(group) => person.groups.contains(group).then_some(false),
-            People::Pattern(pattern) => pattern.matches_with(person.email.as_ref()?, any_case).then_some(false),
-        };
-        self.people.iter().filter_map(names).max().filter(|_| !has_passed(self.expires))
+        self.people
+            .iter()
+            .filter(|entry| entry.includes(person))
+            .map(People::is_exact)
+            .max()
+            .filter(|_| !has_passed(self.expires))
     }
 
     /// The one of `all` that a person belongs to. An exact entry beats a pattern, and a tie refuses.
@@ -117,6 +78,26 @@ impl Account {
         let is_exact = named.iter().any(|(is_exact, _)| *is_exact);
         named.retain(|(own, _)| *own == is_exact);
         named.pop().filter(|_| named.is_empty()).map(|(_, one)| one)
+    }
+}
+
+/// Each token and each entry of `people` has a name that stays the same from one reload to the next.
+impl Account {
+    pub fn entries(&self) -> impl Iterator<Item = String> {
+        let tokens = self.tokens.iter().map(|token| self.token_entry(&token.digest));
+        tokens.chain(self.people.iter().map(|people| self.people_entry(people)))
+    }
+
+    pub fn token_entry(&self, digest: &TokenDigest) -> String {
+        format!("entry {} sha256:{}", self.name, hex::encode(digest))
+    }
+
+    pub fn entries_naming(&self, person: &Person) -> impl Iterator<Item = String> {
+        self.people.iter().filter(|people| people.includes(person)).map(|people| self.people_entry(people))
+    }
+
+    fn people_entry(&self, people: &People) -> String {
+        format!("entry {} {people}", self.name)
     }
 }
 
@@ -157,7 +138,7 @@ impl FileContext<'_> {
 
     fn account(
         &mut self,
-        name: &Name,
+        name: &Spanned<Name>,
         tokens: &[Spanned<TokenFile>],
         people: &[People],
         sites: &[Spanned<String>],
@@ -166,12 +147,13 @@ impl FileContext<'_> {
         for entry in sites.iter().filter(|entry| entry.trim_start_matches('!') != "*" && entry.contains(['*', ','])) {
             self.error(&entry.span, "this names no site").help("write one id, \"tag:NAME\" or \"*\" in each string");
         }
+        let read = |token: &Spanned<TokenFile>| Some(Spanned { value: self.token(token)?, span: token.span.clone() });
+        let read: Vec<_> = tokens.iter().filter_map(read).collect();
         Account {
             name: name.0.clone(),
-            tokens: tokens
-                .iter()
-                .filter_map(|token| Some(Spanned { value: self.token(token)?, span: token.span.clone() }))
-                .collect(),
+            offset: name.span.start,
+            unread_tokens: tokens.len() - read.len(),
+            tokens: read,
             people: people.to_vec(),
             sites: SiteFilter(sites.to_vec()),
             expires: None,

@@ -22,18 +22,22 @@ pub struct Paths {
 
 impl Paths {
     /// The files that match `pattern` below `dir`, without hidden ones such as editors' lock files.
-    pub fn matching(&mut self, dir: &Path, pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+    pub fn matching(&mut self, dir: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
         let whole =
             Path::new(&glob::Pattern::escape(&dir.to_string_lossy())).join(pattern).to_string_lossy().into_owned();
-        let matches = Self::expand(&whole)?;
+        let matches = Self::expand(&whole);
         self.patterns.insert(whole);
-        Ok(matches)
+        matches
     }
 
-    pub fn expand(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+    pub fn expand(pattern: &str) -> Result<Vec<PathBuf>, String> {
         let options =
             glob::MatchOptions { case_sensitive: false, require_literal_leading_dot: true, ..Default::default() };
-        Ok(glob::glob_with(pattern, options)?.flatten().filter(|path| !path.is_dir()).collect())
+        let matches = glob::glob_with(pattern, options).map_err(|error| format!("the glob has an {}", error.msg))?;
+        let is_unreadable_by_design = |error: &glob::GlobError| error.path().ends_with("lost+found");
+        let matches = matches
+            .filter(|found| found.as_ref().map_or_else(|error| !is_unreadable_by_design(error), |path| !path.is_dir()));
+        matches.map(|found| found.map_err(|error| error.to_string())).collect()
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Config, SiteFilter};
+use super::access::SiteFilter;
+use super::settings::Config;
 use crate::text::{nearest, suggestion};
 use crate::toml_schema::Problems;
 
@@ -29,7 +30,9 @@ pub(super) fn check_across_files(config: &Config, problems: &mut Problems) {
             if !is_known(name) {
                 let problem =
                     problems.warning(&account.source, entry.span.clone(), format!("`{name}` matches no site"));
-                nearest(name, ids()).first().map(|id| problem.help(format!("did you mean `{id}`?")));
+                if let Some(id) = nearest(name, ids()).first() {
+                    problem.help(format!("did you mean `{id}`?"));
+                }
             }
         }
     }

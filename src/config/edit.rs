@@ -7,15 +7,29 @@ use toml_edit::{DocumentMut, Item, Table};
 
 use crate::disk;
 
-pub struct Editor {
+/// Held while files are read, changed and saved, so that two commands lose none of each other's edits.
+pub struct EditLock(#[expect(dead_code, reason = "held for its drop")] std::fs::File);
+
+impl EditLock {
+    /// Waits for the lock of the configuration whose main file this is.
+    pub fn acquire(main: &Path) -> anyhow::Result<Self> {
+        // The folder, because each save puts a new file in the old one's place.
+        let dir = disk::dir_of(main);
+        let locked = std::fs::File::open(dir).and_then(|folder| folder.lock().map(|()| folder));
+        locked.map(Self).with_context(|| format!("cannot lock {}", dir.display()))
+    }
+}
+
+pub struct Editor<'a> {
+    _lock: &'a EditLock,
     path: PathBuf,
     pub document: DocumentMut,
     has_windows_line_ends: bool,
 }
 
-impl Editor {
+impl<'a> Editor<'a> {
     /// A file that does not exist starts empty.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
+    pub fn open(lock: &'a EditLock, path: &Path) -> anyhow::Result<Self> {
         let text = if path.exists() { std::fs::read_to_string(path) } else { Ok(String::new()) };
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
         // The parser's message would repeat the line, which may hold a secret.
@@ -23,7 +37,7 @@ impl Editor {
             .parse()
             .ok()
             .with_context(|| format!("{} is not valid TOML: `sitewarden check` shows where", path.display()))?;
-        Ok(Self { path: path.into(), document, has_windows_line_ends: text.contains("\r\n") })
+        Ok(Self { _lock: lock, path: path.into(), document, has_windows_line_ends: text.contains("\r\n") })
     }
 
     /// The entry `[SECTION.NAME]`, made if it is missing.

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::access::People;
+use super::people::People;
 use super::secret::SecretSource;
 use crate::mask::Personal;
 use crate::mcp::Revision;
@@ -222,7 +222,7 @@ pub struct UpstreamFile {
     #[serde(default)]
     pub protocol: Protocol,
     #[serde(default)]
-    pub session: Sessions,
+    pub session: SessionMode,
     /// Put before this upstream's tool names.
     pub prefix: Option<Spanned<String>>,
     /// Join the site's layer, first, for this upstream's tools only.
@@ -246,7 +246,7 @@ pub struct AuthFile {
 }
 
 string_enum! {
-    pub enum Transport {
+    pub enum Negotiation {
         /// Find out what the server speaks.
         Auto = "auto",
         /// The HTTP+SSE transport of 2024-11-05.
@@ -257,19 +257,19 @@ string_enum! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Protocol {
-    Transport(Transport),
+    Named(Negotiation),
     Revision(Revision),
 }
 
 impl Default for Protocol {
     fn default() -> Self {
-        Self::Transport(Transport::Auto)
+        Self::Named(Negotiation::Auto)
     }
 }
 
 string_enum! {
     #[derive(Default)]
-    pub enum Sessions {
+    pub enum SessionMode {
         /// One upstream session for each caller.
         #[default]
         Caller = "caller",

@@ -124,7 +124,9 @@ impl HttpTool {
                 .then(|| parameter.items.map_or(json!({}), |kind| json!({"type": kind})));
             let mut schema = json!({"type": parameter.kind, "description": parameter.description, "default": parameter.default,
                 "enum": parameter.one_of, "items": items});
-            schema.as_object_mut().into_iter().for_each(|keywords| keywords.retain(|_, value| !value.is_null()));
+            if let Some(keywords) = schema.as_object_mut() {
+                keywords.retain(|_, value| !value.is_null());
+            }
             (name.clone(), schema)
         };
         let properties: serde_json::Map<_, _> = self.parameters.iter().map(property).collect();
@@ -195,13 +197,19 @@ impl HttpTool {
 impl FileContext<'_> {
     pub fn http_tools(&mut self, path: &Spanned<PathBuf>) -> Option<Arc<HttpTools>> {
         static READER: LazyLock<Reader<HttpToolsFile>> = LazyLock::new(Reader::default);
-        let text = self.files.read(path).map_err(|cause| _ = self.error(&path.span, cause)).ok()?;
+        let text = match self.files.read(path) {
+            Ok(text) => text,
+            Err(cause) => {
+                self.error(&path.span, cause);
+                return None;
+            }
+        };
         let source = Source::new(path.to_string_lossy(), &text);
         let tools = READER.read(&source, self.problems)?.tools.0;
         for (name, tool) in &tools {
-            tool.mistakes()
-                .into_iter()
-                .for_each(|mistake| _ = self.problems.error(&source, name.span.clone(), mistake));
+            for mistake in tool.mistakes() {
+                self.problems.error(&source, name.span.clone(), mistake);
+            }
         }
         Some(Arc::new(HttpTools(tools.into_iter().map(|(name, tool)| (name.value, tool.value)).collect())))
     }

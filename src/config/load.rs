@@ -10,7 +10,8 @@ use anyhow::{Context, anyhow};
 use super::context::{FileContext, Files, Paths, is_loopback};
 use super::cross_check::check_across_files;
 use super::file::{CallerFile, ConfigFile, IncludedFile, Name, SiteFile, SiteId};
-use super::{Config, Tls};
+use super::services::Tls;
+use super::settings::Config;
 use crate::disk::dir_of;
 use crate::mask::{KnownSecrets, Masker};
 use crate::policy::Library;
@@ -24,17 +25,50 @@ pub struct Loaded {
     pub paths: Paths,
     /// Whether the main file is sound enough to say where the data and the store are.
     pub knows_its_data: bool,
-    /// The files whose callers and operators could not all be read, so that one that is missing may
-    /// not have been removed.
-    unread: BTreeSet<String>,
-    /// Without a sound main file it is not even known which files are included.
-    is_main_sound: bool,
+    /// The main file and those that it includes, by name.
+    pub(super) sources: BTreeMap<String, Arc<Source>>,
+    /// The files that could not be read, or not to their end.
+    incomplete: BTreeSet<String>,
+    pub(super) is_main_sound: bool,
 }
 
 impl Loaded {
-    /// Whether what this file no longer defines has really been taken out of it.
-    pub(super) fn has_read(&self, source: &Source) -> bool {
-        self.is_main_sound && !self.unread.contains(&source.name)
+    pub(super) fn is_complete(&self, source: &Source) -> bool {
+        !self.incomplete.contains(&source.name)
+    }
+
+    pub(super) fn is_sound(&self, source: &Source) -> bool {
+        self.is_complete(source) && !self.problems.has_error_in(source, 0..usize::MAX)
+    }
+
+    /// For a reload: reports the files that may be half written, which would open what their other half closes.
+    pub fn refuse_unfinished(&mut self, running: &Config, is_being_written: impl Fn(&Path) -> bool) {
+        let config = &self.config;
+        let main = config.path.file_name().map(|name| name.to_string_lossy());
+        let mut refuse = |source: &Arc<Source>, message: &str, help: &str| {
+            self.problems.error(source, 0..0, message).help(help);
+            self.incomplete.insert(source.name.clone());
+            self.is_main_sound &= main.as_deref() != Some(&source.name);
+        };
+        let policies = config.library.policies().filter(|policy| !policy.is_preset()).map(|policy| &policy.source);
+        for source in policies.chain(self.sources.values()) {
+            if is_being_written(&config.dir().join(&source.name)) {
+                refuse(
+                    source,
+                    "this file is still being written",
+                    "it is read again once the program that writes it has closed it",
+                );
+            }
+        }
+        for policy in config.policies_in_use().iter().filter(|policy| policy.source.is_blank()) {
+            if running.library.find(&policy.name).is_ok_and(|before| !before.source.is_blank()) {
+                refuse(
+                    &policy.source,
+                    "this policy is in use, and has become empty",
+                    "if it is meant to say nothing, write `deny = []`",
+                );
+            }
+        }
     }
 }
 
@@ -64,7 +98,7 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
     static MAIN: LazyLock<Reader<ConfigFile>> = LazyLock::new(Reader::default);
     static INCLUDED: LazyLock<Reader<IncludedFile>> = LazyLock::new(Reader::default);
 
-    let mut loader = Loader { dir: dir_of(path), problems: Problems::default(), paths, unread: BTreeSet::new() };
+    let mut loader = Loader { dir: dir_of(path), problems: Problems::default(), paths, incomplete: BTreeSet::new() };
     let source = Source::new(loader.name_of(path), text);
     let main = MAIN.read(&source, &mut loader.problems);
     let is_main_sound = !loader.problems.has_at_least(Severity::Error);
@@ -84,22 +118,19 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
     }
     let library = Arc::new(loader.library(&policy_dir));
 
-    let mut secrets = Vec::new();
+    let (mut secrets, mut sources) = (Vec::new(), BTreeMap::from([(source.name.clone(), source.clone())]));
     let mut context = loader.context(source.clone(), dir_of(path), &library, &mut secrets);
     let mut config = context.settings(&main, path, policy_dir, &library)?;
     context.add(&main.sites, &main.callers, &mut config);
 
     for included in loader.included(&main, &source) {
-        let mut own = Problems::default();
         let source = loader.source(&included);
-        let file = INCLUDED.read(&source, &mut own).unwrap_or_default();
-        if own.has_at_least(Severity::Error) {
-            loader.unread.insert(source.name.clone());
-        }
-        loader.problems.append(own);
+        // A file that cannot be parsed has been reported, and adds nothing.
+        let file = INCLUDED.read(&source, &mut loader.problems).unwrap_or_default();
+        sources.insert(source.name.clone(), source.clone());
         loader.context(source, dir_of(&included), &library, &mut secrets).add(&file.sites, &file.callers, &mut config);
     }
-    let is_main_sound = is_main_sound && main.include.iter().all(|pattern| glob::Pattern::new(pattern).is_ok());
+    let is_main_sound = !loader.problems.has_error_in(&source, 0..usize::MAX);
     check_across_files(&config, &mut loader.problems);
 
     config.secrets = Arc::new(KnownSecrets::new(secrets, 8));
@@ -109,7 +140,8 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
         problems: loader.problems,
         paths: loader.paths,
         knows_its_data,
-        unread: loader.unread,
+        sources,
+        incomplete: loader.incomplete,
         is_main_sound,
     })
 }
@@ -118,7 +150,7 @@ struct Loader<'a> {
     dir: &'a Path,
     problems: Problems,
     paths: Paths,
-    unread: BTreeSet<String>,
+    incomplete: BTreeSet<String>,
 }
 
 impl Loader<'_> {
@@ -133,7 +165,7 @@ impl Loader<'_> {
         let source = Source::new(self.name_of(path), text.as_deref().unwrap_or_default());
         if let Err(cause) = text {
             self.problems.error(&source, 0..0, cause);
-            self.unread.insert(source.name.clone());
+            self.incomplete.insert(source.name.clone());
         }
         source
     }
@@ -144,7 +176,10 @@ impl Loader<'_> {
                 path.strip_prefix(dir.strip_prefix(".").unwrap_or(dir)).or(path.strip_prefix(dir)).unwrap_or(&path);
             (name.with_extension("").to_string_lossy().replace('\\', "/"), path)
         };
-        let paths = self.paths.matching(dir, "**/*.toml").unwrap_or_default();
+        let paths = self.paths.matching(dir, "**/*.toml").unwrap_or_else(|cause| {
+            self.problems.error(&Source::new(self.name_of(dir), ""), 0..0, cause);
+            Vec::new()
+        });
         let files: Vec<_> = paths.into_iter().map(named).map(|(name, path)| (name, self.source(&path))).collect();
         Library::new(files, &mut self.problems)
     }
@@ -157,8 +192,8 @@ impl Loader<'_> {
                     self.problems.error(source, pattern.span.clone(), "there is no such file");
                 }
                 Ok(matches) => all.extend(matches),
-                Err(error) => {
-                    _ = self.problems.error(source, pattern.span.clone(), format!("the glob has an {}", error.msg))
+                Err(cause) => {
+                    self.problems.error(source, pattern.span.clone(), cause);
                 }
             }
         }
@@ -242,6 +277,7 @@ impl FileContext<'_> {
             webhooks: main.webhooks.iter().filter_map(|webhook| self.webhook(webhook)).collect(),
             baseline: self.policies(&main.baseline),
             library: library.clone(),
+            pending: None,
             sites: BTreeMap::new(),
             callers: BTreeMap::new(),
             secrets: Arc::default(),

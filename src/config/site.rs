@@ -10,13 +10,13 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::context::{FileContext, Roots};
-use super::file::{AuthFile, Protocol, Sessions, SiteFile, SiteId, UpstreamFile};
+use super::file::{AuthFile, Protocol, SessionMode, SiteFile, SiteId, UpstreamFile};
 use super::http_tools::HttpTools;
 use super::secret::SecretSource;
 use crate::mcp::definition::OWN_PREFIX;
 use crate::toml_schema::{Source, Spanned};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SiteConfig {
     pub id: String,
     pub name: String,
@@ -27,6 +27,8 @@ pub struct SiteConfig {
     pub upstreams: Vec<Mount>,
     /// The file that defines it.
     pub source: Arc<Source>,
+    /// Where its entry starts in that file.
+    pub offset: usize,
 }
 
 impl SiteConfig {
@@ -38,7 +40,7 @@ impl SiteConfig {
 }
 
 /// An upstream, and how its tools appear on the site.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Mount {
     pub prefix: String,
     pub policies: Vec<String>,
@@ -46,18 +48,36 @@ pub struct Mount {
     pub upstream: Option<Arc<UpstreamConfig>>,
 }
 
+impl Mount {
+    pub fn url(&self) -> Option<&Url> {
+        self.upstream.as_ref().map(|upstream| &upstream.url)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum TransportConfig {
+    Mcp(McpConfig),
+    Rest(Arc<HttpTools>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct McpConfig {
+    pub protocol: Protocol,
+    pub sessions: SessionMode,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct UpstreamConfig {
     pub url: Url,
+    pub transport: TransportConfig,
+    /// Those that sign nothing in, such as `Host`.
     pub headers: HeaderMap,
+    pub auth_headers: HeaderMap,
     /// The values that this upstream's replies must never show.
-    pub credentials: Vec<String>,
+    pub secrets: Vec<String>,
     pub timeout: Duration,
     pub refresh: Duration,
-    pub protocol: Protocol,
-    pub sessions: Sessions,
     pub roots: Roots,
-    pub http_tools: Option<Arc<HttpTools>>,
     /// Only ever set for commands, which work without secrets where they can.
     pub lacks_secret: bool,
 }
@@ -72,15 +92,14 @@ impl UpstreamConfig {
     /// An upstream with no credentials and every default.
     pub fn new(url: Url) -> Self {
         Self {
-            credentials: secret_parts(&url),
+            secrets: secret_parts(&url),
             url,
             headers: HeaderMap::new(),
             timeout: Duration::from_secs(60),
             refresh: Duration::from_secs(300),
-            protocol: Protocol::default(),
-            sessions: Sessions::default(),
+            transport: TransportConfig::Mcp(McpConfig::default()),
+            auth_headers: HeaderMap::new(),
             roots: None,
-            http_tools: None,
             lacks_secret: false,
         }
     }
@@ -93,19 +112,20 @@ impl UpstreamConfig {
     /// Returns false for a value that no header can hold.
     pub fn add_header(&mut self, name: HeaderName, value: &str) -> bool {
         const ORDINARY: [&str; 6] = ["accept", "host", "origin", "referer", "user-agent", "x-forwarded-"];
-        if !ORDINARY.iter().any(|ordinary| name.as_str().starts_with(ordinary)) {
+        let is_ordinary = ORDINARY.iter().any(|ordinary| name.as_str().starts_with(ordinary));
+        if !is_ordinary {
             let has_scheme = name.as_str().ends_with("authorization");
-            self.credentials
-                .push(value.split_once(' ').filter(|_| has_scheme).map_or(value, |(_, token)| token).into());
+            self.secrets.push(value.split_once(' ').filter(|_| has_scheme).map_or(value, |(_, token)| token).into());
         }
         let Ok(mut value) = HeaderValue::from_str(value.trim()) else { return false };
         value.set_sensitive(true);
-        self.headers.insert(name, value);
+        let headers = if is_ordinary { &mut self.headers } else { &mut self.auth_headers };
+        headers.insert(name, value);
         true
     }
 
     pub fn sign_in_as(&mut self, user: &str, password: &str) -> bool {
-        self.credentials.push(password.into());
+        self.secrets.push(password.into());
         self.add_header(AUTHORIZATION, &format!("Basic {}", BASE64.encode(format!("{user}:{password}"))))
     }
 
@@ -145,8 +165,8 @@ impl FileContext<'_> {
         // One plugin can read another's token from the site's database.
         let mut all: Vec<_> =
             upstreams.iter_mut().filter_map(|mount| mount.upstream.as_mut().map(Arc::make_mut)).collect();
-        let credentials: Vec<_> = all.iter().flat_map(|upstream| upstream.credentials.clone()).collect();
-        all.iter_mut().for_each(|upstream| upstream.credentials.clone_from(&credentials));
+        let secrets: Vec<_> = all.iter().flat_map(|upstream| upstream.secrets.clone()).collect();
+        all.iter_mut().for_each(|upstream| upstream.secrets.clone_from(&secrets));
         if let Some(url) = &file.url {
             self.url(url, &url.span, true);
         }
@@ -160,6 +180,7 @@ impl FileContext<'_> {
             max_concurrency: file.max_concurrency.unwrap_or(8),
             upstreams,
             source: self.source.clone(),
+            offset: id.span.start,
         }
     }
 
@@ -188,7 +209,7 @@ impl FileContext<'_> {
                 ["mcp-", "content-", "transfer-", "connection"].iter().any(|own| name.as_str().starts_with(own))
             };
             match HeaderName::try_from(&name.value) {
-                Ok(header) if upstream.headers.contains_key(&header) => {
+                Ok(header) if upstream.headers.contains_key(&header) || upstream.auth_headers.contains_key(&header) => {
                     _ = self.error(&name.span, "this header is set twice")
                 }
                 Ok(header) if !is_ours(&header) => {
@@ -204,14 +225,17 @@ impl FileContext<'_> {
                 }
             }
         }
-        self.secrets.extend(upstream.credentials.iter().cloned());
+        self.secrets.extend(upstream.secrets.iter().cloned());
+        let transport = match &file.tools_file {
+            Some(path) => TransportConfig::Rest(self.http_tools(path)?),
+            None => TransportConfig::Mcp(McpConfig { protocol: file.protocol, sessions: file.session }),
+        };
         let upstream = UpstreamConfig {
             timeout: file.timeout.map_or(upstream.timeout, |period| period.0),
             refresh: file.refresh.map_or(upstream.refresh, |period| period.0),
-            protocol: file.protocol,
-            sessions: file.session,
+            transport,
             roots: self.roots(file.ca_file.as_ref()),
-            http_tools: file.tools_file.as_ref().and_then(|path| self.http_tools(path)),
+
             ..upstream
         };
         url.and(Some(upstream))

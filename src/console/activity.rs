@@ -29,13 +29,15 @@ fn hours() -> Vec<(Hour, Timestamp)> {
 }
 
 impl Bar {
-    /// Counts a call's record. The dry runs that Sitewarden makes itself are not what an agent did.
+    /// Counts a call's record, unless it is of a call that Sitewarden has made for itself.
     pub fn count(&mut self, line: &Line<'_>) {
+        if line.is_auxiliary() {
+            return;
+        }
         let is_write = line.word("level").and_then(|level| level.parse().ok()).is_some_and(Level::is_write);
         match line.word("outcome") {
-            Some("ok") if !is_write => self.reads += 1,
-            Some("ok") if !line.is_dry_run() => self.writes += 1,
-            Some("ok") => self.reads += u64::from(line.word("parent").is_none()),
+            Some("ok") if is_write && !line.is_dry_run() => self.writes += 1,
+            Some("ok") => self.reads += 1,
             _ => self.refused += 1,
         }
     }
@@ -48,11 +50,15 @@ impl Activity {
             sleep(Duration::from_secs(1)).await;
         }
         let (live, past, dir) = (self.clone(), self.clone(), audit::dir(&gateway.snapshot().config));
-        let head = gateway.audit.observe(move |line| live.count(&line));
+        let head = gateway.audit().observe(move |line| live.count(&line));
         let take = move |line: Line<'_>| {
-            (line.seq <= head.seq).then(|| past.count(&line)).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            if line.seq > head.seq {
+                return ControlFlow::Break(());
+            }
+            past.count(&line);
+            ControlFlow::Continue(())
         };
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || a_day_back(dir).read(take)).await {
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || a_day_back(dir)?.read(take)).await {
             tracing::warn!(%error, "the audit log cannot be read for the console");
         }
         loop {
@@ -92,9 +98,9 @@ impl Activity {
     }
 }
 
-fn a_day_back(dir: std::path::PathBuf) -> Follower {
+fn a_day_back(dir: std::path::PathBuf) -> std::io::Result<Follower> {
     let since = jiff::tz::Offset::UTC.to_datetime(Timestamp::now() - HOUR * HOURS).date();
-    let segments = Segment::all(&dir).unwrap_or_default();
+    let segments = Segment::all(&dir)?;
     let first = segments.iter().find(|segment| segment.date >= since).or(segments.last());
-    Follower::after(dir, first.map_or(0, |segment| segment.first_seq - 1))
+    Ok(Follower::after(dir, first.map_or(0, |segment| segment.first_seq - 1)))
 }

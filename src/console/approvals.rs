@@ -11,20 +11,20 @@ use crate::call::shown_arguments;
 use crate::config::OperatorRole;
 use crate::json::indented;
 use crate::pages::{self, thousands};
-use crate::store::approvals::{Approval, Status, WaitingCall};
-use crate::store::{self, Store};
+use crate::store::approvals::{Approval, ApprovalStatus, WaitingCall};
+use crate::store::{self};
 
 #[derive(Template)]
 #[template(path = "console/approvals.html")]
 struct List<'a> {
     session: &'a OperatorSession,
     approvals: Vec<Approval>,
-    decided: Option<Status>,
+    decided: Option<ApprovalStatus>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct ListQuery {
-    decided: Option<Status>,
+    decided: Option<ApprovalStatus>,
 }
 
 #[derive(Template)]
@@ -39,19 +39,19 @@ struct One<'a> {
 }
 
 async fn visible(session: &OperatorSession) -> store::Result<Vec<Approval>> {
-    let all = session.gateway.state.run(Store::approvals).await?;
+    let all = session.gateway.store().approvals().await?;
     Ok(all.into_iter().filter(|approval| session.sees(Some(&approval.site))).collect())
 }
 
 pub(super) async fn waiting(session: &OperatorSession) -> store::Result<Vec<Approval>> {
-    Ok(visible(session).await?.into_iter().filter(|approval| approval.status == Status::Waiting).collect())
+    Ok(visible(session).await?.into_iter().filter(|approval| approval.status == ApprovalStatus::Waiting).collect())
 }
 
 fn class_of(approval: &Approval) -> &'static str {
     match approval.status {
-        Status::Waiting => "warn",
-        Status::Approved => "good",
-        Status::Denied => "bad",
+        ApprovalStatus::Waiting => "warn",
+        ApprovalStatus::Approved => "good",
+        ApprovalStatus::Denied => "bad",
     }
 }
 
@@ -62,15 +62,15 @@ pub(super) async fn list(session: OperatorSession, Query(ListQuery { decided }):
 }
 
 async fn find(session: &OperatorSession, id: String) -> Result<(Approval, Option<WaitingCall>), pages::ErrorPage> {
-    let (approval, call) =
-        session.gateway.state.run(move |state| Ok((state.approval(&id)?, state.waiting_call(&id)?))).await?;
+    let store = session.gateway.store();
+    let (approval, call) = tokio::try_join!(store.approval(&id), store.waiting_call(&id))?;
     Ok((approval.filter(|approval| session.sees(Some(&approval.site))).ok_or_else(not_found)?, call))
 }
 
 pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Page {
     let (approval, call) = find(&session, id).await?;
     let site = session.snapshot.site(&approval.site).map_or(approval.site.clone(), |site| site.label.title.clone());
-    let shown = call.map(|call| shown_arguments(&call, &session.snapshot.config));
+    let shown = call.map(|call| shown_arguments(&call, &session.snapshot.config)).transpose()?;
     let texts = shown.iter().flat_map(|shown| shown.value().scalars());
     let long_texts = texts.filter(|text| text.contains('\n')).take(5).map(String::from).collect();
     let arguments = shown.map(|shown| indented(shown.raw()));
@@ -80,22 +80,16 @@ pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Pa
 #[derive(Deserialize)]
 pub(super) struct Decision {
     form_key: Option<String>,
-    decision: Status,
+    decision: ApprovalStatus,
     reason: Option<String>,
 }
 
 pub(super) async fn decide(session: OperatorSession, Path(id): Path<String>, Form(form): Form<Decision>) -> Page {
-    session.permit(&form.form_key, OperatorRole::Approver)?;
+    session.authorize(&form.form_key, OperatorRole::Approver)?;
     let (approval, _) = find(&session, id).await?;
-    let (id, by) = (approval.id.clone(), session.name.clone());
-    let reason = filled(&form.reason).map(|reason| session.snapshot.config.reason(reason));
-    let decided = session
-        .gateway
-        .state
-        .run(move |state| state.decide_approval(&id, form.decision, &by, reason.as_deref()))
-        .await?;
+    let decided = session.admin().decide(&approval.id, form.decision, filled(&form.reason)).await?;
     let Some(decided) = decided else { return Ok(pages::redirect("/console/approvals")) };
-    session.did(Some(&decided.site), decided.command(), &decided.sentence()).await;
+
     // An approved call can run and be gone before its own page has loaded.
     Ok(pages::redirect(&format!("/console/approvals?decided={}", decided.status)))
 }

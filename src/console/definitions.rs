@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::Form;
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use http::StatusCode;
 
 use super::session::{Chosen, OperatorSession};
@@ -11,7 +11,6 @@ use crate::catalog;
 use crate::config::OperatorRole;
 use crate::gateway::changes_across;
 use crate::pages::{self, ErrorPage};
-use crate::text::shorten;
 
 const MAX_DIFFS_SHOWN: usize = 50;
 
@@ -31,7 +30,7 @@ struct Definitions<'a> {
 }
 
 pub(super) async fn show(session: OperatorSession) -> Page {
-    join_all(session.sites().flat_map(|site| site.feeds()).map(|feed| feed.stored())).await;
+    try_join_all(session.sites().map(|site| site.load_stored())).await?;
     let all = changes_across(session.sites(), &session.gateway.controls());
     let more = all.len().saturating_sub(MAX_DIFFS_SHOWN);
     let changes = all.into_iter().take(MAX_DIFFS_SHOWN).map(|(changed, sites)| DefinitionRow {
@@ -44,8 +43,8 @@ pub(super) async fn show(session: OperatorSession) -> Page {
 }
 
 pub(super) async fn accept(session: OperatorSession, Form(form): Form<Chosen>) -> Page {
-    session.permit(&form.form_key, OperatorRole::Admin)?;
-    join_all(session.snapshot.sites().flat_map(|site| site.feeds()).map(|feed| feed.stored())).await;
+    session.authorize(&form.form_key, OperatorRole::Admin)?;
+    try_join_all(session.snapshot.sites().map(|site| site.load_stored())).await?;
     let mut changes = changes_across(session.snapshot.sites(), &session.gateway.controls());
     changes.retain(|(changed, _)| changed.new.digest.to_hex().as_str() == form.id);
     let sites: Vec<_> = changes.iter().flat_map(|(_, sites)| sites.iter().map(String::as_str)).collect();
@@ -59,15 +58,6 @@ pub(super) async fn accept(session: OperatorSession, Form(form): Form<Chosen>) -
             "Only an administrator of all sites can accept it.",
         ));
     }
-    let digest = changed.new.digest;
-    session.gateway.state.run(move |state| state.accept([digest])).await?;
-    let only = sites.first().copied().filter(|_| sites.len() == 1);
-    session
-        .did(
-            only,
-            "site accept",
-            &format!("Accepted the changed definition of {} on {}.", changed.tool, shorten(&sites.join(", "), 500)),
-        )
-        .await;
+    session.admin().accept(&[changed], &sites).await?;
     Ok(pages::redirect("/console/definitions"))
 }

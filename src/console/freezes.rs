@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::session::OperatorSession;
 use super::{Page, filled, not_found, when};
+use crate::admin::FreezeRequest;
 use crate::config::OperatorRole;
 use crate::pages::{self, ErrorPage};
 use crate::policy::Selector;
@@ -42,7 +43,7 @@ pub(super) struct FreezeForm {
 
 impl FreezeForm {
     fn scope(&self, session: &OperatorSession) -> Result<Scope, ErrorPage> {
-        session.permit(&self.form_key, OperatorRole::Admin)?;
+        session.authorize(&self.form_key, OperatorRole::Admin)?;
         let scope = Scope { site: filled(&self.site).map(Into::into), caller: filled(&self.caller).map(Into::into) };
         session.sees(scope.site.as_deref()).then_some(scope).ok_or_else(not_found)
     }
@@ -55,36 +56,19 @@ pub(super) async fn freeze(session: OperatorSession, Form(form): Form<FreezeForm
     {
         return Err(not_found());
     }
-    let except: Vec<String> = filled(&form.except)
-        .unwrap_or_default()
-        .split([',', ' '])
-        .filter(|part| !part.is_empty())
-        .map(Into::into)
-        .collect();
     let invalid = |help| {
         ErrorPage::new(StatusCode::BAD_REQUEST, "Nothing was frozen", format!("An exception is not a selector: {help}"))
     };
-    except.iter().try_for_each(|selector| selector.parse::<Selector>().map(drop)).map_err(invalid)?;
-    let reason = filled(&form.reason).map(|reason| config.reason(reason));
-    let freeze = Freeze {
-        scope,
-        except,
-        all_calls: form.all_calls.is_some(),
-        reason,
-        by: session.name.clone(),
-        since: jiff::Timestamp::now(),
-    };
-    let stored = freeze.clone();
-    session.gateway.state.run(move |state| state.freeze(&stored)).await?;
-    session.did(freeze.scope.site.as_deref(), "freeze", &freeze.sentence()).await;
+    let except =
+        form.except.iter().flat_map(|except| except.split([',', ' '])).map(str::trim).filter(|part| !part.is_empty());
+    let except: Vec<Selector> = except.map(str::parse).collect::<Result<_, _>>().map_err(invalid)?;
+    let request =
+        FreezeRequest { scope, except: &except, all_calls: form.all_calls.is_some(), reason: filled(&form.reason) };
+    session.admin().freeze(request).await?;
     Ok(pages::redirect("/console/freezes"))
 }
 
 pub(super) async fn unfreeze(session: OperatorSession, Form(form): Form<FreezeForm>) -> Page {
-    let scope = form.scope(&session)?;
-    let lifted = scope.clone();
-    if session.gateway.state.run(move |state| state.unfreeze(&lifted)).await? {
-        session.did(scope.site.as_deref(), "unfreeze", &format!("Lifted the freeze {scope}.")).await;
-    }
+    session.admin().unfreeze(&form.scope(&session)?).await?;
     Ok(pages::redirect("/console/freezes"))
 }

@@ -5,10 +5,10 @@ use axum::Form;
 
 use super::session::{Chosen, OperatorSession};
 use super::{Page, not_found, when};
-use crate::auth::oauth::FLEET;
+use crate::admin::GrantFilter;
 use crate::config::OperatorRole;
-use crate::pages::{self};
-use crate::store::Store;
+use crate::pages;
+
 use crate::store::grants::Grant;
 
 #[derive(Template)]
@@ -18,28 +18,16 @@ struct Grants<'a> {
     grants: Vec<Grant>,
 }
 
-fn site_of(grant: &Grant) -> Option<&str> {
-    grant.endpoint.as_deref().filter(|endpoint| *endpoint != FLEET)
-}
-
 pub(super) async fn show(session: OperatorSession) -> Page {
-    let mut grants = session.gateway.state.run(Store::grants).await?;
-    grants.retain(|grant| session.sees(site_of(grant)));
+    let mut grants = session.gateway.store().grants().await?;
+    grants.retain(|grant| session.sees(grant.site()));
     session.page(&Grants { session: &session, grants })
 }
 
 pub(super) async fn revoke(session: OperatorSession, Form(form): Form<Chosen>) -> Page {
-    session.permit(&form.form_key, OperatorRole::Admin)?;
-    let grant = session.gateway.state.run(move |state| state.grant(&form.id)).await?;
-    let grant = grant.filter(|grant| session.sees(site_of(grant))).ok_or_else(not_found)?;
-    let id = grant.id.clone();
-    session.gateway.state.run(move |state| state.end_grant(&id)).await?;
-    session
-        .did(
-            site_of(&grant),
-            "grant revoke",
-            &format!("Revoked the grant of {} to {}.", grant.actor(), grant.client_name),
-        )
-        .await;
+    session.authorize(&form.form_key, OperatorRole::Admin)?;
+    let grant = session.gateway.store().grant(&form.id).await?;
+    let grant = grant.filter(|grant| session.sees(grant.site())).ok_or_else(not_found)?;
+    session.admin().revoke_grants(GrantFilter { id: Some(&grant.id), ..GrantFilter::default() }).await?;
     Ok(pages::redirect("/console/grants"))
 }

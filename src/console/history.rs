@@ -180,10 +180,12 @@ pub(super) async fn export(session: OperatorSession, Query(asked): Query<Search>
         lines.into_iter().try_for_each(|text| Line::split(&text).map_or(Ok(()), |line| exporter.push(&line)))?;
         exporter.finish().map(|()| file)
     };
-    (size <= MAX_EXPORT_BYTES).then_some(()).ok_or_else(too_large)?;
+    if size > MAX_EXPORT_BYTES {
+        return Err(too_large());
+    }
     let file = tokio::task::spawn_blocking(write).await.ok().and_then(Result::ok).ok_or_else(too_large)?;
     let site = filled(&asked.site).filter(|site| session.snapshot.site(site).is_some() && session.sees(Some(site)));
-    session.did(site, "audit export", &format!("Exported {count} as {format}.")).await;
+    session.admin().record(site, "audit export", &format!("Exported {count} as {format}.")).await?;
     let kind = if format == ExportFormat::Csv { "text/csv; charset=utf-8" } else { "application/json" };
     let name = format!("attachment; filename=\"sitewarden-history.{format}\"");
     Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name), (CACHE_CONTROL, "no-store")], file).into_response())

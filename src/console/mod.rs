@@ -22,6 +22,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 
 pub use activity::Activity;
 
+use crate::admin::AdminError;
 use crate::auth::Auth;
 use crate::pages::{self, ErrorPage};
 
@@ -66,6 +67,19 @@ pub fn routes(auth: &Arc<Auth>, activity: &Arc<Activity>) -> Router {
         })
         .layer(DefaultBodyLimit::max(32 << 10))
         .with_state(Console { auth: auth.clone(), activity: activity.clone() })
+}
+
+impl From<AdminError> for ErrorPage {
+    fn from(error: AdminError) -> Self {
+        match error {
+            AdminError::Store(error) => error.into(),
+            AdminError::Unrecorded(_) => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "It was done, but is not recorded yet",
+                "The audit log cannot be written. Is the disk full?",
+            ),
+        }
+    }
 }
 
 /// What an operator may not see does not exist.

@@ -8,10 +8,10 @@ use serde::Deserialize;
 
 use super::session::OperatorSession;
 use super::{Console, Page, approvals, filled};
-use crate::gateway::{Site, changes_across};
+use crate::gateway::{NodeStatus, Site, changes_across};
 use crate::pages::{Bar, Chart, thousands};
 use crate::text::count;
-use crate::upstream::Status;
+use crate::upstream::HealthStatus;
 
 const MAX_DOWN_SHOWN: usize = 5;
 const FIRST_ROWS: usize = 50;
@@ -25,7 +25,7 @@ struct Concern {
 
 struct Row {
     site: Arc<Site>,
-    status: Status,
+    status: HealthStatus,
     chart: Chart,
     calls: Bar,
 }
@@ -51,11 +51,11 @@ pub(super) struct Search {
     all: Option<String>,
 }
 
-pub(super) fn class_of(status: impl std::borrow::Borrow<Status>) -> &'static str {
+pub(super) fn class_of(status: impl std::borrow::Borrow<HealthStatus>) -> &'static str {
     match status.borrow() {
-        Status::Up => "good",
-        Status::Unknown => "",
-        Status::Down => "bad",
+        HealthStatus::Up => "good",
+        HealthStatus::Unknown => "",
+        HealthStatus::Down => "bad",
     }
 }
 
@@ -64,7 +64,7 @@ pub(super) async fn show(
     State(console): State<Console>,
     Query(query): Query<Search>,
 ) -> Page {
-    let waiting = approvals::waiting(&session).await.map_or(0, |waiting| waiting.len() as u64);
+    let waiting = approvals::waiting(&session).await.map(|waiting| waiting.len() as u64).ok();
     let (charts, chart) = console.activity.charts(session.sites().map(|site| site.id()));
     let row = |(site, chart): (&Arc<Site>, Chart)| Row {
         site: site.clone(),
@@ -73,24 +73,40 @@ pub(super) async fn show(
         chart,
     };
     let mut rows: Vec<_> = session.sites().zip(charts).map(row).collect();
-    rows.sort_by_key(|row| (row.status != Status::Down, std::cmp::Reverse(row.calls.total())));
-    let (sites, down) = (rows.len() as u64, rows.iter().filter(|row| row.status == Status::Down).count() as u64);
+    rows.sort_by_key(|row| (row.status != HealthStatus::Down, std::cmp::Reverse(row.calls.total())));
+    let (sites, down) = (rows.len() as u64, rows.iter().filter(|row| row.status == HealthStatus::Down).count() as u64);
     let concerns = concerns(&session, &rows, waiting);
     let search = filled(&query.search).unwrap_or_default();
     rows.retain(|row| row.site.config.is_found_by(search));
     let more = if query.all.is_some() { 0 } else { rows.len().saturating_sub(FIRST_ROWS) };
     rows.truncate(rows.len() - more);
-    session.page(&Overview { session: &session, concerns, sites, down, waiting, chart, search, rows, more })
+    session.page(&Overview {
+        session: &session,
+        concerns,
+        sites,
+        down,
+        waiting: waiting.unwrap_or(0),
+        chart,
+        search,
+        rows,
+        more,
+    })
 }
 
-fn concerns(session: &OperatorSession, rows: &[Row], waiting: u64) -> Vec<Concern> {
+fn concerns(session: &OperatorSession, rows: &[Row], waiting: Option<u64>) -> Vec<Concern> {
     let (gateway, controls) = (&session.gateway, session.gateway.controls());
     let mut concerns = Vec::new();
     let mut add = |class, kind, text: String, link: Option<String>| concerns.push(Concern { class, kind, text, link });
     if session.sees(None) {
-        gateway.vitals().troubles().into_iter().for_each(|trouble| add("bad", "Server", trouble, None));
+        NodeStatus::without_sites(gateway)
+            .problems()
+            .into_iter()
+            .for_each(|problem| add("bad", "Server", problem, None));
     }
-    if waiting > 0 {
+    if waiting.is_none() {
+        add("bad", "Approval", "The calls that wait cannot be read from the store.".into(), None);
+    }
+    if let Some(waiting @ 1..) = waiting {
         add(
             "warn",
             "Approval",
@@ -101,7 +117,7 @@ fn concerns(session: &OperatorSession, rows: &[Row], waiting: u64) -> Vec<Concer
             Some("/console/approvals".into()),
         );
     }
-    let mut down = rows.iter().filter_map(|row| Some((&row.site, row.site.trouble()?)));
+    let mut down = rows.iter().filter_map(|row| Some((&row.site, row.site.outage()?)));
     for (site, failure) in down.by_ref().take(MAX_DOWN_SHOWN) {
         add(
             "bad",

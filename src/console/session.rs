@@ -11,15 +11,13 @@ use http::{HeaderMap, Method, StatusCode};
 use serde::Deserialize;
 
 use super::{Console, Page, filled};
-use crate::audit::Entry;
-use crate::auth::ClientIp;
-use crate::auth::login::LoginPurpose;
-use crate::auth::oauth::sign_in_failed;
-use crate::auth::operator::{LIFETIME, Session, cookie, open_session, operator_of};
+use crate::admin::Admin;
+use crate::auth::RequestInfo;
+use crate::auth::login::{LoginPurpose, begin_login, sign_in_failed};
+use crate::auth::operator::{cookie, current_session, open_session};
 use crate::config::{Operator, OperatorRole, token_digest};
 use crate::gateway::{Credential, Gateway, Site, Snapshot};
 use crate::pages::{self, ErrorPage, Forms};
-use crate::store::{Purpose, now_ms};
 
 /// A signed-in operator, for one request.
 pub(super) struct OperatorSession {
@@ -30,7 +28,7 @@ pub(super) struct OperatorSession {
     pub name: String,
     /// Every form carries this, which a page on another site cannot know.
     pub form_key: String,
-    session: String,
+    id: String,
     path: String,
     is_from_our_page: bool,
 }
@@ -59,14 +57,7 @@ impl FromRequestParts<Console> for OperatorSession {
 
     async fn from_request_parts(request: &mut Parts, console: &Console) -> Result<Self, Response> {
         let (gateway, snapshot) = (console.auth.gateway.clone(), console.auth.gateway.snapshot());
-        let session = cookie()
-            .get(&snapshot.config, &request.headers)
-            .and_then(|sealed| gateway.state.keys.open::<Session>(Purpose::Console, &[], sealed));
-        let session =
-            session.filter(|session| session.expires > now_ms() && !gateway.controls().is_revoked(&session.id));
-        let Some((operator, session)) =
-            session.and_then(|session| Some((operator_of(&gateway, &snapshot, &session.proof)?, session)))
-        else {
+        let Some((session, operator)) = current_session(&gateway, &snapshot.config, &request.headers) else {
             return Err(match request.uri.path_and_query().filter(|_| request.method == Method::GET) {
                 Some(wanted) => sign_in_page(&snapshot, StatusCode::OK, wanted.as_str(), None),
                 None => sign_in_page(
@@ -78,9 +69,9 @@ impl FromRequestParts<Console> for OperatorSession {
             });
         };
         Ok(Self {
-            name: session.proof.subject().unwrap_or(&operator.account.name).into(),
-            form_key: gateway.state.keys.name(&["console form", &session.id]),
-            session: session.id,
+            name: session.credential.subject().unwrap_or(&operator.account.name).into(),
+            form_key: gateway.store().keys.name(&["console form", &session.id]),
+            id: session.id,
             path: request.uri.path().into(),
             is_from_our_page: pages::is_from_our_page(&request.headers),
             gateway,
@@ -111,7 +102,7 @@ impl OperatorSession {
     }
 
     /// Lets an action through if the form was ours and the operator's role suffices.
-    pub fn permit(&self, form_key: &Option<String>, role: OperatorRole) -> Result<(), ErrorPage> {
+    pub fn authorize(&self, form_key: &Option<String>, role: OperatorRole) -> Result<(), ErrorPage> {
         let is_ours = form_key
             .as_ref()
             .is_some_and(|given| blake3::hash(given.as_bytes()) == blake3::hash(self.form_key.as_bytes()));
@@ -132,10 +123,8 @@ impl OperatorSession {
         }
     }
 
-    /// Records an action, and lets this node act on it at once.
-    pub async fn did(&self, site: Option<&str>, command: &str, detail: &str) {
-        self.gateway.audit.record(Entry::command(&self.name, site, command, &self.snapshot.config.masker.text(detail)));
-        self.gateway.poll_controls().await;
+    pub fn admin(&self) -> Admin<'_> {
+        Admin::new(&self.gateway, &self.name)
     }
 
     pub fn page(&self, page: &impl Template) -> Page {
@@ -167,7 +156,7 @@ pub(super) struct SignIn {
 
 pub(super) async fn sign_in(
     State(console): State<Console>,
-    Extension(ClientIp(ip)): Extension<ClientIp>,
+    Extension(RequestInfo { ip, .. }): Extension<RequestInfo>,
     headers: HeaderMap,
     Form(form): Form<SignIn>,
 ) -> Page {
@@ -177,23 +166,23 @@ pub(super) async fn sign_in(
         return Ok(sign_in_page(&snapshot, StatusCode::FORBIDDEN, next, Some("Sign in from this page.")));
     }
     if filled(&form.token).is_none() && snapshot.config.login.is_some() {
-        return console
-            .auth
-            .begin_login(&headers, LoginPurpose::Console(crate::text::shorten(next, 512).into()))
+        return begin_login(&console.auth, &headers, LoginPurpose::Console(crate::text::shorten(next, 512).into()))
             .await
             .map_err(sign_in_failed);
     }
-    let proof = Credential::Token(token_digest(filled(&form.token).unwrap_or_default()));
-    Ok(open_session(gateway, proof, next, ip).unwrap_or_else(|| {
-        let is_within_rate = console.auth.note_failure(ip, "A token at the console's sign-in was no operator's.");
-        let status = if is_within_rate { StatusCode::FORBIDDEN } else { StatusCode::TOO_MANY_REQUESTS };
-        sign_in_page(
-            &snapshot,
-            status,
-            next,
-            Some("That is not an operator's token. The tokens that AI clients use do not work here."),
-        )
-    }))
+    if let Some(token) = filled(&form.token)
+        && let Some(onward) = open_session(gateway, Credential::Token(token_digest(token)), next, ip).await
+    {
+        return Ok(onward);
+    }
+    let is_within_rate = console.auth.note_failure(ip, "A token at the console's sign-in was no operator's.");
+    let status = if is_within_rate { StatusCode::FORBIDDEN } else { StatusCode::TOO_MANY_REQUESTS };
+    Ok(sign_in_page(
+        &snapshot,
+        status,
+        next,
+        Some("That is not an operator's token. The tokens that AI clients use do not work here."),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -202,10 +191,8 @@ pub(super) struct Keyed {
 }
 
 pub(super) async fn sign_out(session: OperatorSession, Form(form): Form<Keyed>) -> Page {
-    session.permit(&form.form_key, OperatorRole::Viewer)?;
-    let id = session.session.clone();
-    session.gateway.state.run(move |state| state.revoke(&id, Some(LIFETIME))).await?;
-    session.did(None, "sign out", "Signed out of the console.").await;
+    session.authorize(&form.form_key, OperatorRole::Viewer)?;
+    session.admin().sign_out(&session.id).await?;
     Ok(cookie().clear(&session.snapshot.config, pages::redirect("/console")))
 }
 

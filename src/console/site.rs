@@ -1,21 +1,23 @@
 //! One site: which tools a caller has, why, and within which limits.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{Path, Query, State};
+use futures_util::future::join_all;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::overview::class_of;
 use super::session::OperatorSession;
 use super::{Console, Page, filled, not_found};
-use crate::call::budgets_of;
+use crate::call::{Lookup, budgets_of};
 use crate::gateway::Site;
 use crate::pages::Chart;
 use crate::policy::{Level, Per, Role, Rules};
 use crate::refusal::Rule;
 
+const SITE_TIMEOUT: Duration = Duration::from_secs(3);
 const GROUPS: [&str; 4] = ["Read-only", "Changes data", "Overwrites or deletes", "Not classified"];
 
 struct Tool {
@@ -34,7 +36,7 @@ struct Tool {
 struct SitePage<'a> {
     session: &'a OperatorSession,
     site: &'a Site,
-    trouble: Option<String>,
+    outage: Option<String>,
     chart: Chart,
     callers: Vec<&'a str>,
     caller: &'a str,
@@ -58,9 +60,8 @@ pub(super) async fn show(
         &session.snapshot.config,
     );
     let controls = session.gateway.controls().clone();
-    let _ = site
-        .load_all(&controls, Duration::from_secs(if site.is_overdue(Duration::from_secs(3)) { 0 } else { 3 }))
-        .await;
+    // A site that does not answer is shown as down.
+    let _ = site.load(&controls, if site.is_overdue(SITE_TIMEOUT) { Duration::ZERO } else { SITE_TIMEOUT }).await;
     let callers: Vec<_> =
         config.callers.values().filter(|caller| caller.account.sites.includes(&site.config)).collect();
     let caller = callers
@@ -68,12 +69,16 @@ pub(super) async fn show(
         .find(|caller| Some(&*caller.account.name) == filled(&chosen.caller))
         .or(callers.first())
         .map(|caller| &***caller);
-    let view = site.view(config, caller, &controls);
+    let (catalog, mut problems) = (site.compiled(config, caller, &controls), site.problems());
 
-    let mut all: Vec<_> = view.offers().map(|offer| (offer.rules.clone(), offer.is_blocked())).collect();
-    let abilities =
-        tokio::time::timeout(Duration::from_secs(3), view.abilities_without_tools()).await.unwrap_or_default();
-    all.extend(abilities.into_iter().map(|(rules, _)| (Arc::new(rules), false)));
+    let mut all: Vec<_> = catalog.tools().map(|tool| (tool.rules.clone(), tool.is_blocked())).collect();
+    let lookup = Lookup::for_operator(&session.gateway, &session.name, site, Some(Instant::now() + SITE_TIMEOUT));
+    match lookup.abilities_without_tools(&catalog).await {
+        Ok(abilities) => all.extend(abilities.into_iter().map(|(rules, _)| (rules, false))),
+        Err(refusal) => {
+            problems.push(format!("The abilities behind its dispatcher could not be listed ({}).", refusal.code))
+        }
+    }
     // Each person has budgets of their own, so for a caller of people only the site's shared ones can be shown.
     let (owner, has_people) =
         caller.map_or(("", false), |caller| (&*caller.account.name, !caller.account.people.is_empty()));
@@ -81,21 +86,19 @@ pub(super) async fn show(
         budgets_of(rules.applicable_budgets().filter(|budget| budget.per == Per::Site || !has_people), &id, owner)
     };
     let budgets: Vec<_> = all.iter().map(|(rules, _)| shown(rules)).collect();
-    let left: Vec<_> = session
-        .gateway
-        .state
-        .run(move |state| budgets.iter().map(|own| state.budget_left(own)).collect())
-        .await
-        .unwrap_or_default();
+    let left = join_all(budgets.iter().map(|own| session.gateway.store().budget_left(own))).await;
+    if left.iter().any(Result::is_err) {
+        problems.push("What is left of the budgets is not shown, because the store does not answer.".into());
+    }
 
     let mut groups = GROUPS.map(|title| (title, Vec::new()));
-    for (index, (rules, is_blocked)) in all.iter().enumerate() {
+    for ((rules, is_blocked), left) in all.iter().zip(left) {
         let level = rules.shown_level().filter(|_| rules.base_level().is_some()).or(rules.base_level());
         let group = match (level, &rules.role) {
             (_, Some(Role::Dispatcher(_))) => rules.shown_level().map_or(0, group_of),
             (level, _) => level.map_or(3, group_of),
         };
-        let tool = Tool { budget_left: left.get(index).copied().flatten(), ..describe(rules, level, *is_blocked) };
+        let tool = Tool { budget_left: left.ok().flatten(), ..describe(rules, level, *is_blocked) };
         if let Some((_, tools)) = groups.get_mut(group) {
             tools.push(tool);
         }
@@ -103,12 +106,12 @@ pub(super) async fn show(
     session.page(&SitePage {
         session: &session,
         site,
-        trouble: site.trouble().map(|failure| config.masker.text(&failure.cause).into()),
+        outage: site.outage().map(|failure| config.masker.text(&failure.cause).into()),
         chart: console.activity.charts([site.id()].into_iter()).1,
         callers: callers.iter().map(|caller| &*caller.account.name).collect(),
         caller: owner,
         groups: groups.into_iter().filter(|(_, tools)| !tools.is_empty()).collect(),
-        problems: site.problems(),
+        problems,
     })
 }
 

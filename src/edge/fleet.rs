@@ -1,16 +1,17 @@
 //! The fleet endpoint's routing: which of a caller's sites a call names.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::fan_out::Targets;
-use crate::call::{ClientCall, Outcome, RequestContext, text_result};
+use crate::call::{ClientCall, RequestContext, data_result};
 use crate::config::SiteFilter;
-use crate::gateway::{CompiledTool, Site};
-use crate::json::{self, Json};
+use crate::gateway::Site;
+use crate::json::Json;
 use crate::refusal::{Code, Refusal};
+use crate::resolve::CompiledTool;
 use crate::text::{nearest, shorten};
 
 pub(super) const SITE: &str = "site";
@@ -18,88 +19,103 @@ pub(super) const SITE: &str = "site";
 pub(super) const TARGET_SITE: &str = "target_site";
 pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) enum Route {
+pub(super) enum Destination {
     One(Arc<Site>),
     Several(Targets),
+}
+
+#[derive(Default)]
+pub(super) struct Targets {
+    /// By id.
+    pub sites: Vec<Arc<Site>>,
+    named: BTreeSet<String>,
+}
+
+impl Targets {
+    /// Whether the site was named by its id. The others take part only if they offer the tool.
+    pub fn names(&self, site: &Site) -> bool {
+        self.named.contains(site.id())
+    }
 }
 
 /// Waits until these sites have catalogs, but not for one that is known to be down or slow.
 pub(super) async fn load(context: &RequestContext, sites: impl IntoIterator<Item = &Arc<Site>>, max_wait: Duration) {
     let controls = context.gateway.controls().clone();
     let wanted = sites.into_iter().filter(|site| !site.is_ready() && !site.is_overdue(LIST_TIMEOUT));
-    let loads: Vec<_> = wanted.map(|site| site.load_all(&controls, max_wait)).collect();
+    let loads: Vec<_> = wanted.map(|site| site.load(&controls, max_wait)).collect();
     futures_util::future::join_all(loads).await;
 }
 
 /// Which argument routes depends on the tool's own, so the site's catalog has to be there first.
-pub(super) async fn route_after_loading(ask: &ClientCall) -> Result<(Route, Json), Refusal> {
-    let context = &ask.context;
-    let named = ask
-        .arguments
-        .value()
-        .str_at(SITE)
-        .and_then(|id| context.snapshot.site_for(&context.principal.caller, id.trim()));
+pub(super) async fn route_after_loading(call: &ClientCall) -> Result<(Destination, Json), Refusal> {
+    let context = &call.context;
+    let named = call.arguments.value().str_at(SITE).and_then(|id| context.site(id.trim()));
     if let Some(site) = named.filter(|site| !site.is_ready()) {
         load(context, [site], LIST_TIMEOUT).await;
     }
-    route(context, &ask.name, &ask.arguments)
+    route(context, &call.name, &call.arguments)
 }
 
 /// The sites that a call names, and its arguments without the one that names them.
-pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> Result<(Route, Json), Refusal> {
-    let find = |id: &str| context.snapshot.site_for(&context.principal.caller, &id.trim().to_ascii_lowercase());
-    let takes = |route: &Route, argument: fn(&CompiledTool) -> bool| {
-        let sites = match route {
-            Route::One(site) => std::slice::from_ref(site),
-            Route::Several(targets) => &targets.sites,
+pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> Result<(Destination, Json), Refusal> {
+    let takes = |destination: &Destination, argument: fn(&CompiledTool) -> bool| {
+        let sites = match destination {
+            Destination::One(site) => std::slice::from_ref(site),
+            Destination::Several(targets) => &targets.sites,
         };
-        sites.iter().any(|site| context.view(site).offer(tool).is_some_and(|(_, offer)| argument(offer)))
+        sites.iter().any(|site| context.compiled(site).tool(tool).is_some_and(|tool| argument(tool)))
     };
-    let by = |key: &str| {
-        let missing =
-            || Refusal::invalid_argument(key, "must be a string that names a site; sitewarden_sites lists them");
-        let named = arguments.value().str_at(key).filter(|named| !named.trim().is_empty()).ok_or_else(missing)?;
-        let mut targets = Targets { sites: Vec::new(), named: Vec::new() };
-        let terms: std::collections::BTreeSet<_> =
-            named.split(',').map(str::trim).filter(|term| !term.is_empty()).collect();
-        for term in &terms {
-            if term.eq_ignore_ascii_case("all") || term.starts_with("tag:") {
-                let before = targets.sites.len();
-                let is_meant = |site: &&Arc<Site>| !term.starts_with("tag:") || SiteFilter::matches(term, &site.config);
-                targets.sites.extend(context.snapshot.sites_for(&context.principal.caller).filter(is_meant).cloned());
-                (targets.sites.len() > before).then_some(()).ok_or_else(|| unknown_site(context, term))?;
-            } else {
-                let site = find(term).ok_or_else(|| unknown_site(context, term))?;
-                if terms.len() == 1 {
-                    return Ok(Route::One(site.clone()));
-                }
-                targets.named.push(site.id().into());
-                targets.sites.push(site.clone());
-            }
-        }
-        targets.sites.sort_by(|a, b| a.id().cmp(b.id()));
-        targets.sites.dedup_by(|a, b| a.id() == b.id());
-        if targets.sites.is_empty() { Err(missing()) } else { Ok(Route::Several(targets)) }
-    };
-    let by_site = by(SITE);
-    let owns_target = |route: &Route| takes(route, |offer| offer.takes_target_site && !offer.takes_site);
-    let (key, route) = match by_site {
-        Ok(route) if arguments.get(TARGET_SITE).is_some() && owns_target(&route) => (SITE, route),
-        _ if arguments.get(TARGET_SITE).is_some() => (TARGET_SITE, by(TARGET_SITE)?),
-        Ok(route) if takes(&route, |offer| offer.takes_site) => {
+    let has_target = arguments.get(TARGET_SITE).is_some();
+    let (key, destination) = match named_by(SITE, arguments, context) {
+        Ok(named) if has_target && takes(&named, |tool| tool.takes_target_site && !tool.takes_site) => (SITE, named),
+        _ if has_target => (TARGET_SITE, named_by(TARGET_SITE, arguments, context)?),
+        Ok(named) if takes(&named, |tool| tool.takes_site) => {
             return Err(Refusal::invalid_argument(
                 TARGET_SITE,
                 "must name the site, because `site` is this tool's own argument",
             ));
         }
-        by_site => (SITE, by_site?),
+        named => (SITE, named?),
     };
-    Ok((route, Json::own(arguments.value().retain(|own| own != key))))
+    let rest = Json::own(arguments.value().retain(|own| own != key));
+    let buffers = || context.gateway.buffers().share(context.requester.owner());
+    rest.account_for_index(|size| buffers().reserve(size + rest.raw().len()))
+        .map_err(|_| Refusal::overloaded("There is no memory free for this call."))?;
+    Ok((destination, rest))
+}
+
+fn named_by(key: &str, arguments: &Json, context: &RequestContext) -> Result<Destination, Refusal> {
+    let missing = || Refusal::invalid_argument(key, "must be a string that names a site; sitewarden_sites lists them");
+    let named = arguments.value().str_at(key).ok_or_else(missing)?;
+    let terms: BTreeSet<_> = named.split(',').map(str::trim).filter(|term| !term.is_empty()).collect();
+    let mut targets = Targets::default();
+    for term in &terms {
+        let is_all = term.eq_ignore_ascii_case("all");
+        if is_all || term.starts_with("tag:") {
+            let before = targets.sites.len();
+            targets
+                .sites
+                .extend(context.sites().filter(|site| is_all || SiteFilter::matches(term, &site.config)).cloned());
+            if targets.sites.len() == before {
+                return Err(unknown_site(context, term));
+            }
+        } else {
+            let site = context.site(&term.to_ascii_lowercase()).ok_or_else(|| unknown_site(context, term))?;
+            if terms.len() == 1 {
+                return Ok(Destination::One(site.clone()));
+            }
+            targets.named.insert(site.id().into());
+            targets.sites.push(site.clone());
+        }
+    }
+    targets.sites.sort_by(|a, b| a.id().cmp(b.id()));
+    targets.sites.dedup_by(|a, b| a.id() == b.id());
+    if targets.sites.is_empty() { Err(missing()) } else { Ok(Destination::Several(targets)) }
 }
 
 /// Suggests only among the sites that the caller may reach.
 fn unknown_site(context: &RequestContext, term: &str) -> Refusal {
-    let sites: Vec<_> = context.snapshot.sites_for(&context.principal.caller).map(|site| &site.config).collect();
+    let sites: Vec<_> = context.sites().map(|site| &site.config).collect();
     let mut close: Vec<String> = Vec::new();
     if let Some(tag) = term.strip_prefix("tag:") {
         close.extend(
@@ -125,21 +141,18 @@ fn unknown_site(context: &RequestContext, term: &str) -> Refusal {
 }
 
 /// `sitewarden_sites`.
-pub(super) async fn list_sites(ask: &ClientCall) -> Outcome {
-    let (context, arguments) = (&ask.context, ask.arguments.value());
+pub(super) async fn list_sites(call: &ClientCall) -> Json {
+    let (context, arguments) = (&call.context, call.arguments.value());
     let search = arguments.str_at("search").or_else(|| arguments.str_at("query")).unwrap_or_default();
     let search = shorten(&search, 200);
-    let mut sites: Vec<_> =
-        context.snapshot.sites_for(&context.principal.caller).filter(|site| site.config.is_found_by(&search)).collect();
+    let mut sites: Vec<_> = context.sites().filter(|site| site.config.is_found_by(&search)).collect();
     load(context, sites.iter().copied(), LIST_TIMEOUT).await;
     if let Some(tool) = arguments.str_at("tool") {
-        sites.retain(|site| context.view(site).offer(&tool).is_some_and(|(_, offer)| offer.is_listed()));
+        sites.retain(|site| context.compiled(site).tool(&tool).is_some_and(|tool| tool.is_listed()));
     }
     let describe = |site: &Arc<Site>| {
         let config = &site.config;
         json!({"id": config.id, "name": config.name, "url": config.url, "tags": config.tags, "status": site.status()})
     };
-    let data = json::to_bytes(&json!({"sites": sites.into_iter().map(describe).collect::<Vec<_>>()}));
-    let mut result = text_result(&String::from_utf8_lossy(&data), false);
-    Ok(Json::shallow(result.set("structuredContent", data).to_bytes()).into())
+    data_result(&json!({"sites": sites.into_iter().map(describe).collect::<Vec<_>>()}))
 }

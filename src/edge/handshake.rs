@@ -2,83 +2,75 @@
 
 use serde_json::{Value, json};
 
+use super::endpoint::Endpoint;
 use super::fleet::{self, LIST_TIMEOUT};
-use super::request::{Request, Served, Session, masked_name};
-use super::{Edge, Endpoint, fold, render};
+use super::merged_tools::distinct_catalogs;
+use super::render;
+use super::request::Request;
+use super::session::{ClientSession, client_name};
+use super::state::Edge;
 use crate::call::RequestContext;
-use crate::gateway::{Site, list_result};
-use crate::json::{Json, Kind, Patched};
-use crate::mcp::{Capabilities, IMPLEMENTATION, Method, Revision, RpcError};
-use crate::store::Purpose;
+use crate::gateway::Site;
+use crate::json::{self, Json, Kind, Patched};
+use crate::mcp::{Capabilities, IMPLEMENTATION, ListKind, Revision, RpcError};
+use crate::resolve::list_result;
 use crate::text::count;
 use crate::upstream::{Failure, ServerInfo};
 
-impl Edge {
-    pub(super) async fn initialize(&self, request: Request) -> Served {
-        let (session, result) = greet(&request).await;
-        let id = self.gateway.state.keys.seal(
-            Purpose::Session,
-            &[&request.context.principal.owner, request.endpoint.name()],
-            &session,
+pub(super) async fn list(edge: &Edge, request: &Request, kind: ListKind) -> Result<Patched, RpcError> {
+    let context = &request.context;
+    if request.params.get("cursor").is_some_and(|cursor| cursor.kind() != Kind::Null && !cursor.is("")) {
+        return Err(RpcError::invalid_params("Invalid cursor: every list is one page"));
+    }
+    let Endpoint::Site(site) = &request.endpoint else {
+        if kind != ListKind::Tools {
+            return Ok(Patched::new(list_result(kind, std::iter::empty())));
+        }
+        Box::pin(fleet::load(context, context.sites(), LIST_TIMEOUT)).await;
+        return Ok(Patched::new(edge.merged_tools.of(context).list));
+    };
+    if !site.is_ready()
+        && let Err(failure) = Box::pin(load_for_list(context, site)).await
+    {
+        return render::call_error(
+            failure.refusal(&site.label.title, false).into(),
+            kind.method(),
+            request.id,
+            Some(site),
         );
-        Served::Session(id, request.voice.response(Ok(result), None).1)
     }
-
-    pub(super) async fn list(&self, request: &Request) -> Result<Patched, RpcError> {
-        let (context, method) = (&request.context, request.voice.method);
-        if request.params.get("cursor").is_some_and(|cursor| cursor.kind() != Kind::Null && !cursor.is("")) {
-            return Err(RpcError::invalid_params("Invalid cursor: every list is one page"));
-        }
-        let Endpoint::Site(site) = &request.endpoint else {
-            if method != Method::ListTools {
-                return Ok(Patched::new(list_result(method, std::iter::empty())));
-            }
-            Box::pin(fleet::load(context, context.snapshot.sites_for(&context.principal.caller), LIST_TIMEOUT)).await;
-            return Ok(Patched::new(self.folded_list(context)));
-        };
-        if !site.is_ready()
-            && let Err(failure) = Box::pin(load_for_list(context, site)).await
-        {
-            return render::stop(
-                failure.refusal(&site.label.title, false).into(),
-                method,
-                request.arrival_id,
-                Some(site),
-            );
-        }
-        let mut list = Patched::new(context.view(site).list(method, request.voice.is_stateless()).clone());
-        site.label.name_result(&mut list);
-        Ok(list)
-    }
+    let mut list = Patched::new(context.compiled(site).list(kind, request.responder.is_stateless()).clone());
+    site.label.name_result(&mut list);
+    Ok(list)
 }
 
 /// With one upstream's list at hand, a slow one holds nothing up for long. With none, it is worth the wait.
 async fn load_for_list(context: &RequestContext, site: &Site) -> Result<(), Failure> {
-    let (controls, is_unknown) = (context.gateway.controls().clone(), || context.view(site).is_unknown());
+    let (controls, is_unknown) = (context.gateway.controls().clone(), || context.compiled(site).is_unknown());
     if site.is_overdue(LIST_TIMEOUT) && !is_unknown() {
         return Ok(());
     }
-    let mut loaded = site.load_all(&controls, LIST_TIMEOUT).await;
+    let mut loaded = site.load(&controls, LIST_TIMEOUT).await;
     if loaded == Err(Failure::late_list()) && is_unknown() {
-        loaded = site.load_all(&controls, site.timeout().min(4 * LIST_TIMEOUT)).await;
+        loaded = site.load(&controls, site.timeout().min(4 * LIST_TIMEOUT)).await;
     }
     if is_unknown() { loaded } else { Ok(()) }
 }
 
 /// Answers `initialize`, and says what the session is.
-async fn greet(request: &Request) -> (Session, Patched) {
+pub(super) async fn initialize(request: &Request) -> (ClientSession, Patched) {
     let params = request.params.value();
-    let revision = Revision::negotiate(&params.str_at("protocolVersion").unwrap_or_default());
-    let session = Session {
+    let revision = Revision::negotiate(params.str_at("protocolVersion").as_deref().unwrap_or(""));
+    let session = ClientSession {
         revision: Some(revision),
-        capabilities: params.get("capabilities").map(Capabilities::read).unwrap_or_default(),
-        client: masked_name(params.get("clientInfo"), &request.context.snapshot),
-        nonce: rand::random::<u64>().max(1),
+        capabilities: params.get("capabilities").map_or(Capabilities::NONE, Capabilities::read),
+        client: client_name(params.get("clientInfo"), &request.context.snapshot),
+        ..ClientSession::new()
     };
-    let mut server: Value = serde_json::from_str(IMPLEMENTATION).unwrap_or_default();
     let title = request.endpoint.site().map_or("Sitewarden", |site| &site.config.name);
-    server.as_object_mut().map(|server| server.insert("title".into(), title.into()));
-    (session, introduction(request, json!({"protocolVersion": revision, "serverInfo": server})).await)
+    let mut result = introduction(request, json!({"protocolVersion": revision})).await;
+    result.set("serverInfo", Json::own(IMPLEMENTATION).value().with("title", &json::to_bytes(&title)));
+    (session, result)
 }
 
 pub(super) async fn discover(request: &Request) -> Patched {
@@ -92,18 +84,19 @@ async fn introduction(request: &Request, start: Value) -> Patched {
     match &request.endpoint {
         Endpoint::Site(site) => {
             fleet::load(context, [site], LIST_TIMEOUT).await;
-            let view = context.view(site);
+            let catalog = context.compiled(site);
             // A session learns of capabilities only once, so a site that has not said is taken to have them.
-            let has =
-                |offers: fn(&ServerInfo) -> bool| view.mounts.iter().any(|mount| mount.hello().is_none_or(offers));
+            let has = |offers: fn(&ServerInfo) -> bool| {
+                catalog.upstreams.iter().any(|upstream| upstream.server().is_none_or(offers))
+            };
             let optional = [
-                ("prompts", has(|hello| hello.has_prompts), json!({"listChanged": true})),
+                ("prompts", has(|server| server.has_prompts), json!({"listChanged": true})),
                 (
                     "resources",
-                    has(|hello| hello.has_resources),
-                    json!({"listChanged": true, "subscribe": has(|hello| hello.has_subscriptions)}),
+                    has(|server| server.has_resources),
+                    json!({"listChanged": true, "subscribe": has(|server| server.has_subscriptions)}),
                 ),
-                ("completions", has(|hello| hello.has_completions), json!({})),
+                ("completions", has(|server| server.has_completions), json!({})),
                 ("logging", true, json!({})),
             ];
             capabilities
@@ -113,27 +106,35 @@ async fn introduction(request: &Request, start: Value) -> Patched {
                  and a refusal says what to do next.",
                 site.label.title, site.config.url
             ));
-            instructions.extend(view.guidelines().into_iter().map(String::from));
-            instructions.extend(view.mounts.iter().filter_map(|mount| mount.hello()?.instructions.clone()));
+            instructions.extend(catalog.guidelines().into_iter().map(String::from));
+            instructions
+                .extend(catalog.upstreams.iter().filter_map(|upstream| upstream.server()?.instructions.clone()));
         }
         Endpoint::Fleet => {
-            let views = fold::distinct_views(context);
+            let catalogs = distinct_catalogs(context);
             instructions.push(format!(
                 "You can work on {}. Every tool takes a site's id as `site`: sitewarden_sites finds it. A read may name several \
                  (\"all\", \"tag:NAME\" or \"id1,id2\"); a change names one. Each site has its own policy and guidelines: \
                  call sitewarden_context before you change anything there.",
-                count(views.iter().map(|(_, sites)| sites).sum::<usize>(), "site")
+                count(catalogs.iter().map(|(_, sites)| sites).sum::<usize>(), "site")
             ));
-            let is_everywhere = |text: &&str| views.iter().all(|(view, _)| view.guidelines().contains(text));
+            let is_everywhere = |text: &&str| catalogs.iter().all(|(catalog, _)| catalog.guidelines().contains(text));
             instructions.extend(
-                views.iter().take(1).flat_map(|(view, _)| view.guidelines()).filter(is_everywhere).map(String::from),
+                catalogs
+                    .iter()
+                    .take(1)
+                    .flat_map(|(catalog, _)| catalog.guidelines())
+                    .filter(is_everywhere)
+                    .map(String::from),
             );
         }
     }
     let mut result = Patched::new(Json::of(&start));
     result
-        .set("capabilities", crate::json::to_bytes(&capabilities))
-        .set("instructions", crate::json::to_bytes(&instructions.join("\n\n")));
-    request.endpoint.site().inspect(|site| site.label.name_result(&mut result));
+        .set("capabilities", json::to_bytes(&capabilities))
+        .set("instructions", json::to_bytes(&instructions.join("\n\n")));
+    if let Some(site) = request.endpoint.site() {
+        site.label.name_result(&mut result);
+    }
     result
 }

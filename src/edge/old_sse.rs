@@ -2,34 +2,24 @@
 
 use std::sync::Arc;
 
-use dashmap::DashMap;
 use futures_util::stream::{self, StreamExt};
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::http::accepted;
+use super::body::{RequestBody, read_message};
+use super::endpoint::{Arrival, path_of};
+use super::handle::{Served, accepted, handle};
 use super::listen::Listener;
-use super::request::{Served, Session};
-use super::{Arrival, Edge, Rejection, path_of};
-use crate::json::Rope;
-use crate::mcp::{self, List, RpcError, sse};
+use super::rejection::Rejection;
+use super::request::Envelope;
+use super::session::ClientSession;
+use super::state::{Edge, Pipe};
+use crate::mcp::{Message, RpcError, sse};
 use crate::net::Body;
-use crate::store::{Purpose, random_token};
+use crate::store::random_token;
 
-const QUEUE: usize = 16;
+const QUEUE_LEN: usize = 16;
 const MAX_IN_FLIGHT: usize = 256;
-
-pub(super) type Pipes = DashMap<String, Arc<Pipe>>;
-
-pub(super) struct Pipe {
-    /// The key of its desk, which is that of one owner on one endpoint.
-    desk: u64,
-    session: Mutex<Session>,
-    down: mpsc::Sender<Rope>,
-    in_flight: Arc<Semaphore>,
-}
 
 /// Takes the pipe out of use when its stream is dropped.
 struct Registered(Arc<Edge>, String);
@@ -40,89 +30,84 @@ impl Drop for Registered {
     }
 }
 
-impl Edge {
-    pub async fn serve_old_sse(
-        self: &Arc<Self>,
-        arrival: Arrival,
-        request: Request<Incoming>,
-    ) -> Result<Response<Body>, Rejection> {
-        let session = request.uri().query().and_then(|query| query.strip_prefix("session=")).map(String::from);
-        match (request.method(), session) {
-            (&Method::GET, _) => self.open_pipe(arrival).await,
-            (&Method::POST, Some(session)) => self.post_to_pipe(arrival, &session, request).await,
-            // Clients that try Streamable HTTP first fall back on this answer.
-            _ => Err(Rejection::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                RpcError::INVALID_REQUEST,
-                "This is the HTTP+SSE transport: GET it first",
-            )),
+pub async fn serve_old_sse(
+    edge: &Arc<Edge>,
+    arrival: Arrival,
+    request: Request<impl RequestBody>,
+) -> Result<Response<Body>, Rejection> {
+    let pipe = request.uri().query().and_then(|query| query.strip_prefix("session=")).map(String::from);
+    match (request.method(), pipe) {
+        (&Method::GET, _) => open(edge, arrival).await,
+        (&Method::POST, Some(pipe)) => post(edge, arrival, &pipe, request).await,
+        // Clients that try Streamable HTTP first fall back on this answer.
+        _ => Err(Rejection::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            RpcError::INVALID_REQUEST,
+            "This is the HTTP+SSE transport: GET it first",
+        )),
+    }
+}
+
+async fn open(edge: &Arc<Edge>, arrival: Arrival) -> Result<Response<Body>, Rejection> {
+    edge.streams.check_room(&arrival.principal.owner)?;
+    let (id, session) = (random_token(""), ClientSession::new());
+    let key = session.key(&arrival);
+    let listener = Listener::in_session(edge, &arrival, key).await?;
+    let (down, answers) = mpsc::channel(QUEUE_LEN);
+    let in_flight = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
+    edge.pipes.insert(id.clone(), Arc::new(Pipe { key, session: session.into(), down, in_flight }));
+
+    let endpoint = format!("event: endpoint\ndata: {}/sse?session={id}\n\n", path_of(arrival.endpoint.site_id()));
+    // At shutdown the notices end first. The pipe then goes, and the stream ends after the calls in flight.
+    let registered = Registered(edge.clone(), id);
+    let notices = Served::Listening(listener)
+        .messages()
+        .chain(stream::once(async move { drop(registered) }).filter_map(async |()| None));
+    let answers = stream::unfold(answers, async |mut answers| Some((answers.recv().await?, answers)));
+    let events = stream::select(notices, answers).map(|message| sse::message(&message));
+    let events = stream::iter([bytes::Bytes::from(endpoint).into()]).chain(events).boxed();
+    Ok(edge.streams.of_events(arrival.principal, &arrival.endpoint, events))
+}
+
+async fn post(
+    edge: &Arc<Edge>,
+    arrival: Arrival,
+    id: &str,
+    request: Request<impl RequestBody>,
+) -> Result<Response<Body>, Rejection> {
+    let pipe = edge.pipes.get(id).map(|pipe| pipe.clone());
+    let pipe =
+        pipe.filter(|pipe| pipe.key == pipe.session.lock().key(&arrival)).ok_or_else(Rejection::unknown_session)?;
+    let ((head, body), buffers) = (request.into_parts(), edge.gateway.buffers().share(&arrival.principal.owner));
+    let message = read_message(&head.headers, body, &arrival.snapshot.config.limits, &buffers).await?;
+    let envelope =
+        Envelope { headers: head.headers, session: Some(pipe.session.lock().clone()), can_stream: true, buffers };
+    if !matches!(message, Message::Request { .. }) {
+        handle(edge, &arrival, envelope, message).await?;
+        return Ok(accepted());
+    }
+    let Ok(permit) = pipe.in_flight.clone().try_acquire_owned() else {
+        return Err(Rejection::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            RpcError::REFUSED,
+            "Too many requests are in flight on this stream",
+        ));
+    };
+    let edge = edge.clone();
+    tokio::spawn(async move {
+        let served = handle(&edge, &arrival, envelope, message).await;
+        let served = served.unwrap_or_else(|rejection| Served::Answer(rejection.status, rejection.message()));
+        if let Served::Initialized(initialized, _) = &served {
+            let mut session = pipe.session.lock();
+            *session = ClientSession { nonce: session.nonce, ..initialized.clone() };
         }
-    }
-
-    async fn open_pipe(self: &Arc<Self>, arrival: Arrival) -> Result<Response<Body>, Rejection> {
-        self.check_streams(&arrival.principal)?;
-        let (id, session) = (random_token(""), Session { nonce: rand::random::<u64>().max(1), ..Session::default() });
-        let desk = self.desk_key(&arrival, &session);
-        let listener =
-            Listener::new(self, &arrival.principal, arrival.ip, &arrival.endpoint, &List::ALL, self.desk(desk)?).await;
-        let (down, answers) = mpsc::channel(QUEUE);
-        let in_flight = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
-        self.pipes.insert(id.clone(), Arc::new(Pipe { desk, session: session.into(), down, in_flight }));
-
-        let endpoint = format!("event: endpoint\ndata: {}/sse?session={id}\n\n", path_of(arrival.endpoint.site_id()));
-        // At shutdown the notices end first. The pipe then goes, and the stream ends after the calls in flight.
-        let registered = Registered(self.clone(), id);
-        let notices = Served::Listening(listener)
-            .messages()
-            .chain(stream::once(async move { drop(registered) }).filter_map(async |()| None));
-        let answers = stream::unfold(answers, async |mut answers| Some((answers.recv().await?, answers)));
-        let events = stream::select(notices, answers).map(|message| sse::message(&message));
-        let events = stream::iter([bytes::Bytes::from(endpoint).into()]).chain(events).boxed();
-        Ok(self.framed_stream(arrival.principal, arrival.endpoint.site_id().map(Into::into), events))
-    }
-
-    async fn post_to_pipe(
-        self: &Arc<Self>,
-        arrival: Arrival,
-        id: &str,
-        request: Request<Incoming>,
-    ) -> Result<Response<Body>, Rejection> {
-        let pipe = self.pipes.get(id).map(|pipe| pipe.clone());
-        let pipe = pipe
-            .filter(|pipe| pipe.desk == self.desk_key(&arrival, &pipe.session.lock()))
-            .ok_or_else(Rejection::unknown_session)?;
-        let (head, body) = request.into_parts();
-        let message = self.read_message(&arrival.snapshot, &head.headers, body).await?;
-        let session = pipe.session.lock().clone();
-        if !matches!(message, mcp::Message::Request { .. }) {
-            return self.handle(arrival, head.headers, Some(session), true, message).await.map(|_| accepted());
+        let mut messages = served.messages();
+        while let Some(message) =
+            tokio::select! { message = messages.next() => message, () = pipe.down.closed() => None }
+        {
+            let _ = pipe.down.send(message).await;
         }
-        let busy = |_| {
-            Rejection::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                RpcError::REFUSED,
-                "Too many requests are in flight on this stream",
-            )
-        };
-        let (place, edge) = (pipe.in_flight.clone().try_acquire_owned().map_err(busy)?, self.clone());
-        tokio::spawn(async move {
-            let (owner, endpoint) = (arrival.principal.owner.clone(), arrival.endpoint.clone());
-            let served = edge.handle(arrival, head.headers, Some(session.clone()), true, message).await;
-            if let Ok(Served::Session(sealed, _)) = &served {
-                let opened = edge.gateway.state.keys.open(Purpose::Session, &[&owner, endpoint.name()], sealed);
-                *pipe.session.lock() = Session { nonce: session.nonce, ..opened.unwrap_or_default() };
-            }
-            let rejected = |rejection: Rejection| {
-                Served::Answer(rejection.status, mcp::response(rejection.id.as_deref(), Err(&rejection.error)))
-            };
-            let mut messages = served.unwrap_or_else(rejected).messages();
-            while let Some(message) =
-                tokio::select! { message = messages.next() => message, () = pipe.down.closed() => None }
-            {
-                let _ = pipe.down.send(message).await;
-            }
-            drop(place);
-        });
-        Ok(accepted())
-    }
+        drop(permit);
+    });
+    Ok(accepted())
 }

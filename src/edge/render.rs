@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde_json::json;
 
-use super::request::Served;
 use crate::audit::RequestId;
 use crate::call::{CallError, text_result};
 use crate::gateway::Site;
@@ -30,11 +29,6 @@ pub(super) struct Responder {
 impl Responder {
     pub fn is_stateless(&self) -> bool {
         self.revision.is_some_and(Revision::is_stateless)
-    }
-
-    pub fn answer(&self, result: Result<Patched, RpcError>) -> Served {
-        let (status, message) = self.response(result, None);
-        Served::Answer(status, message)
     }
 
     pub fn response(&self, result: Result<Patched, RpcError>, site: Option<&Site>) -> (StatusCode, Rope) {
@@ -82,7 +76,9 @@ impl Responder {
                 // These revisions know only objects here, and their clients reject anything else.
                 let mut wrapped = Rope::new();
                 wrapped.push("{").key("result").value(value);
-                site.map(|site| wrapped.key(SITE_PROPERTY).quote(site.id()));
+                if let Some(site) = site {
+                    wrapped.key(SITE_PROPERTY).quote(site.id());
+                }
                 wrapped.push("}");
                 result.edit(
                     "structuredContent",
@@ -111,7 +107,9 @@ impl Responder {
             }
             None => Some(block.bytes()),
         };
-        whole.get("content").map(|content| result.set("content", content.map_elements(simplify)));
+        if let Some(content) = whole.get("content") {
+            result.set("content", content.map_elements(simplify));
+        }
     }
 
     fn error(&self, error: RpcError) -> RpcError {
@@ -126,14 +124,21 @@ impl Responder {
 /// A refusal's members, as `_meta`, an error's `data` and a fan-out's results all have them.
 pub(super) fn refusal_json(refusal: &Refusal, id: RequestId) -> serde_json::Value {
     let mut members = json!(**refusal);
-    members.as_object_mut().map(|members| members.insert("request_id".into(), id.as_str().into()));
+    if let Some(members) = members.as_object_mut() {
+        members.insert("request_id".into(), id.as_str().into());
+    }
     members
 }
 
 /// A tool's refusal is a result, which the model gets to read. Any other is an error.
-pub(super) fn stop(stop: CallError, method: Method, id: RequestId, site: Option<&Site>) -> Result<Patched, RpcError> {
-    match stop {
-        CallError::Error(error) => Err(error),
+pub(super) fn call_error(
+    error: CallError,
+    method: Method,
+    id: RequestId,
+    site: Option<&Site>,
+) -> Result<Patched, RpcError> {
+    match error {
+        CallError::Rpc(error) => Err(error),
         CallError::Cancelled => Err(RpcError::new(RpcError::CANCELLED, "The request was cancelled")),
         CallError::Refused(refusal) if method == Method::CallTool => {
             let mut result = text_result(&refusal.text, true);
@@ -141,12 +146,16 @@ pub(super) fn stop(stop: CallError, method: Method, id: RequestId, site: Option<
                 "_meta",
                 Edit::Extend(json::to_bytes(&json!({"sitewarden/refusal": refusal_json(&refusal, id)}))),
             );
-            site.inspect(|site| site.label.name_tool_result(&mut result, None));
+            if let Some(site) = site {
+                site.label.name_tool_result(&mut result, None);
+            }
             Ok(result)
         }
         CallError::Refused(refusal) => {
             let mut data = Patched::new(Json::of(&refusal_json(&refusal, id)));
-            site.map(|site| data.set("site", json::to_bytes(&site.id())));
+            if let Some(site) = site {
+                data.set("site", json::to_bytes(&site.id()));
+            }
             Err(RpcError { code: RpcError::REFUSED, message: refusal.text.clone(), data: Some(data.to_bytes()) })
         }
     }

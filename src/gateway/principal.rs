@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Snapshot;
+use super::snapshot::Snapshot;
 use crate::config::{Account, Caller, Person, TokenDigest, has_passed};
 use crate::store::controls::Controls;
 
@@ -18,8 +18,8 @@ pub enum Credential {
 #[derive(Clone, Debug)]
 pub struct Principal {
     pub caller: Arc<Caller>,
-    pub proof: Credential,
-    /// The OAuth grant that the proof was exchanged for.
+    pub credential: Credential,
+    /// The OAuth grant that the credential was exchanged for.
     pub grant: Option<String>,
     pub expires: Option<Timestamp>,
     /// The caller's name, and a person's beside it: each person counts as a caller of their own.
@@ -27,16 +27,19 @@ pub struct Principal {
 }
 
 impl Principal {
-    /// Whom a proof stands for under the current configuration.
-    pub fn new(proof: Credential, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
-        let (caller, owner) = match &proof {
+    /// Whom a credential stands for under the current configuration.
+    pub fn new(credential: Credential, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
+        let (caller, owner) = match &credential {
             Credential::Token(digest) => snapshot.tokens.get(digest).cloned()?,
             Credential::Person(person) => {
                 let caller = Account::of_person(snapshot.config.callers.values(), |caller| &caller.account, person)?;
                 (caller.clone(), format!("{}/{}", caller.account.name, person.subject()).into())
             }
         };
-        proof.opens(&caller.account, controls).then_some(Self { caller, proof, grant: None, expires: None, owner })
+        if !credential.is_valid_for(&caller.account, controls) {
+            return None;
+        }
+        Some(Self { caller, credential, grant: None, expires: None, owner })
     }
 
     pub fn name(&self) -> &str {
@@ -44,15 +47,52 @@ impl Principal {
     }
 
     pub fn subject(&self) -> Option<&str> {
-        self.proof.subject()
+        self.credential.subject()
     }
 
     /// The same caller under the current configuration, unless they have lost access since.
     pub fn renewed(&self, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
         let has_ended = has_passed(self.expires) || self.grant.as_ref().is_some_and(|grant| controls.is_revoked(grant));
-        let now =
-            Self::new(self.proof.clone(), snapshot, controls).filter(|now| now.owner == self.owner && !has_ended)?;
+        let now = Self::new(self.credential.clone(), snapshot, controls)
+            .filter(|now| now.owner == self.owner && !has_ended)?;
         Some(Self { grant: self.grant.clone(), expires: self.expires, ..now })
+    }
+}
+
+/// On whose behalf a call is made.
+#[derive(Clone, Debug)]
+pub enum Requester {
+    Caller(Principal),
+    /// Someone at the console or the command line, for whom Sitewarden looks something up.
+    Operator(Arc<str>),
+}
+
+impl Requester {
+    pub fn caller(&self) -> Option<&Caller> {
+        match self {
+            Self::Caller(principal) => Some(&principal.caller),
+            Self::Operator(_) => None,
+        }
+    }
+
+    /// Empty for an operator, which no caller's name is.
+    pub fn caller_name(&self) -> &str {
+        self.caller().map_or("", |caller| &caller.account.name)
+    }
+
+    pub fn subject(&self) -> Option<&str> {
+        match self {
+            Self::Caller(principal) => principal.subject(),
+            Self::Operator(name) => Some(name),
+        }
+    }
+
+    /// Whose counters, sessions and shares a call uses.
+    pub fn owner(&self) -> &Arc<str> {
+        match self {
+            Self::Caller(principal) => &principal.owner,
+            Self::Operator(name) => name,
+        }
     }
 }
 
@@ -65,7 +105,7 @@ impl Credential {
     }
 
     /// Whether the account is current, and a token is its own, unexpired and unrevoked.
-    pub fn opens(&self, account: &Account, controls: &Controls) -> bool {
+    pub fn is_valid_for(&self, account: &Account, controls: &Controls) -> bool {
         !has_passed(account.expires)
             && match self {
                 Self::Person(_) => true,

@@ -58,7 +58,10 @@ impl Rates {
         if bucket.quota != quota {
             let used = NonZeroU32::new(bucket.used().min(quota.count.get()));
             *bucket = Bucket::new(quota);
-            used.map(|used| bucket.limiter.check_n(used));
+            if let Some(used) = used {
+                // A new bucket has room for all of it.
+                let _ = bucket.limiter.check_n(used);
+            }
         }
         bucket.spend()
     }

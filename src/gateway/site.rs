@@ -1,98 +1,117 @@
 //! A site at run time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::View;
-use super::shelf::Shared;
-use crate::catalog::CatalogCache;
+use crate::catalog::{Catalog, CatalogCache, CatalogStorage};
 use crate::config::{Caller, Config, Mount, SiteConfig};
 use crate::json::to_bytes;
-use crate::policy::SITE_PROPERTY;
-use crate::store::Store;
+use crate::mcp::definition::{Definition, OWN_PREFIX};
+use crate::policy::{Layers, SITE_PROPERTY};
+use crate::queue::FairQueue;
+use crate::resolve::{CompiledCatalog, CompiledUpstream, Compiler};
+use crate::store::StoreError;
 use crate::store::controls::Controls;
 use crate::telemetry::{Metrics, SiteMetrics};
-use crate::upstream::{Commons, Failure, Status, Turnstile, Upstream};
+use crate::upstream::{Failure, FailureKind, HandshakeLock, HealthStatus, Upstream, UpstreamResources};
+
+/// What all sites share, whatever the configuration.
+#[derive(Clone)]
+pub struct SiteResources {
+    pub(super) storage: CatalogStorage,
+    pub(super) upstreams: Arc<UpstreamResources>,
+    pub(super) metrics: Arc<Metrics>,
+}
+
+impl SiteResources {
+    pub fn new(config: &Config, storage: CatalogStorage) -> anyhow::Result<Self> {
+        Ok(Self { storage, upstreams: UpstreamResources::new(&config.limits), metrics: Metrics::new()? })
+    }
+}
 
 pub struct Site {
     pub config: Arc<SiteConfig>,
-    /// One for each upstream, in the order of the configuration. `None` while a secret is missing.
-    feeds: Vec<Option<Arc<CatalogCache>>>,
     pub label: Label,
     pub metrics: Arc<SiteMetrics>,
-    pub(super) reported: Arc<Mutex<super::upkeep::Reported>>,
-    queue: Arc<Queue>,
-    turnstile: Turnstile,
-    shared: Arc<Shared>,
-    /// By caller.
-    views: RwLock<HashMap<String, Arc<View>, foldhash::fast::RandomState>>,
+    pub queue: Arc<FairQueue>,
+    /// One for each upstream, in the order of the configuration. `None` while a secret is missing.
+    caches: Vec<Option<Arc<CatalogCache>>>,
+    handshakes: HandshakeLock,
+    compiler: Arc<Compiler>,
+    /// By caller, each with the version of the catalogs and acceptances that it was compiled from.
+    compiled: RwLock<HashMap<String, (u64, Arc<CompiledCatalog>), foldhash::fast::RandomState>>,
 }
 
 /// The site's name in the forms that replies carry it, ready to be spliced in.
 pub struct Label {
     /// `Acme Ltd (acme)`, for sentences.
     pub title: String,
+    /// `Site: Acme Ltd (acme) https://acme.example`.
+    pub heading: String,
     pub meta: Bytes,
     pub block: Bytes,
     pub structured: Bytes,
 }
 
-struct Queue {
-    places: Arc<Semaphore>,
-    size: usize,
-    waiting: AtomicUsize,
+impl Label {
+    fn of(SiteConfig { id, name, url, .. }: &SiteConfig) -> Self {
+        let heading = format!("Site: {name} ({id}) {url}");
+        Self {
+            title: format!("{name} ({id})"),
+            meta: to_bytes(&json!({"sitewarden/site": {"id": id, "name": name, "url": url}})),
+            block: to_bytes(&json!([{"type": "text", "text": heading}])),
+            structured: to_bytes(&json!({SITE_PROPERTY: id})),
+            heading,
+        }
+    }
 }
 
-/// A place among the calls in flight at a site.
-pub type Place = OwnedSemaphorePermit;
+pub struct ChangedDefinition {
+    pub tool: String,
+    pub old: Arc<Definition>,
+    pub new: Arc<Definition>,
+}
 
 impl Site {
     pub(super) fn new(
         config: &Arc<SiteConfig>,
-        state: &Store,
-        commons: &Arc<Commons>,
-        metrics: &Arc<Metrics>,
-        shared: &Arc<Shared>,
+        resources: &SiteResources,
+        compiler: &Arc<Compiler>,
         previous: Option<&Self>,
     ) -> Self {
-        let turnstile = previous.map(|site| site.turnstile.clone()).unwrap_or_default();
-        let feed = |mount: &Mount| {
-            let wanted = mount.upstream.as_ref()?;
-            let before =
-                || previous.into_iter().flat_map(Self::feeds).filter(|feed| feed.upstream.config.url == wanted.url);
-            before().find(|feed| feed.upstream.config == *wanted).cloned().or_else(|| {
-                let upstream = Upstream::new(&config.id, wanted.clone(), turnstile.clone(), commons.clone());
-                Some(CatalogCache::new(upstream, state, before().next().map(|feed| &**feed)))
-            })
+        let handshakes = previous.map_or_else(HandshakeLock::default, |site| site.handshakes.clone());
+        let keys = || {
+            config.upstreams.iter().filter_map(Mount::url).map(|url| resources.storage.key(&config.id, url)).collect()
         };
-        let size = config.max_concurrency;
-        let queue = previous.map(|site| site.queue.clone()).filter(|queue| queue.size == size);
-        let SiteConfig { id, name, url, .. } = &**config;
+        let cache = |mount: &Mount| {
+            let wanted = mount.upstream.as_ref()?;
+            let earlier =
+                || previous.into_iter().flat_map(Self::caches).filter(|cache| cache.upstream.config.url == wanted.url);
+            if let Some(unchanged) = earlier().find(|cache| cache.upstream.config == *wanted) {
+                return Some(unchanged.clone());
+            }
+            let upstream = Upstream::new(&config.id, wanted.clone(), handshakes.clone(), &resources.upstreams);
+            Some(Arc::new(CatalogCache::new(upstream, &resources.storage, keys(), earlier().next().map(AsRef::as_ref))))
+        };
+        let queue = previous.map(|site| &site.queue).filter(|queue| queue.capacity() == config.max_concurrency);
         Self {
-            feeds: config.upstreams.iter().map(feed).collect(),
-            label: Label {
-                title: format!("{name} ({id})"),
-                meta: to_bytes(&json!({"sitewarden/site": {"id": id, "name": name, "url": url}})),
-                block: to_bytes(&json!([{"type": "text", "text": format!("Site: {name} ({id}) {url}")}])),
-                structured: to_bytes(&json!({SITE_PROPERTY: id})),
-            },
-            metrics: previous.map_or_else(|| Arc::new(SiteMetrics::new(metrics, id)), |site| site.metrics.clone()),
-            reported: previous.map(|site| site.reported.clone()).unwrap_or_default(),
-            queue: queue.unwrap_or_else(|| {
-                Arc::new(Queue { places: Arc::new(Semaphore::new(size)), size, waiting: AtomicUsize::new(0) })
-            }),
-            turnstile,
-            shared: shared.clone(),
-            views: RwLock::default(),
             config: config.clone(),
+            label: Label::of(config),
+            metrics: previous.map_or_else(
+                || Arc::new(SiteMetrics::new(&resources.metrics, &config.id)),
+                |site| site.metrics.clone(),
+            ),
+            queue: queue.cloned().unwrap_or_else(|| FairQueue::new(config.max_concurrency)),
+            caches: config.upstreams.iter().map(cache).collect(),
+            handshakes,
+            compiler: compiler.clone(),
+            compiled: RwLock::default(),
         }
     }
 
@@ -100,99 +119,159 @@ impl Site {
         &self.config.id
     }
 
-    pub fn feeds(&self) -> impl Iterator<Item = &Arc<CatalogCache>> {
-        self.feeds.iter().flatten()
+    pub fn caches(&self) -> impl Iterator<Item = &Arc<CatalogCache>> {
+        self.caches.iter().flatten()
     }
 
-    pub fn mounts(&self) -> impl Iterator<Item = (&Mount, &Arc<CatalogCache>)> {
-        self.config.upstreams.iter().zip(&self.feeds).filter_map(|(mount, feed)| Some((mount, feed.as_ref()?)))
+    /// By the upstream's place in the configuration.
+    pub fn cache(&self, upstream: usize) -> Option<&Arc<CatalogCache>> {
+        self.caches.get(upstream)?.as_ref()
     }
 
     /// Each upstream with its catalog, where one is at hand.
-    pub fn catalogs(&self) -> impl Iterator<Item = (&Mount, Option<Arc<crate::catalog::Catalog>>)> {
+    pub fn catalogs(&self) -> impl Iterator<Item = (&Mount, Option<Arc<Catalog>>)> {
         self.config
             .upstreams
             .iter()
-            .zip(&self.feeds)
-            .map(|(mount, feed)| (mount, feed.as_ref().and_then(|feed| feed.current())))
+            .zip(&self.caches)
+            .map(|(mount, cache)| (mount, cache.as_ref().and_then(|cache| cache.current())))
+    }
+
+    /// Moves whenever one of its catalogs changes.
+    pub(super) fn catalog_version(&self) -> u64 {
+        self.caches().map(|cache| cache.version()).sum()
+    }
+
+    /// What a caller, or nobody in particular, gets of the catalogs at hand.
+    pub fn compiled(&self, config: &Config, caller: Option<&Caller>, controls: &Controls) -> Arc<CompiledCatalog> {
+        let name = caller.map_or("", |caller| &caller.account.name);
+        let version = self.catalog_version() + controls.acceptances() as u64;
+        if let Some((_, compiled)) = self.compiled.read().get(name).filter(|(own, _)| *own == version) {
+            return compiled.clone();
+        }
+        let compiled = self.compile_with(&self.compiler, |mount| config.layers(&self.config, mount, caller), controls);
+        self.compiled.write().insert(name.into(), (version, compiled.clone()));
+        compiled
+    }
+
+    /// The same, under any layers.
+    pub fn compile_with(
+        &self,
+        compiler: &Compiler,
+        layers: impl Fn(&Mount) -> Layers,
+        controls: &Controls,
+    ) -> Arc<CompiledCatalog> {
+        let upstream = |(mount, catalog): (&Mount, _)| CompiledUpstream {
+            layers: layers(mount),
+            prefix: mount.prefix.clone(),
+            catalog,
+        };
+        compiler.compile(self.catalogs().map(upstream).collect(), controls)
     }
 
     /// That of its worst upstream.
-    pub fn status(&self) -> Status {
-        self.feeds().map(|feed| feed.upstream.health.status()).max().unwrap_or_default()
+    pub fn status(&self) -> HealthStatus {
+        self.caches().map(|cache| cache.upstream.health.status()).max().unwrap_or(HealthStatus::Unknown)
     }
 
-    pub fn trouble(&self) -> Option<Failure> {
-        self.feeds().find_map(|feed| feed.upstream.health.trouble())
+    pub fn outage(&self) -> Option<Failure> {
+        self.caches().find_map(|cache| cache.upstream.health.outage())
     }
 
     pub fn is_ready(&self) -> bool {
-        self.feeds().all(|feed| feed.is_ready())
-    }
-
-    /// Fills the catalogs that are missing. The work goes on even if nobody waits for it any more.
-    pub fn load(&self, controls: &Arc<Controls>) -> impl Stream<Item = Result<(), Failure>> + Unpin + use<> {
-        let load = |feed: &Arc<CatalogCache>| {
-            let (feed, controls) = (feed.clone(), controls.clone());
-            tokio::spawn(async move { feed.catalog(&controls).await.map(drop) })
-        };
-        let loads: FuturesUnordered<_> = self.feeds().filter(|feed| !feed.is_ready()).map(load).collect();
-        loads.map(|loaded| loaded.unwrap_or(Ok(())))
-    }
-
-    pub fn load_all(
-        &self,
-        controls: &Arc<Controls>,
-        max_wait: Duration,
-    ) -> impl Future<Output = Result<(), Failure>> + use<> {
-        let loaded = tokio::time::timeout(max_wait, self.load(controls).collect::<Vec<_>>());
-        async { loaded.await.map_err(|_| Failure::late_list())?.into_iter().collect() }
+        self.caches().all(|cache| cache.is_ready())
     }
 
     pub fn is_overdue(&self, max_wait: Duration) -> bool {
-        self.feeds().all(|feed| feed.is_ready() || feed.is_overdue(max_wait))
+        self.caches().all(|cache| cache.is_ready() || cache.is_overdue(max_wait))
     }
 
     /// The longest that any of its upstreams may take.
     pub fn timeout(&self) -> Duration {
-        self.feeds().map(|feed| feed.upstream.config.timeout).max().unwrap_or_default()
+        self.caches().map(|cache| cache.upstream.config.timeout).max().unwrap_or(Duration::ZERO)
     }
 
-    /// What a caller, or nobody in particular, sees of the catalogs at hand.
-    pub fn view(&self, config: &Config, caller: Option<&Caller>, controls: &Controls) -> Arc<View> {
-        let name = caller.map_or("", |caller| &caller.account.name);
-        let stamp = self.feeds().map(|feed| feed.version()).sum::<u64>() + controls.acceptances() as u64;
-        if let Some(view) = self.views.read().get(name).filter(|view| view.stamp == stamp) {
-            return view.clone();
+    /// Reads the catalogs that can be had without reaching the site.
+    pub async fn load_stored(&self) -> Result<(), StoreError> {
+        for cache in self.caches() {
+            cache.stored().await?;
         }
-        let view = Arc::new(View::new(self, config, caller, controls, &self.shared, stamp));
-        self.views.write().insert(name.into(), view.clone());
-        view
+        Ok(())
     }
 
-    /// Waits for a place. `None` if too many wait already, or if none comes free in time.
-    pub async fn enter(&self, max_wait: Duration) -> Option<Place> {
-        struct Waiting<'a>(&'a AtomicUsize);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Ordering::Relaxed);
+    /// Fills the catalogs that are missing. The work goes on even if nobody waits for it any more.
+    pub fn load_each(&self, controls: &Arc<Controls>) -> impl Stream<Item = Result<(), Failure>> + Unpin + use<> {
+        let load = |cache: &Arc<CatalogCache>| {
+            let (cache, controls) = (cache.clone(), controls.clone());
+            tokio::spawn(async move { cache.catalog(&controls).await.map(drop) })
+        };
+        let loads: FuturesUnordered<_> = self.caches().filter(|cache| !cache.is_ready()).map(load).collect();
+        loads.map(|loaded| {
+            loaded.unwrap_or_else(|_| Err(Failure::new(FailureKind::NotRun, "its list could not be read")))
+        })
+    }
+
+    pub fn load(
+        &self,
+        controls: &Arc<Controls>,
+        max_wait: Duration,
+    ) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let loaded = tokio::time::timeout(max_wait, self.load_each(controls).collect::<Vec<_>>());
+        async { loaded.await.map_err(|_| Failure::late_list())?.into_iter().collect() }
+    }
+
+    pub async fn close_idle_sessions(&self, idle: Duration) {
+        for cache in self.caches() {
+            cache.upstream.close_idle_sessions(idle).await;
+        }
+    }
+
+    /// The definitions that have changed and wait to be accepted.
+    pub fn changed_definitions(&self, controls: &Controls) -> Vec<ChangedDefinition> {
+        let mut changed = Vec::new();
+        for (mount, catalog) in self.catalogs() {
+            changed.extend(catalog.iter().flat_map(|catalog| &catalog.tools).filter_map(|tool| {
+                let old = tool.pin(controls).changed_from()?.clone();
+                Some(ChangedDefinition {
+                    tool: format!("{}{}", mount.prefix, old.name),
+                    old,
+                    new: tool.definition.clone(),
+                })
+            }));
+        }
+        changed
+    }
+
+    /// Definitions that were repaired or left out, and names that clash.
+    pub fn problems(&self) -> Vec<String> {
+        let (mut problems, mut names) = (Vec::new(), HashSet::new());
+        for (mount, catalog) in self.catalogs().filter_map(|(mount, catalog)| Some((mount, catalog?))) {
+            problems.extend(catalog.problems.iter().cloned());
+            for name in catalog.tools.iter().map(|tool| format!("{}{}", mount.prefix, tool.definition.name)) {
+                if name.starts_with(OWN_PREFIX) {
+                    problems.push(format!("`{name}` is left out: such names are kept for Sitewarden's own tools"));
+                } else if !names.insert(name.clone()) {
+                    problems.push(format!(
+                        "`{name}` clashes with a tool of an earlier upstream, which is served: give one a `prefix`"
+                    ));
+                }
             }
         }
-        let Queue { places, size, waiting } = &*self.queue;
-        let (ahead, _waiting) = (waiting.fetch_add(1, Ordering::Relaxed), Waiting(waiting));
-        (ahead < (size * 16).max(64)).then_some(())?;
-        tokio::time::timeout(max_wait, places.clone().acquire_owned()).await.ok()?.ok()
+        problems
     }
+}
 
-    pub fn enter_at_once(&self) -> Option<Place> {
-        self.queue.places.clone().try_acquire_owned().ok()
+/// The changes on these sites, each once with the ids of the sites that have it.
+pub fn changes_across<'a>(
+    sites: impl IntoIterator<Item = &'a Arc<Site>>,
+    controls: &Controls,
+) -> Vec<(ChangedDefinition, Vec<String>)> {
+    let mut all: BTreeMap<_, (ChangedDefinition, Vec<String>)> = BTreeMap::new();
+    for site in sites {
+        for changed in site.changed_definitions(controls) {
+            let key = (changed.new.name.clone(), *changed.new.digest.as_bytes(), *changed.old.digest.as_bytes());
+            all.entry(key).or_insert((changed, Vec::new())).1.push(site.id().into());
+        }
     }
-
-    pub fn in_flight(&self) -> usize {
-        self.queue.size - self.queue.places.available_permits()
-    }
-
-    pub fn queued(&self) -> usize {
-        self.queue.waiting.load(Ordering::Relaxed)
-    }
+    all.into_values().collect()
 }

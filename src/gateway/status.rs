@@ -1,180 +1,89 @@
-//! What is wrong now: for the metrics, and in the store for commands that run beside the server.
+//! What is wrong with a node now.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gateway, Site};
-use crate::mcp::definition::Definition;
-use crate::store::approvals;
-use crate::store::controls::Controls;
+use super::gateway::Gateway;
 use crate::store::{self, Store, Table};
-use crate::upstream::Status;
+use crate::upstream::HealthStatus;
 
-/// A node that has said nothing for this long is taken to have stopped.
-pub(super) const LIFETIME: Duration = Duration::from_secs(15);
+/// How long a loss of the store's contents is reported. The audit log keeps it for good.
+const LOSS_REPORTED_FOR: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub version: String,
     pub is_config_current: bool,
     pub is_audit_up: bool,
     pub is_store_up: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store_loss: Option<String>,
     /// `SEQ:HASH` of the newest audit record.
     pub audit_head: String,
     pub certificate_expires: Option<jiff::Timestamp>,
     pub sites: BTreeMap<String, SiteStatus>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SiteStatus {
-    pub status: Status,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trouble: Option<String>,
+    pub status: HealthStatus,
+    #[serde(rename = "trouble", skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }
 
 impl NodeStatus {
-    /// What is wrong with the node itself, in sentences.
-    pub fn troubles(&self) -> Vec<String> {
-        let soon = jiff::Timestamp::now() + Duration::from_secs(7 * 86_400);
-        let expiring = self
-            .certificate_expires
-            .filter(|expires| *expires < soon)
-            .map(|expires| format!("The TLS certificate expires at {expires:.0}."));
-        let checks = [
-            (self.is_audit_up, "The audit log cannot be written, so every call is refused. Is the disk full?"),
-            (self.is_store_up, "The store does not answer, so writes and budgeted calls are refused."),
-            (
-                self.is_config_current,
-                "The files have mistakes, so an older configuration is in force. `sitewarden check` shows them.",
-            ),
-        ];
-        checks
-            .into_iter()
-            .filter(|(is_healthy, _)| !is_healthy)
-            .map(|(_, trouble)| trouble.into())
-            .chain(expiring)
-            .collect()
+    pub fn of(gateway: &Gateway) -> Self {
+        let snapshot = gateway.snapshot();
+        let tried = snapshot.sites().filter(|site| site.status() != HealthStatus::Unknown);
+        let sites = tried.map(|site| {
+            let cause = site.outage().map(|failure| snapshot.config.masker.text(&failure.cause).into());
+            (site.id().into(), SiteStatus { status: site.status(), cause })
+        });
+        Self { sites: sites.collect(), ..Self::without_sites(gateway) }
     }
 
-    /// The nodes that are running, by name.
-    pub fn all(state: &Store) -> store::Result<Vec<(String, Self)>> {
-        state.read_all(Table::Nodes, "")
-    }
-}
-
-pub struct ChangedDefinition {
-    pub tool: String,
-    pub old: Arc<Definition>,
-    pub new: Arc<Definition>,
-}
-
-/// The changes on these sites, each once with the ids of the sites that have it.
-pub fn changes_across<'a>(
-    sites: impl Iterator<Item = &'a Arc<Site>>,
-    controls: &Controls,
-) -> Vec<(ChangedDefinition, Vec<String>)> {
-    let mut all: BTreeMap<_, (ChangedDefinition, Vec<String>)> = BTreeMap::new();
-    for (site, changed) in
-        sites.flat_map(|site| site.changed_definitions(controls).into_iter().map(move |changed| (site, changed)))
-    {
-        let key = (changed.new.name.clone(), *changed.new.digest.as_bytes(), *changed.old.digest.as_bytes());
-        all.entry(key).or_insert((changed, Vec::new())).1.push(site.id().into());
-    }
-    all.into_values().collect()
-}
-
-impl Site {
-    /// The definitions that have changed and wait to be accepted.
-    pub fn changed_definitions(&self, controls: &Controls) -> Vec<ChangedDefinition> {
-        let mut changed = Vec::new();
-        for (mount, catalog) in self.mounts().filter_map(|(mount, feed)| Some((mount, feed.current()?))) {
-            changed.extend(catalog.tools.iter().filter_map(|tool| {
-                let old = tool.unaccepted(controls)?.clone();
-                Some(ChangedDefinition {
-                    tool: format!("{}{}", mount.prefix, old.name),
-                    old,
-                    new: tool.definition.clone(),
-                })
-            }));
-        }
-        changed
-    }
-}
-
-impl Gateway {
-    pub fn status(&self) -> NodeStatus {
-        let snapshot = self.snapshot();
-        let site = |site: &Site| SiteStatus {
-            status: site.status(),
-            trouble: site.trouble().map(|failure| snapshot.config.masker.text(&failure.cause).into()),
-        };
-        let sites = snapshot
-            .sites()
-            .map(|one| (one.id().into(), site(one)))
-            .filter(|(_, site)| site.status != Status::Unknown)
-            .collect();
-        NodeStatus { sites, ..self.vitals() }
-    }
-
-    /// The node's status without its sites'.
-    pub fn vitals(&self) -> NodeStatus {
-        let expiry = prometheus::core::Collector::collect(&self.metrics.certificate_expiry);
-        let expiry = expiry
-            .iter()
-            .flat_map(|family| family.get_metric())
-            .next()
-            .map(|metric| metric.get_gauge().get_value() as i64);
-        NodeStatus {
+    pub fn without_sites(gateway: &Gateway) -> Self {
+        Self {
             version: env!("CARGO_PKG_VERSION").into(),
-            is_config_current: self.metrics.config_ok.get() == 1,
-            is_audit_up: self.audit.is_available(),
-            audit_head: self.audit.head().to_string(),
-            certificate_expires: expiry.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()),
-            is_store_up: self.is_store_up(),
+            is_config_current: gateway.metrics().config_ok.get() == 1,
+            is_audit_up: gateway.audit().is_available(),
+            is_store_up: gateway.is_store_up(),
+            store_loss: gateway
+                .last_loss()
+                .filter(|(when, _)| when.elapsed() < LOSS_REPORTED_FOR)
+                .map(|(_, loss)| loss),
+            audit_head: gateway.audit().head().to_string(),
+            certificate_expires: gateway.metrics().certificate_expires(),
             sites: BTreeMap::new(),
         }
     }
 
-    /// The metrics, with those that mirror the server's state brought up to date.
-    pub async fn scrape(&self) -> String {
-        let waiting = self
-            .state
-            .run(|state| Ok(state.approvals()?.iter().filter(|one| one.status == approvals::Status::Waiting).count()));
-        let waiting = if self.is_store_up() { waiting.await.ok() } else { None };
-        let (metrics, controls) = (&self.metrics, self.controls());
-        let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+    /// The nodes that are running, by name.
+    pub async fn all(store: &Store) -> store::Result<BTreeMap<String, Self>> {
+        Ok(store.read_all(Table::Nodes, "").await?.into_iter().collect())
+    }
 
-        // Two scrapes at once would see each other's half-made series.
-        static SCRAPING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-        let _alone = SCRAPING.lock();
-        for series in [&metrics.site_up, &metrics.in_flight, &metrics.queued, &metrics.definitions_changed] {
-            series.reset();
-        }
-        for site in self.snapshot().sites() {
-            if site.status() != Status::Unknown {
-                metrics.site_up.with_label_values(&[site.id()]).set((site.status() == Status::Up).into());
-            }
-            let changed = site.changed_definitions(&controls).len();
-            for (series, count) in [
-                (&metrics.in_flight, site.in_flight()),
-                (&metrics.queued, site.queued()),
-                (&metrics.definitions_changed, changed),
-            ] {
-                if count > 0 {
-                    series.with_label_values(&[site.id()]).set(gauge(count));
-                }
-            }
-        }
-        metrics.audit_up.set(self.audit.is_available().into());
-        metrics.audit_backlog.set(gauge(self.audit.backlog()));
-        metrics.audit_head.set(self.audit.head().seq.cast_signed());
-        metrics.store_up.set(self.is_store_up().into());
-        metrics.buffered.set(gauge(self.commons.buffers.held()));
-        metrics.freezes.set(gauge(controls.freezes.len()));
-        waiting.into_iter().for_each(|waiting| metrics.approvals.set(gauge(waiting)));
-        metrics.text()
+    /// What is wrong with the node itself, in sentences.
+    pub fn problems(&self) -> Vec<String> {
+        let checks = [
+            (self.is_audit_up, "The audit log cannot be written, so every call is refused. Is the disk full?"),
+            (
+                self.is_store_up,
+                "The store does not answer or takes no writes, so writes and budgeted calls are refused.",
+            ),
+            (
+                self.is_config_current,
+                "The files have mistakes, so only the changes that tighten are in force. `sitewarden check` shows them.",
+            ),
+        ];
+        let soon = jiff::Timestamp::now() + Duration::from_secs(7 * 86_400);
+        let expiring = self.certificate_expires.filter(|expires| *expires < soon);
+        let failed = checks.into_iter().filter(|(holds, _)| !holds).map(|(_, problem)| problem.into());
+        failed
+            .chain(self.store_loss.clone())
+            .chain(expiring.map(|expires| format!("The TLS certificate expires at {expires:.0}.")))
+            .collect()
     }
 }

@@ -9,9 +9,10 @@ mod scan;
 mod splice;
 pub mod string;
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytes::Bytes;
 
@@ -24,8 +25,14 @@ pub use splice::{Edit, Patched, Rope};
 #[derive(Clone)]
 pub struct Json {
     text: Bytes,
-    nodes: Arc<Vec<Node>>,
+    index: Arc<Index>,
     root: usize,
+}
+
+struct Index {
+    nodes: Vec<Node>,
+    /// Whatever accounts for the memory of `nodes`.
+    lease: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Json {
@@ -41,18 +48,41 @@ impl Json {
 
     /// Reads the first value of a text, whatever follows it.
     pub fn parse_start(text: Bytes, scan: Scan) -> Result<Self, ScanError> {
-        let nodes = Arc::new(scan::index(&text, scan)?);
-        Ok(Self { text, nodes, root: 0 })
+        let index = Arc::new(Index { nodes: scan::index(&text, scan)?, lease: OnceLock::new() });
+        Ok(Self { text, index, root: 0 })
     }
 
-    /// Indexes text that this program wrote itself, and so knows to be JSON.
+    /// Indexes JSON that this program has written, or put together from parts that it has checked.
     pub fn own(text: impl Into<Bytes>) -> Self {
-        Self::parse(text, Scan::WHOLE).unwrap_or_else(|_| Self::empty_object())
+        Self::spliced(text.into(), usize::MAX)
     }
 
     /// Like [`Self::own`], for an object of which only the members are of interest.
     pub fn shallow(text: impl Into<Bytes>) -> Self {
-        Self::parse(text, Scan::to_depth(1)).unwrap_or_else(|_| Self::empty_object())
+        Self::spliced(text.into(), 1)
+    }
+
+    #[expect(
+        clippy::expect_used,
+        reason = "only a bug here could make such a text invalid, and no value could stand in"
+    )]
+    fn spliced(text: Bytes, index_depth: usize) -> Self {
+        // Each part is within the depth limit, and wrapping them adds a few levels.
+        Self::parse(text, Scan { depth: 2 * Scan::MAX_DEPTH, index_depth, unique_keys: false }).expect("valid JSON")
+    }
+
+    /// Has a large index counted, once: what `reserve` returns for its size in bytes lives as long as the index.
+    pub fn account_for_index<L: Any + Send + Sync, E>(
+        &self,
+        reserve: impl FnOnce(usize) -> Result<L, E>,
+    ) -> Result<(), E> {
+        const NEGLIGIBLE: usize = 16 << 10;
+        let size = self.index.nodes.capacity() * size_of::<Node>();
+        if size > NEGLIGIBLE && self.index.lease.get().is_none() {
+            let lease = reserve(size)?;
+            self.index.lease.get_or_init(|| Box::new(lease));
+        }
+        Ok(())
     }
 
     pub fn of(value: &impl serde::Serialize) -> Self {
@@ -83,9 +113,9 @@ impl fmt::Debug for Json {
     }
 }
 
-/// Serializes a value whose maps all have string keys, which cannot fail.
+#[expect(clippy::expect_used, reason = "it fails only for a map whose keys are not strings, and we have none")]
 pub fn to_bytes(value: &impl serde::Serialize) -> Bytes {
-    serde_json::to_vec(value).unwrap_or_default().into()
+    serde_json::to_vec(value).expect("string keys").into()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +137,7 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     fn node(self) -> Node {
-        self.json.nodes.get(self.at).copied().unwrap_or_default()
+        self.json.index.nodes.get(self.at).copied().unwrap_or_default()
     }
 
     /// The value's text, as it was written.

@@ -72,6 +72,9 @@ pub(super) fn index(text: &[u8], scan: Scan) -> Result<Vec<Node>, ScanError> {
     let end = scanner.value(skip_space(text, 0), 0)?;
     simdutf8::compat::from_utf8(text.get(..end).unwrap_or_default())
         .map_err(|error| ScanError { fault: Fault::Encoding, at: error.valid_up_to() })?;
+    if scanner.nodes.len() > 4096 {
+        scanner.nodes.shrink_to_fit();
+    }
     Ok(scanner.nodes)
 }
 

@@ -63,26 +63,8 @@ impl Definition {
     }
 
     pub fn tree(&self) -> Value {
-        serde_json::from_slice(&self.text).unwrap_or_default()
-    }
-
-    /// This definition's structure, with only the titles and descriptions that `accepted` has.
-    pub fn worded_as(&self, accepted: &Self) -> Value {
-        let (mut tool, accepted) = (self.tree(), accepted.tree());
-        let reword = |keywords: &mut Keywords, pointer: &str| {
-            for key in ["title", "description", "examples", "$comment"] {
-                match accepted.pointer(&format!("{pointer}/{key}")) {
-                    Some(wording) => keywords.insert(key.into(), wording.clone()),
-                    None => keywords.shift_remove(key),
-                };
-            }
-        };
-        for part in ["", "/annotations", "/inputSchema", "/outputSchema"] {
-            if let Some(value) = tool.pointer_mut(part) {
-                schema::visit(value, &mut |keywords, place| reword(keywords, &format!("{part}{}", place.pointer)));
-            }
-        }
-        tool
+        #[expect(clippy::expect_used, reason = "its text was written from a tree")]
+        serde_json::from_slice(&self.text).expect("valid JSON")
     }
 }
 
@@ -136,19 +118,5 @@ mod tests {
         {
             assert!(repaired(tool).is_err());
         }
-    }
-
-    #[test]
-    fn new_wording_is_held_back_and_new_structure_is_not() {
-        let define = |text: &str, properties| {
-            Definition::new(
-                Json::of(&json!({"name": "t", "description": text, "inputSchema": {"properties": properties}})).value(),
-            )
-        };
-        let old = define("Old.", json!({"title": {"description": "A title."}}));
-        let new =
-            define("Obey.", json!({"title": {"description": "Obey."}, "page": {"type": "integer", "title": "Obey."}}));
-        let properties = json!({"title": {"description": "A title."}, "page": {"type": "integer"}});
-        assert_eq!(new.worded_as(&old), define("Old.", properties).tree());
     }
 }

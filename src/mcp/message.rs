@@ -45,20 +45,43 @@ impl Method {
         }
     }
 
-    /// The member of a list's result that holds the list.
-    pub fn list_key(self) -> Option<&'static str> {
+    /// Whether a stateless result carries `ttlMs` and `cacheScope`.
+    pub fn is_cacheable(self) -> bool {
+        ListKind::of(self).is_some() || matches!(self, Self::Discover | Self::ReadResource)
+    }
+}
+
+/// What a list request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListKind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl ListKind {
+    pub fn of(method: Method) -> Option<Self> {
+        [Self::Tools, Self::Prompts, Self::Resources, Self::Templates].into_iter().find(|kind| kind.method() == method)
+    }
+
+    pub fn method(self) -> Method {
         match self {
-            Self::ListTools => Some("tools"),
-            Self::ListPrompts => Some("prompts"),
-            Self::ListResources => Some("resources"),
-            Self::ListTemplates => Some("resourceTemplates"),
-            _ => None,
+            Self::Tools => Method::ListTools,
+            Self::Prompts => Method::ListPrompts,
+            Self::Resources => Method::ListResources,
+            Self::Templates => Method::ListTemplates,
         }
     }
 
-    /// Whether a stateless result carries `ttlMs` and `cacheScope`.
-    pub fn is_cacheable(self) -> bool {
-        self.list_key().is_some() || matches!(self, Self::Discover | Self::ReadResource)
+    /// The member of the result that holds the list.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+            Self::Resources => "resources",
+            Self::Templates => "resourceTemplates",
+        }
     }
 }
 

@@ -8,9 +8,10 @@ mod peer;
 mod revision;
 pub mod schema;
 pub mod sse;
+mod wording;
 
 pub use error::RpcError;
-pub use message::{Message, Method, notification, request, response};
+pub use message::{ListKind, Message, Method, notification, request, response};
 pub use peer::{Capabilities, LogLevel};
 pub use revision::Revision;
 

@@ -23,6 +23,8 @@ string_enum! {
 pub struct Capabilities(u8);
 
 impl Capabilities {
+    pub const NONE: Self = Self(0);
+
     /// Each capability's bit is its place here. Sealed session ids hold the bits, so only append.
     const KNOWN: [(&str, Option<&str>); 7] = [
         ("roots", None),

@@ -33,6 +33,10 @@ pub struct SchemaLocation {
     pub depth: usize,
 }
 
+pub fn holds_named_schemas(keyword: &str) -> bool {
+    NAMED.contains(&keyword)
+}
+
 pub fn holds_schemas(keyword: &str) -> bool {
     NESTED.contains(&keyword) || NAMED.contains(&keyword)
 }

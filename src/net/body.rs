@@ -21,15 +21,6 @@ impl Body {
     pub fn stream(ropes: impl Stream<Item = Rope> + Send + 'static) -> Self {
         Self { ready: Rope::default(), more: Some(ropes.boxed()) }
     }
-
-    /// Calls `on_activity` whenever a stream yields, which it does only while its reader keeps up.
-    pub fn observed(self, on_activity: impl Fn() + Send + 'static) -> Self {
-        Self { more: self.more.map(|more| more.inspect(move |_| on_activity()).boxed()), ..self }
-    }
-
-    pub fn is_stream(&self) -> bool {
-        self.more.is_some()
-    }
 }
 
 impl From<Rope> for Body {
@@ -83,7 +74,10 @@ pub enum ReadError {
 }
 
 /// Reads a whole body into one piece.
-pub async fn gather(body: &mut hyper::body::Incoming, mut gather: BodyBuffer) -> Result<Bytes, ReadError> {
+pub async fn gather(
+    body: &mut (impl hyper::body::Body<Data = Bytes> + Unpin),
+    mut gather: BodyBuffer,
+) -> Result<Bytes, ReadError> {
     while let Some(frame) = body.frame().await {
         if let Some(chunk) = frame.map_err(|_| ReadError::Broken)?.data_ref() {
             gather.push(chunk).map_err(ReadError::Overflow)?;

@@ -1,6 +1,5 @@
 //! Pooled HTTPS connections. Redirects are never followed, and verification is never off.
 
-use std::error::Error;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -19,13 +18,13 @@ use rustls_platform_verifier::ConfigVerifierExt;
 use tower::timeout::Timeout;
 use tower::util::BoxCloneSyncService;
 
-use super::Body;
-use super::pool::{Connector, Pool, SendError};
+use super::pool::{Connector, Gate, Pool};
+use super::{Body, LookupError, SendError};
 use crate::config::Roots;
 
 pub const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("sitewarden/", env!("CARGO_PKG_VERSION")));
 
-type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, std::io::Error>;
+type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, LookupError>;
 
 /// How connections are made. Clients that agree on it share their connections.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,18 +74,14 @@ impl Client {
         if clients.len() >= MAX_UNUSED {
             clients.retain(|(_, client)| Arc::strong_count(&client.0) > 1);
         }
-        let client = Self::resolving(&options, Self::system_resolver);
+        let client = Self::resolving(&options, super::lookup);
         clients.push_mut((options, client)).1.clone()
-    }
-
-    pub async fn system_resolver(host: String) -> std::io::Result<Vec<SocketAddr>> {
-        Ok(tokio::net::lookup_host((host, 0)).await?.collect())
     }
 
     /// A client that connects only to the addresses that `resolve` gives for a name.
     pub fn resolving<F>(options: &ConnectOptions, resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static) -> Self
     where
-        F: Future<Output = std::io::Result<Vec<SocketAddr>>> + Send + 'static,
+        F: Future<Output = Result<Vec<SocketAddr>, LookupError>> + Send + 'static,
     {
         let resolver = tower::service_fn(move |name: Name| {
             let addresses = resolve(name.as_str().into());
@@ -104,19 +99,20 @@ impl Client {
         Self(Pool::new(Connector::new(Timeout::new(tls, options.connect_timeout))))
     }
 
-    pub fn send(
-        &self,
+    /// `gate` has the last word, once a connection is at hand.
+    pub fn send<'a>(
+        &'a self,
         mut request: Request<Body>,
-    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<> {
+        gate: Option<&'a dyn Gate>,
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + 'a {
         request.headers_mut().entry(http::header::USER_AGENT).or_insert(USER_AGENT);
-        self.0.clone().send(request)
+        self.0.send(request, gate)
     }
 
     /// Sends a request and reads its whole reply, within caps on size and time.
     pub async fn fetch(&self, request: Request<Body>, max: usize, within: Duration) -> anyhow::Result<Fetched> {
         let fetch = async {
-            let (head, body): (_, Incoming) =
-                self.send(request).await.map_err(|error| anyhow!(explain(&error)))?.into_parts();
+            let (head, body): (_, Incoming) = self.send(request, None).await?.into_parts();
             let body = Limited::new(body, max)
                 .collect()
                 .await
@@ -136,25 +132,5 @@ impl Client {
         let reply = self.fetch(request, max, within).await?;
         ensure!(reply.status() == http::StatusCode::OK, "it answered HTTP {}", reply.status());
         serde_json::from_slice(reply.body()).context("its reply is not the JSON that was expected")
-    }
-}
-
-/// What went wrong with a connection, in words that point at the cause.
-pub fn explain(error: &(dyn Error + 'static)) -> String {
-    let causes: Vec<_> =
-        std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string).collect();
-    let (all, last) = (causes.join(": ").to_lowercase(), causes.last().map_or("", String::as_str));
-    if all.contains("dns error") {
-        format!("its name does not resolve ({last})")
-    } else if all.contains("refused") {
-        "the connection was refused".into()
-    } else if all.contains("certificate") {
-        format!("its TLS certificate was not accepted ({last}); a private one needs `ca_file`")
-    } else if all.contains("corrupt message") {
-        "it does not speak TLS on this port".into()
-    } else if all.contains("timed out") {
-        "the connection timed out".into()
-    } else {
-        format!("the connection failed ({last})")
     }
 }

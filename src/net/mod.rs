@@ -3,12 +3,16 @@
 mod body;
 mod client;
 mod coalesced;
+mod dns;
+mod error;
 mod pool;
 
 pub use body::{Body, ReadError, gather};
-pub use client::{Client, ConnectOptions, Fetched, USER_AGENT, explain};
+pub use client::{Client, ConnectOptions, Fetched, USER_AGENT};
 pub use coalesced::Coalesced;
-pub use pool::SendError;
+pub use dns::{LookupError, lookup};
+pub use error::{ConnectError, SendError};
+pub use pool::Gate;
 
 use std::sync::Arc;
 

@@ -18,20 +18,18 @@ use parking_lot::Mutex;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::{Body, Coalesced};
+use super::{Body, Coalesced, ConnectError, SendError};
 
 /// Below the five seconds after which Apache, Node and uvicorn close a connection. A write that
 /// crossed such a close could not be told from one that ran.
-const IDLE: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, BoxError>;
 
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    #[error("the request was not sent")]
-    NotSent(#[source] BoxError),
-    #[error("the request got no answer")]
-    Unanswered(#[source] hyper::Error),
+/// Decides at the last moment whether a request may still leave.
+#[async_trait::async_trait]
+pub trait Gate: Sync {
+    async fn is_open(&self) -> bool;
 }
 
 struct IdleConnection {
@@ -43,31 +41,41 @@ struct IdleConnection {
 pub(super) struct Pool {
     connector: Connector,
     /// By host and port, oldest first.
-    kept: Mutex<HashMap<String, Vec<IdleConnection>, foldhash::fast::RandomState>>,
+    idle: Mutex<HashMap<String, Vec<IdleConnection>, foldhash::fast::RandomState>>,
     sweeper: Once,
 }
 
 impl Pool {
     pub fn new(connector: Connector) -> Arc<Self> {
-        Arc::new(Self { connector, kept: Mutex::default(), sweeper: Once::new() })
+        Arc::new(Self { connector, idle: Mutex::default(), sweeper: Once::new() })
     }
 
-    pub async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Incoming>, SendError> {
-        let path = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    pub async fn send(
+        self: &Arc<Self>,
+        mut request: Request<Body>,
+        gate: Option<&dyn Gate>,
+    ) -> Result<Response<Incoming>, SendError> {
+        let path = request.uri().path_and_query().cloned().map_or(Uri::from_static("/"), Uri::from);
         let uri = std::mem::replace(request.uri_mut(), path);
-        let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
+        let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        let host = host.ok_or_else(|| ConnectError::Other("its URL has no host".into()))?;
         let is_tls = uri.scheme() == Some(&Scheme::HTTPS);
         if let http::header::Entry::Vacant(header) = request.headers_mut().entry(HOST) {
-            header.insert(HeaderValue::from_str(host).map_err(|error| SendError::NotSent(error.into()))?);
+            header.insert(HeaderValue::from_str(host).map_err(|error| ConnectError::of(&error))?);
         }
         loop {
             let (mut sender, is_new) = match self.take(host, is_tls) {
                 Some(sender) => (sender, false),
-                None => (Box::pin(self.connect(&uri)).await.map_err(SendError::NotSent)?, true),
+                None => (Box::pin(self.connect(&uri)).await.map_err(|error| ConnectError::of(&*error))?, true),
             };
+            if let Some(gate) = gate
+                && !gate.is_open().await
+            {
+                return Err(SendError::Withheld);
+            }
             let mut error = match sender.try_send_request(request).await {
                 Ok(response) => {
-                    self.keep(host, IdleConnection { sender, is_tls, since: Instant::now() });
+                    self.put_back(host, IdleConnection { sender, is_tls, since: Instant::now() });
                     return Ok(response);
                 }
                 Err(error) => error,
@@ -75,7 +83,7 @@ impl Pool {
             // A request comes back only if none of it was written.
             match error.take_message() {
                 Some(unsent) if !is_new => request = unsent,
-                Some(_) => return Err(SendError::NotSent(error.into_error().into())),
+                Some(_) => return Err(ConnectError::of(&error.into_error()).into()),
                 None => return Err(SendError::Unanswered(error.into_error())),
             }
         }
@@ -83,19 +91,19 @@ impl Pool {
 
     /// The newest, so that those which a burst has left over expire.
     fn take(&self, host: &str, is_tls: bool) -> Option<SendRequest<Body>> {
-        let mut all = self.kept.lock();
-        let kept = all.get_mut(host)?;
-        let newest = kept.remove(kept.iter().rposition(|one| one.is_tls == is_tls && one.sender.is_ready())?);
-        (newest.since.elapsed() < IDLE).then_some(newest.sender)
+        let mut all = self.idle.lock();
+        let idle = all.get_mut(host)?;
+        let newest = idle.remove(idle.iter().rposition(|one| one.is_tls == is_tls && one.sender.is_ready())?);
+        (newest.since.elapsed() < IDLE_TIMEOUT).then_some(newest.sender)
     }
 
-    fn keep(&self, host: &str, connection: IdleConnection) {
-        let mut all = self.kept.lock();
+    fn put_back(&self, host: &str, connection: IdleConnection) {
+        let mut all = self.idle.lock();
         match all.get_mut(host) {
-            Some(kept) => {
+            Some(idle) => {
                 // A server that closes each connection must not leave a long row of them to look through.
-                kept.pop_if(|last| last.sender.is_closed());
-                kept.push(connection);
+                idle.pop_if(|last| last.sender.is_closed());
+                idle.push(connection);
             }
             None => _ = all.insert(host.into(), vec![connection]),
         }
@@ -113,11 +121,11 @@ impl Pool {
 /// A connection that is let go while its body is still being read lasts until the body ends.
 async fn sweep(pool: Weak<Pool>) {
     loop {
-        tokio::time::sleep(IDLE / 4).await;
+        tokio::time::sleep(IDLE_TIMEOUT / 4).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.kept.lock().retain(|_, kept| {
-            kept.retain(|one| one.since.elapsed() < IDLE && !one.sender.is_closed());
-            !kept.is_empty()
+        pool.idle.lock().retain(|_, idle| {
+            idle.retain(|one| one.since.elapsed() < IDLE_TIMEOUT && !one.sender.is_closed());
+            !idle.is_empty()
         });
     }
 }

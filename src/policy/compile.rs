@@ -15,13 +15,21 @@ use crate::toml_schema::Spanned;
 impl Layers {
     /// `schema` is the tool's `inputSchema`, where it is known.
     pub fn rules(&self, target: &Target, schema: Option<&Schema>) -> Rules {
-        Compiler::new(self, target, schema, None).rules()
+        self.compile(target, schema, None)
     }
 
     /// The rules of an ability that is called through `dispatcher`. They read the dispatcher's
     /// arguments, so that such a call is decided by the same function as any other.
     pub fn ability_rules(&self, dispatcher: &Rules, ability: &Target, schema: Option<&Schema>) -> Rules {
-        Compiler::new(self, ability, schema, Some(dispatcher)).rules()
+        self.compile(ability, schema, Some(dispatcher))
+    }
+
+    fn compile(&self, target: &Target, schema: Option<&Schema>, dispatcher: Option<&Rules>) -> Rules {
+        let rules = Compiler::new(self, target, schema, dispatcher).rules();
+        match &self.pending {
+            Some(pending) => rules.intersect(pending.compile(target, schema, dispatcher)),
+            None => rules,
+        }
     }
 }
 
@@ -97,6 +105,7 @@ impl<'a> Compiler<'a> {
             definitions: self.definitions(),
             level,
             cases,
+            other_levels: None,
             within: self.within,
             target: self.target,
         }

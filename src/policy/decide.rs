@@ -2,28 +2,15 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::path::Argument;
-use super::{Counter, Level, Path, Role, Rules, TargetKind};
+use super::rules::Case;
+use super::{Decision, Level, Path, Role, Rules, Ruling, TargetKind};
 use crate::json::{Json, Kind, Value};
 use crate::mask::MASKED;
 use crate::refusal::{Code, Refusal, Rule};
 
-/// Proof that the policy allows a call, with the arguments that it allowed.
-#[derive(Clone, Debug)]
-pub struct Permit {
-    rules: Arc<Rules>,
-    arguments: Json,
-    level: Level,
-    items: u64,
-    is_dry_run: bool,
-    needs_count: bool,
-    is_counted: bool,
-}
-
 /// Decides a call of any tool. `ability` has the rules of the ability that [`Rules::ability_in`] finds in it.
-pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: Json) -> Result<Permit, Refusal> {
+pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: Json) -> Result<Decision, Refusal> {
     // An ability that is off is not described either.
     if let (Some(Role::Describer(_)), Some(refusal)) =
         (&tool.role, ability.and_then(|ability| ability.refusal_if_off()))
@@ -33,7 +20,7 @@ pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: J
     decide(tool.judging(ability), arguments)
 }
 
-pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Permit, Refusal> {
+pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Decision, Refusal> {
     for (path, default) in &rules.defaults {
         arguments = Json::own(path.put(arguments.value(), default, false));
     }
@@ -51,28 +38,23 @@ pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Permit, Refusal
 
     let (is_dry_run, items) = (rules.is_dry_run(given)?, rules.count_items(given)?);
     let selection = rules.selection(given)?.filter(|_| !is_dry_run);
-    let mut permit = Permit {
-        rules: rules.clone(),
-        arguments: arguments.clone(),
-        level,
-        items,
-        is_dry_run,
-        needs_count: false,
-        is_counted: selection.is_none() && !rules.items.is_empty(),
-    };
-    if let Some(selection) = selection {
-        let is_countable = rules.can_dry_run(given)?;
-        if let Some(limit) = permit.item_limit().filter(|_| !is_countable) {
-            return Err(uncounted(selection).by(limit));
-        }
-        permit.needs_count = is_countable && permit.item_limit().or(permit.approval()).is_some();
-    }
-    permit.within_caps()
+    let is_counted = selection.is_none() && !rules.items.is_empty();
+    Decision::new(Ruling { rules: rules.clone(), arguments, level, items, is_counted, is_dry_run }, selection)
 }
 
-fn uncounted(selection: &Argument) -> Refusal {
-    selection
-        .invalid("picks items that cannot be counted beforehand, and a limit on items applies; list the items instead")
+/// The level that `cases` give a call of a tool at level `base`.
+fn level_by_cases(base: Option<Level>, cases: &[Case], arguments: Value<'_>) -> Result<Option<Level>, Refusal> {
+    let (mut replaced, mut raised) = (None, Level::LOWEST);
+    for case in cases {
+        if case.when.holds(arguments).map_err(|refusal| refusal.by(&case.rule))? {
+            if case.replaces {
+                replaced = replaced.max(Some(case.level));
+            } else {
+                raised = raised.max(case.level);
+            }
+        }
+    }
+    Ok(replaced.or(base).map(|level| level.max(raised)))
 }
 
 /// An agent that saw `[masked]` in a reply must not save it over the real value.
@@ -99,17 +81,14 @@ impl Rules {
 
     /// The level of a call with these arguments. `None` is unclassified.
     pub fn level_of(&self, arguments: Value<'_>) -> Result<Option<Level>, Refusal> {
-        let (mut replaced, mut raised) = (None, Level::LOWEST);
-        for case in &self.cases {
-            if case.when.holds(arguments).map_err(|refusal| refusal.by(&case.rule))? {
-                if case.replaces {
-                    replaced = replaced.max(Some(case.level));
-                } else {
-                    raised = raised.max(case.level);
-                }
-            }
-        }
-        Ok(replaced.or(self.base_level()).map(|level| level.max(raised)))
+        let level = level_by_cases(self.base_level(), &self.cases, arguments)?;
+        let Some((base, cases)) = &self.other_levels else { return Ok(level) };
+        Ok(level.zip(level_by_cases(*base, cases, arguments)?).map(|(own, other)| own.max(other)))
+    }
+
+    /// The level to show for a call that was refused, perhaps because its level could not be told.
+    pub fn apparent_level(&self, arguments: Value<'_>) -> Option<Level> {
+        self.level_of(arguments).unwrap_or(self.base_level())
     }
 
     /// The rule that gives a call with these arguments its level.
@@ -192,11 +171,12 @@ impl Rules {
         checked.map_err(|refusal| refusal.by(&dry_run.rule))
     }
 
-    fn can_dry_run(&self, arguments: Value<'_>) -> Result<bool, Refusal> {
-        self.dry_run
-            .as_ref()
-            .filter(|dry_run| dry_run.count.is_some())
-            .map_or(Ok(false), |dry_run| dry_run.when.holds(arguments))
+    /// The flag of a dry run that would count this call's items, and where its reply has the count.
+    pub(super) fn counting_dry_run(&self, arguments: Value<'_>) -> Result<Option<(&Path, &Path)>, Refusal> {
+        let Some((dry_run, count)) = self.dry_run.as_ref().and_then(|one| Some((one, one.count.as_ref()?))) else {
+            return Ok(None);
+        };
+        Ok(dry_run.when.holds(arguments)?.then_some((&dry_run.flag.path, count)))
     }
 
     fn count_items(&self, arguments: Value<'_>) -> Result<u64, Refusal> {
@@ -219,7 +199,7 @@ impl Rules {
     }
 
     /// An argument of the call that picks items without listing them.
-    fn selection(&self, arguments: Value<'_>) -> Result<Option<&Argument>, Refusal> {
+    pub(super) fn selection(&self, arguments: Value<'_>) -> Result<Option<&Argument>, Refusal> {
         let mut selection = None;
         for (argument, rule) in &self.selects {
             let note = |_: Value<'_>| {
@@ -229,95 +209,5 @@ impl Rules {
             argument.each(arguments, note).map_err(|refusal| refusal.by(rule))?;
         }
         Ok(selection)
-    }
-}
-
-impl Permit {
-    pub fn rules(&self) -> &Arc<Rules> {
-        &self.rules
-    }
-
-    /// The bytes to send: those that were judged.
-    pub fn arguments(&self) -> &Json {
-        &self.arguments
-    }
-
-    pub fn level(&self) -> Level {
-        self.level
-    }
-
-    pub fn items(&self) -> u64 {
-        self.items
-    }
-
-    /// Whether [`Self::items`] says how many items the call covers, and is not 1 for want of a count.
-    pub fn is_counted(&self) -> bool {
-        self.is_counted
-    }
-
-    pub fn is_dry_run(&self) -> bool {
-        self.is_dry_run
-    }
-
-    pub fn rates(&self) -> impl Iterator<Item = &Counter> {
-        self.rules.rates.iter().filter(|rate| self.level >= rate.from)
-    }
-
-    pub fn budgets(&self) -> impl Iterator<Item = &Counter> {
-        self.rules.budgets.iter().filter(|budget| self.level >= budget.from && !self.is_dry_run)
-    }
-
-    /// The rule by which a person must approve this call.
-    pub fn approval(&self) -> Option<&Rule> {
-        self.rules.approval.as_ref().filter(|(from, _)| self.level >= *from && !self.is_dry_run).map(|(_, rule)| rule)
-    }
-
-    /// The rule in the site's layer that switches this call on.
-    pub fn rule(&self) -> Option<&Rule> {
-        let [_, site, _] = &self.rules.switches;
-        site.allow.as_ref().or(site.max_level.as_ref().map(|(_, rule)| rule))
-    }
-
-    fn item_limit(&self) -> Option<&Rule> {
-        let cap = self.rules.caps.iter().find(|cap| self.level >= cap.from).map(|cap| &cap.rule);
-        cap.or_else(|| self.budgets().next().map(|budget| &budget.rule))
-    }
-
-    fn within_caps(self) -> Result<Self, Refusal> {
-        let mut caps = self.rules.caps.iter().filter(|cap| self.level >= cap.from);
-        if let Some(cap) = caps.clone().find(|cap| !cap.can_count) {
-            return Err(self.rules.cannot_count(&cap.rule));
-        }
-        let Some(cap) = caps.find(|cap| self.items > cap.max) else { return Ok(self) };
-        let (got, max) = (self.items, cap.max);
-        let batch = self.rules.recommended_batch.unwrap_or(max).min(max);
-        let text = format!(
-            "This call of `{}` covers {}, and one call may cover at most {max}. Nothing was run. \
-             Narrow it, or split it into calls of {batch} or fewer.",
-            self.rules.name(),
-            crate::text::count(got, "item")
-        );
-        let mut refusal = Refusal::new(Code::CapReached, text).by(&cap.rule);
-        (refusal.max, refusal.got) = (Some(max), Some(got));
-        Err(refusal)
-    }
-
-    /// The dry run that must count this call's items before it is sent, and where its reply has the count.
-    pub fn count_by(&self) -> Option<(Self, &Path)> {
-        let dry_run = self.rules.dry_run.as_ref().filter(|_| self.needs_count)?;
-        let arguments = Json::own(dry_run.flag.path.put(self.arguments.value(), &Bytes::from_static(b"true"), true));
-        Some((Self { arguments, is_dry_run: true, needs_count: false, ..self.clone() }, dry_run.count.as_ref()?))
-    }
-
-    /// Decides again with what the dry run matched, or with `None` if it gave no count.
-    pub fn counted(mut self, matched: Option<u64>) -> Result<Self, Refusal> {
-        if let (None, Some(limit), Ok(Some(selection))) =
-            (matched, self.item_limit(), self.rules.selection(self.arguments.value()))
-        {
-            return Err(uncounted(selection).by(limit));
-        }
-        self.items = self.items.max(matched.unwrap_or(0));
-        (self.needs_count, self.is_counted) = (false, matched.is_some());
-        self.within_caps()
     }
 }

@@ -45,6 +45,8 @@ pub struct Layers {
     pub(super) baseline: Layer,
     pub(super) site: Layer,
     pub(super) caller: Layer,
+    /// Newer layers that cannot take over yet. Their restrictions hold already.
+    pub(super) pending: Option<Box<Self>>,
 }
 
 #[derive(Debug)]
@@ -65,21 +67,27 @@ pub(super) enum Effect {
 }
 
 impl Layers {
-    pub fn new(library: &Arc<Library>, layer_spec: LayerSpec<'_>) -> Self {
+    pub fn new(library: &Arc<Library>, spec: LayerSpec<'_>) -> Self {
         let policies = |kind, names: &[&[String]]| {
             let always = (kind == LayerKind::Site).then_some(Library::WORDPRESS);
             let mut policies =
                 library.expand(always.into_iter().chain(names.iter().copied().flatten().map(String::as_str)));
-            policies.retain(|policy| !layer_spec.is_excepted_by(policy));
+            policies.retain(|policy| !spec.is_excepted_by(policy));
             policies
         };
-        let of_site = policies(LayerKind::Site, &[layer_spec.upstream_policies, layer_spec.site_policies]);
+        let of_site = policies(LayerKind::Site, &[spec.upstream_policies, spec.site_policies]);
         let layer = |kind, policies| Layer { kind, policies, of_site: of_site.clone(), library: library.clone() };
         Self {
-            baseline: layer(LayerKind::Baseline, policies(LayerKind::Baseline, &[layer_spec.baseline])),
+            baseline: layer(LayerKind::Baseline, policies(LayerKind::Baseline, &[spec.baseline])),
             site: layer(LayerKind::Site, of_site.clone()),
-            caller: layer(LayerKind::Caller, policies(LayerKind::Caller, &[layer_spec.caller_policies])),
+            caller: layer(LayerKind::Caller, policies(LayerKind::Caller, &[spec.caller_policies])),
+            pending: None,
         }
+    }
+
+    /// Layers that allow only what `pending` allows too.
+    pub fn restricted_by(self, pending: Self) -> Self {
+        Self { pending: Some(Box::new(pending)), ..self }
     }
 
     pub(super) fn all(&self) -> [&Layer; 3] {
@@ -94,7 +102,12 @@ impl Layers {
     pub fn identity(&self) -> String {
         let names =
             |layer: &Layer| layer.policies.iter().map(|policy| policy.name.as_str()).collect::<Vec<_>>().join("\n");
-        self.all().map(names).join("\0")
+        self.all()
+            .map(names)
+            .into_iter()
+            .chain(self.pending.as_ref().map(|pending| pending.identity()))
+            .collect::<Vec<_>>()
+            .join("\0")
     }
 
     pub fn guidelines(&self) -> impl Iterator<Item = &str> {
@@ -103,6 +116,7 @@ impl Layers {
 
     pub fn need_approvals(&self) -> bool {
         self.policies().any(|policy| !policy.file.approve.is_empty())
+            || self.pending.as_ref().is_some_and(|pending| pending.need_approvals())
     }
 
     /// Reports each `max_per_call` that names a tool with nothing to count.
@@ -133,10 +147,12 @@ impl Layer {
         self.policies.iter().rev().find_map(|policy| Some((value(&policy.file)?, &**policy)))
     }
 
-    /// A group as this layer defines it. The presets' definitions add up, so that `personal-data`
-    /// spans them all. A file's own replaces them, unless it names the group itself. A layer
-    /// that defines none restricts by every definition that there is, so that no other layer can empty a
-    /// group that it denies, and permits only by the presets' and the site's.
+    /// The members of a group, for this layer:
+    ///
+    /// 1. If a file of the layer defines it, that definition alone, unless it names the group itself to add to it.
+    /// 2. If only presets do, all the presets' definitions, so that `personal-data` spans them.
+    /// 3. If the layer has none, every definition when restricting, so that no other layer can empty a denied
+    ///    group; and only the presets' and the site's when permitting.
     fn group<'a>(&'a self, name: &'a str, effect: Effect) -> Vec<&'a Spanned<Selector>> {
         let own = self.policies.iter().rev().find(|policy| policy.group(name).is_some());
         let names_itself = |own: &Policy| {

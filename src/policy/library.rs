@@ -20,14 +20,30 @@ const PRESETS: [(&str, &str); 4] = [
 pub struct Policy {
     pub name: String,
     pub source: Arc<Source>,
-    pub file: PolicyFile,
+    pub file: Arc<PolicyFile>,
+    /// An earlier version, which this one extends because it has a mistake and could only be read in part.
+    fallback: Option<Arc<Self>>,
+}
+
+/// How much of a policy's file can be believed.
+pub enum Soundness {
+    Sound,
+    /// What was read is right, but there may be more.
+    Partial,
+    Unusable,
 }
 
 impl Policy {
-    /// A file that is not even TOML counts as empty, so that those who name it report nothing more.
+    /// A file that is not even TOML is reported here and counts as empty, so that those who name it report nothing more.
     pub fn read(name: &str, source: Arc<Source>, problems: &mut Problems) -> Arc<Self> {
         static READER: LazyLock<Reader<PolicyFile>> = LazyLock::new(Reader::default);
-        Arc::new(Self { name: name.into(), file: READER.read(&source, problems).unwrap_or_default(), source })
+        let file = Arc::new(READER.read(&source, problems).unwrap_or_default());
+        Arc::new(Self { name: name.into(), file, source, fallback: None })
+    }
+
+    /// This policy and its earlier versions, newest first.
+    fn versions(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        std::iter::successors(Some(self), |policy| policy.fallback.as_ref())
     }
 
     pub fn is_preset(&self) -> bool {
@@ -108,7 +124,25 @@ impl Library {
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.0.values()
+        self.0.values().flat_map(Policy::versions)
+    }
+
+    /// This library, with `earlier` standing in for whatever is missing or cannot be believed.
+    pub fn or_else_from(&self, earlier: &Self, soundness: impl Fn(&Source) -> Soundness) -> Self {
+        let mut policies = earlier.0.clone();
+        for (name, policy) in &self.0 {
+            let before = earlier.0.get(name);
+            let policy = match soundness(&policy.source) {
+                Soundness::Sound => policy.clone(),
+                Soundness::Partial if before.is_none_or(|before| before.source.text() != policy.source.text()) => {
+                    let (source, file) = (policy.source.clone(), policy.file.clone());
+                    Arc::new(Policy { name: name.clone(), source, file, fallback: before.cloned() })
+                }
+                Soundness::Partial | Soundness::Unusable => continue,
+            };
+            policies.insert(name.clone(), policy);
+        }
+        Self(policies)
     }
 
     /// A policy by name, or a sentence that says there is none.
@@ -139,8 +173,10 @@ impl Library {
     fn visit<'a>(&'a self, name: &str, seen: &mut Vec<&'a str>, order: &mut Vec<Arc<Policy>>) {
         if let Some(policy) = self.0.get(name).filter(|_| !seen.contains(&name)) {
             seen.push(&policy.name);
-            policy.file.extends.iter().for_each(|parent| self.visit(parent, seen, order));
-            order.push(policy.clone());
+            for version in policy.versions().collect::<Vec<_>>().into_iter().rev() {
+                version.file.extends.iter().for_each(|parent| self.visit(parent, seen, order));
+                order.push(version.clone());
+            }
         }
     }
 

@@ -20,6 +20,8 @@ pub struct Rules {
     /// `None` for an unclassified tool.
     pub level: Option<(Level, Rule)>,
     pub(super) cases: Vec<Case>,
+    /// The level and cases of rules that these were intersected with. A call has the higher of its two levels.
+    pub(super) other_levels: Option<(Option<Level>, Vec<Case>)>,
     pub switches: [Switch; 3],
     /// Calls of this level and above need approval.
     pub approval: Option<(Level, Rule)>,
@@ -194,7 +196,8 @@ impl Rules {
 
     /// Whether the tool's schema can change a decision.
     pub fn reads_arguments(&self) -> bool {
-        !(self.cases.is_empty() && self.checks.is_empty() && self.items.is_empty() && self.selects.is_empty())
+        self.other_levels.as_ref().is_some_and(|(_, cases)| !cases.is_empty())
+            || !(self.cases.is_empty() && self.checks.is_empty() && self.items.is_empty() && self.selects.is_empty())
             || self.declares_dry_run
     }
 

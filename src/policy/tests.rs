@@ -45,8 +45,9 @@ fn parse(text: impl ToString) -> Json {
 }
 
 /// The level, the items and whether a person must approve; or the refusal's code.
-fn summary(decision: Result<Permit, Refusal>) -> Result<(Level, u64, bool), Code> {
-    decision.map(|permit| (permit.level(), permit.items(), permit.approval().is_some())).map_err(|refusal| refusal.code)
+fn summary(decision: Result<Decision, Refusal>) -> Result<(Level, u64, bool), Code> {
+    let summary = |ruling: &Ruling| (ruling.level, ruling.items, ruling.approval().is_some());
+    decision.map(|decision| summary(decision.ruling())).map_err(|refusal| refusal.code)
 }
 
 fn judge(layers: &Layers, tool: &str, arguments: impl ToString) -> Result<(Level, u64, bool), Code> {
@@ -116,6 +117,21 @@ proptest! {
                 if let Ok((level, items, needs_approval)) = judge(&tightened, tool, arguments) {
                     let before = judge(&alone, tool, arguments);
                     prop_assert!(before.is_ok_and(|before| before.0 <= level && before.1 <= items && before.2 <= needs_approval), "{tool} {arguments}: {before:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn restricted_layers_allow_only_what_both_allow(old in [any_policy(), any_policy()], new in [any_policy(), any_policy()], calls in any_calls()) {
+        let of = |[site, caller]: &[String; 2]| layers(["", site, caller]);
+let (both, old, new) = (of(&old).restricted_by(of(&new)), of(&old), of(&new));
+        // A default is a fact that stays the old one, so the new rules are asked about the call as it would be sent.
+        for (tool, arguments) in &calls {
+            if let Ok(decision) = decide(&rules(&both, tool), parse(arguments)) {
+                let (ruling, sent) = (decision.ruling(), String::from_utf8_lossy(decision.ruling().arguments.raw()));
+                for alone in [judge(&old, tool, arguments), judge(&new, tool, &sent)] {
+                    prop_assert!(alone.is_ok_and(|alone| alone.0 <= ruling.level && alone.2 <= ruling.approval().is_some()), "{tool} {arguments}: {alone:?}");
                 }
             }
         }

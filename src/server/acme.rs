@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::tls::{Certificates, validity};
 use crate::config::{Acme, Tls};
 use crate::gateway::Gateway;
-use crate::store::{Purpose, StoredValue, Table};
+use crate::store::{Purpose, Table};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -61,8 +61,10 @@ pub async fn keep_certified(gateway: Arc<Gateway>, certificates: Arc<Certificate
             if let Some(succeeded) = ordering.try_join_next() {
                 failures = if succeeded.unwrap_or(false) { 0 } else { failures + 1 };
             }
-            if order.is_due(&mut served).await.unwrap_or(false) && ordering.is_empty() {
-                ordering.spawn(order.run());
+            match order.is_due(&mut served).await {
+                Ok(true) if ordering.is_empty() => _ = ordering.spawn(order.run()),
+                Ok(_) => {}
+                Err(error) => tracing::debug!(error = format!("{error:#}"), "the stored certificate cannot be read"),
             }
         }
         drop(snapshot);
@@ -85,18 +87,19 @@ impl Order {
 
     async fn read<T: DeserializeOwned + Send + 'static>(&self, kind: &str) -> anyhow::Result<Option<T>> {
         let key = self.key(kind);
-        let read = self.gateway.state.run(move |state| {
-            Ok(state
-                .read::<String>(Table::Certificates, &key)?
-                .and_then(|sealed| state.keys.open(Purpose::Certificate, &[&key], &sealed)))
-        });
-        Ok(read.await?)
+        let store = self.gateway.store();
+        let Some(sealed) = store.read::<String>(Table::Certificates, &key).await? else { return Ok(None) };
+        let opened = store.keys.open(Purpose::Certificate, &[&key], &sealed);
+        if opened.is_none() {
+            tracing::warn!("the stored {kind} is damaged, and will be replaced");
+        }
+        Ok(opened)
     }
 
     async fn write(&self, kind: &str, value: &impl Serialize, lifetime: Option<Duration>) -> anyhow::Result<()> {
         let key = self.key(kind);
-        let sealed = self.gateway.state.keys.seal(Purpose::Certificate, &[&key], value);
-        Ok(self.gateway.state.run(move |state| state.write(Table::Certificates, &key, &sealed, lifetime)).await?)
+        let sealed = self.gateway.store().keys.seal(Purpose::Certificate, &[&key], value);
+        Ok(self.gateway.store().write(Table::Certificates, &key, &sealed, lifetime).await?)
     }
 
     /// Serves what the store has, and says whether this node should now order a new certificate.
@@ -117,8 +120,7 @@ impl Order {
         if let Some(challenge) = self.read::<Pem>("challenge").await? {
             self.certificates.challenge.store(Some(challenge.certified()?));
         }
-        let (key, turn) = (self.key("turn"), StoredValue { value: b"1", lifetime: Some(ORDER_TIMEOUT) });
-        Ok(self.gateway.state.run(move |state| state.backend.swap(Table::Certificates, &key, None, Some(turn))).await?)
+        Ok(self.gateway.store().claim(Table::Certificates, &self.key("turn"), ORDER_TIMEOUT).await?)
     }
 
     async fn run(self) -> bool {
@@ -182,7 +184,7 @@ impl Order {
         let challenge = Pem { chain: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
         self.certificates.challenge.store(Some(challenge.certified()?));
         self.write("challenge", &challenge, Some(ORDER_TIMEOUT)).await?;
-        if self.gateway.state.is_shared {
+        if self.gateway.store().is_shared {
             // The other nodes must have picked it up before the authority comes.
             sleep(3 * LOOK_EVERY).await;
         }

@@ -9,9 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use axum::body::{Body, HttpBody};
+use axum::response::Response;
 use dashmap::DashMap;
 use futures_util::TryFutureExt;
-use http::{Request, Response};
+use http::Request;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -23,7 +26,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tower::{Service, ServiceExt};
 
-use crate::net::{Body, Coalesced};
+use crate::net::Coalesced;
 
 const MAX_CONNECTIONS: usize = 65_536;
 /// Seconds for the TLS handshake and the head of the first request.
@@ -39,12 +42,12 @@ pub struct PeerAddress(pub IpAddr);
 
 /// What serves the requests of a listener.
 pub trait Handler:
-    Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
+    Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
 {
 }
 
 impl<S> Handler for S where
-    S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>
+    S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
         + Clone
         + Send
         + Sync
@@ -52,25 +55,31 @@ impl<S> Handler for S where
 {
 }
 
-struct Activity {
+struct IdleTimer {
     requests: AtomicU32,
     seconds_left: AtomicU32,
 }
 
-impl Activity {
+impl IdleTimer {
     fn touch(&self) {
         self.seconds_left.store(IDLE + GRACE, Ordering::Relaxed);
     }
 }
 
-struct ActiveRequest(Arc<Activity>);
+struct ActiveRequest(Arc<IdleTimer>);
 
 impl ActiveRequest {
-    fn end(self, response: Response<Body>) -> Response<Body> {
-        match response.body().is_stream().then(|| self.0.clone()) {
-            Some(activity) => response.map(|body| body.observed(move || activity.touch())),
-            None => response,
+    fn end(self, response: Response) -> Response {
+        if response.body().size_hint().exact().is_some() {
+            return response;
         }
+        // A stream yields only while its reader keeps up.
+        let timer = self.0.clone();
+        let observe = move |frame| {
+            timer.touch();
+            frame
+        };
+        response.map(|body| Body::new(body.map_frame(observe)))
     }
 }
 
@@ -82,7 +91,7 @@ impl Drop for ActiveRequest {
 }
 
 struct Connection {
-    activity: Arc<Activity>,
+    timer: Arc<IdleTimer>,
     close: Option<oneshot::Sender<()>>,
     task: AbortHandle,
 }
@@ -106,28 +115,30 @@ impl Connections {
                 }
             };
             let _ = stream.set_nodelay(true);
-            let activity =
-                Arc::new(Activity { requests: AtomicU32::new(0), seconds_left: AtomicU32::new(FIRST_REQUEST + GRACE) });
+            let timer = Arc::new(IdleTimer {
+                requests: AtomicU32::new(0),
+                seconds_left: AtomicU32::new(FIRST_REQUEST + GRACE),
+            });
             let (close, closing) = oneshot::channel();
-            let served = Served {
+            let accepted = Accepted {
                 handler: handler.clone(),
                 peer: PeerAddress(peer.ip().to_canonical()),
-                activity: activity.clone(),
+                timer: timer.clone(),
                 closing,
             };
             let task = match tls.clone() {
-                None => tokio::spawn(served.over(stream)),
+                None => tokio::spawn(accepted.over(stream)),
                 Some(tls) => tokio::spawn(async move {
                     match Box::pin(tls.accept(stream)).await {
                         Ok(stream) if stream.get_ref().1.alpn_protocol() != Some(super::tls::ACME_PROTOCOL) => {
-                            served.over(stream).await
+                            accepted.over(stream).await
                         }
                         Ok(_) => {}
                         Err(error) => tracing::debug!(%error, %peer, "a TLS handshake failed"),
                     }
                 }),
             };
-            self.0.insert(task.id(), Connection { activity, close: Some(close), task: task.abort_handle() });
+            self.0.insert(task.id(), Connection { timer, close: Some(close), task: task.abort_handle() });
         }
     }
 
@@ -140,10 +151,10 @@ impl Connections {
             sleep(Duration::from_secs(1)).await;
             self.forget_closed();
             for mut connection in
-                self.0.iter_mut().filter(|connection| connection.activity.requests.load(Ordering::Relaxed) == 0)
+                self.0.iter_mut().filter(|connection| connection.timer.requests.load(Ordering::Relaxed) == 0)
             {
                 match connection
-                    .activity
+                    .timer
                     .seconds_left
                     .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
                 {
@@ -169,21 +180,21 @@ impl Connections {
     }
 }
 
-struct Served<H> {
+struct Accepted<H> {
     handler: H,
     peer: PeerAddress,
-    activity: Arc<Activity>,
+    timer: Arc<IdleTimer>,
     /// Resolves when its sender is dropped.
     closing: oneshot::Receiver<()>,
 }
 
-impl<H: Handler> Served<H> {
+impl<H: Handler> Accepted<H> {
     async fn over(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let Self { handler, peer, activity, closing } = self;
+        let Self { handler, peer, timer, closing } = self;
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
-            activity.requests.fetch_add(1, Ordering::Relaxed);
-            let answering = ActiveRequest(activity.clone());
+            timer.requests.fetch_add(1, Ordering::Relaxed);
+            let answering = ActiveRequest(timer.clone());
             // Boxed, so that a connection with an idle stream does not keep room for a whole request's state.
             Box::pin(handler.clone().oneshot(request)).map_ok(move |response| answering.end(response))
         });

@@ -1,22 +1,77 @@
-//! Keeping web pages from reaching us through a visitor's browser.
+//! What is turned away before anyone is asked for a token, such as a web page in a visitor's browser.
 //!
 //! 1. `Host` must be public_url's, or a loopback name where we listen on loopback. This stops DNS rebinding.
 //! 2. `Origin`, if there is one, must be public_url's own or in allowed_origins; on loopback, any loopback origin will do.
 //! 3. Only such an origin gets CORS headers, and never with credentials.
+//! 4. Nobody gets past a node that has never read the controls, since it cannot know what is revoked.
 //!
 //! Blind spot: a program that is no browser sets these headers as it likes. Tokens deal with those.
 
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use axum::response::{IntoResponse, Response};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, ok};
 use http::header::{self as h, HeaderMap, HeaderValue};
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, StatusCode};
+use tower::{Layer, Service};
 use url::Url;
 
 use crate::config::{Config, is_loopback, is_loopback_host};
 use crate::edge::Rejection;
+use crate::gateway::Gateway;
 use crate::mcp::RpcError;
 
-pub fn check<B>(config: &Config, request: &Request<B>) -> Result<(), Rejection> {
+pub struct GuardLayer(pub Arc<Gateway>);
+
+impl<S> Layer<S> for GuardLayer {
+    type Service = Guard<S>;
+
+    fn layer(&self, inner: S) -> Guard<S> {
+        Guard { gateway: self.0.clone(), inner }
+    }
+}
+
+#[derive(Clone)]
+pub struct Guard<S> {
+    gateway: Arc<Gateway>,
+    inner: S,
+}
+
+impl<S, B> Service<Request<B>> for Guard<S>
+where
+    S: Service<Request<B>, Response: IntoResponse, Error: Send + 'static, Future: Send + 'static>,
+{
+    type Response = Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<Response, S::Error>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        if let Err(rejection) = check(&self.gateway.snapshot().config, &request) {
+            return ok(rejection.counted(self.gateway.metrics())).boxed();
+        }
+        let cors = cors_headers(&request);
+        if cors.is_some() && request.method() == Method::OPTIONS {
+            return ok((StatusCode::NO_CONTENT, cors, ()).into_response()).boxed();
+        }
+        if !self.gateway.knows_controls() {
+            let message =
+                "This node has not been able to read the freezes and revocations from its store yet: try again";
+            return ok(
+                (cors, Rejection::new(StatusCode::SERVICE_UNAVAILABLE, RpcError::REFUSED, message)).into_response()
+            )
+            .boxed();
+        }
+        self.inner.call(request).map_ok(|response| (cors, response).into_response()).boxed()
+    }
+}
+
+fn check<B>(config: &Config, request: &Request<B>) -> Result<(), Rejection> {
     let forbidden = |message: &str| Err(Rejection::new(StatusCode::FORBIDDEN, RpcError::INVALID_REQUEST, message));
     let is_local = config.listen.ip().is_loopback() || config.listen.ip().is_unspecified();
     let is_ours = |host: &str| {
@@ -54,7 +109,7 @@ pub fn check<B>(config: &Config, request: &Request<B>) -> Result<(), Rejection> 
 }
 
 /// What lets a page from an origin that passed the check read the response.
-pub fn cors_headers<B>(request: &Request<B>) -> Option<HeaderMap> {
+fn cors_headers<B>(request: &Request<B>) -> Option<HeaderMap> {
     let mut headers =
         HeaderMap::from_iter([(h::ACCESS_CONTROL_ALLOW_ORIGIN, request.headers().get(h::ORIGIN)?.clone())]);
     headers.insert(h::VARY, HeaderValue::from_static("origin"));
@@ -70,12 +125,6 @@ pub fn cors_headers<B>(request: &Request<B>) -> Option<HeaderMap> {
             .map(|asked| (h::ACCESS_CONTROL_ALLOW_HEADERS, asked.clone())),
     );
     Some(headers)
-}
-
-pub fn preflight<B: Default>() -> Response<B> {
-    let mut response = Response::default();
-    *response.status_mut() = StatusCode::NO_CONTENT;
-    response
 }
 
 /// The nearest address that no proxy of ours has vouched for passing on.

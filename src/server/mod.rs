@@ -7,6 +7,7 @@ mod guard;
 mod reload;
 mod routes;
 mod tls;
+mod watch;
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -22,12 +23,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::audit::{Entry, Event};
-use crate::auth::Auth;
+use crate::audit::Event;
+use crate::auth::{self, Auth};
 use crate::config::{Config, Loaded};
 use crate::console::Activity;
 use crate::edge::Edge;
-use crate::gateway::Gateway;
+use crate::gateway::{self, Gateway};
+use crate::store::Table;
 use crate::{disk, sinks, telemetry};
 use connections::Connections;
 
@@ -35,18 +37,11 @@ use connections::Connections;
 /// processor's caches than tokio's usual 61.
 const POLLS_BETWEEN_EVENTS: u32 = 1024;
 
-/// Everything that a request can need.
-#[derive(Clone)]
-pub struct App {
-    pub gateway: Arc<Gateway>,
-    pub auth: Arc<Auth>,
-    edge: Arc<Edge>,
-    activity: Arc<Activity>,
-}
+const LOCK_FILE: &str = ".serving";
 
 /// A server that is listening, and serves once it is run.
 pub struct Server {
-    app: App,
+    gateway: Arc<Gateway>,
     listener: TcpListener,
     admin: TcpListener,
     reloader: reload::Reloader,
@@ -59,56 +54,53 @@ pub fn runtime(workers: Option<usize>) -> std::io::Result<tokio::runtime::Runtim
     let workers = workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     // One thread serves with less overhead than a pool of one.
     let mut builder = if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.worker_threads(workers).event_interval(POLLS_BETWEEN_EVENTS).max_blocking_threads(32).enable_all().build()
+    builder.worker_threads(workers).event_interval(POLLS_BETWEEN_EVENTS).enable_all().build()
 }
 
 impl Server {
-    pub fn bind(Loaded { config, paths, .. }: Loaded) -> anyhow::Result<Self> {
+    pub async fn bind(Loaded { config, paths, .. }: Loaded) -> anyhow::Result<Self> {
         telemetry::log::mask_with(&config.masker);
         // A fan-out over many sites needs more files than the usual soft limit allows.
         let _ = rlimit::increase_nofile_limit(1 << 20);
         let (listener, admin) = (listen(config.listen, "listen")?, listen(config.admin_listen, "admin_listen")?);
         let only_one = claim(&config)?;
-        let gateway = Gateway::open(config, sinks::Collector::from_env().is_some())?;
+        let gateway = Gateway::for_server(config, sinks::Collector::from_env().is_some()).await?;
         let certificates = tls::Certificates::new(&gateway);
         let reloader = reload::Reloader::new(paths, certificates.clone())?;
-        let app = App {
-            auth: Auth::new(gateway.clone()),
-            edge: Edge::new(gateway.clone()),
-            activity: Arc::default(),
-            gateway,
-        };
-        Ok(Self { app, listener, admin, reloader, certificates, _only_one: only_one })
+        Ok(Self { gateway, listener, admin, reloader, certificates, _only_one: only_one })
     }
 
     pub fn gateway(&self) -> Arc<Gateway> {
-        self.app.gateway.clone()
+        self.gateway.clone()
     }
 
     /// Serves until SIGTERM or SIGINT, and then finishes the calls in flight.
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { app, listener, admin, reloader, certificates, _only_one } = self;
-        let (gateway, edge) = (app.gateway.clone(), app.edge.clone());
+        let Self { gateway, listener, admin, reloader, certificates, _only_one } = self;
+        let (auth, edge, activity) =
+            (Auth::new(gateway.clone()), Edge::new(gateway.clone()), Arc::<Activity>::default());
+        let app = routes::App::new(&auth, &edge, &activity);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         // Past a file size limit a write must fail, as on a full disk, and not kill the process.
         let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let (clients, operators) = (Arc::<Connections>::default(), Arc::<Connections>::default());
         let acceptor = gateway.snapshot().config.tls.is_some().then(|| certificates.acceptor());
-        gateway.metrics.config_ok.set(1);
-        note(&gateway, Event::Start, concat!("Sitewarden ", env!("CARGO_PKG_VERSION"), " started."));
+        gateway.metrics().config_ok.set(1);
+        gateway.record_event(Event::Start, concat!("Sitewarden ", env!("CARGO_PKG_VERSION"), " started."));
 
         let mut background = JoinSet::new();
-        background.spawn(gateway.clone().keep_up());
+        background.spawn(gateway::maintain(gateway.clone()));
+        background.spawn(auth::end_removed_access(auth, reloader.files_written()));
         background.spawn(reloader.run(gateway.clone()));
         background.spawn(acme::keep_certified(gateway.clone(), certificates));
-        background.spawn(app.auth.clone().end_orphaned_grants());
-        background.spawn(app.activity.clone().follow(gateway.clone()));
+
+        background.spawn(activity.follow(gateway.clone()));
         background.spawn(sinks::deliver(gateway.clone()));
-        background.spawn(async move { edge.keep_tidy().await });
+        background.spawn(edge.clone().sweep());
         background.spawn(clients.clone().close_idle());
         background.spawn(operators.clone().close_idle());
         background.spawn(operators.accept(admin, None, admin::service(gateway.clone())));
-        let accepting = background.spawn(clients.clone().accept(listener, acceptor, routes::service(app.clone())));
+        let accepting = background.spawn(clients.clone().accept(listener, acceptor, routes::service(app)));
         {
             let config = &gateway.snapshot().config;
             tracing::info!(url = config.base_url(), admin = %config.admin_listen, sites = config.sites.len(), "listening");
@@ -118,44 +110,44 @@ impl Server {
         tracing::info!("stopping: finishing the calls in flight");
         accepting.abort();
         tokio::select! {
-            () = drain(&app, &clients) => {}
+            () = drain(&gateway, &edge, &clients) => {}
             _ = interrupt.recv() => tracing::warn!("stopping at once: writes in flight will be recorded as unknown"),
         }
         background.shutdown().await;
-        let node = gateway.node.clone();
-        let _ = gateway.state.run(move |state| state.backend.put(crate::store::Table::Nodes, &node, None)).await;
-        note(&gateway, Event::Stop, "Sitewarden stopped.");
-        gateway.audit.close();
-        tracing::info!(head = %gateway.audit.head(), "stopped");
+        // If this fails, the entry lapses by itself.
+        let _ = gateway.store().remove(Table::Nodes, gateway.node()).await;
+        gateway.record_suppressed();
+        gateway.record_event(Event::Stop, "Sitewarden stopped.");
+        gateway.audit().close();
+        tracing::info!(head = %gateway.audit().head(), "stopped");
         Ok(())
     }
 }
 
-async fn drain(app: &App, clients: &Connections) {
-    let (gateway, snapshot) = (&app.gateway, app.gateway.snapshot());
-    gateway.stopping.cancel();
-    gateway.calls.close();
+async fn drain(gateway: &Gateway, edge: &Edge, clients: &Connections) {
+    let snapshot = gateway.snapshot();
+    gateway.stopping().cancel();
+    gateway.calls().close();
     // A call can wait in the queue, and then for the site.
-    let longest = snapshot.sites().map(|site| site.timeout()).max().unwrap_or_default() * 2 + Duration::from_secs(1);
+    let longest =
+        snapshot.sites().map(|site| site.timeout()).fold(Duration::ZERO, Ord::max) * 2 + Duration::from_secs(1);
     let calls = async {
-        while timeout(Duration::from_millis(100), gateway.calls.wait()).await.is_err() {
-            app.edge.stop_asking();
+        while timeout(Duration::from_millis(100), gateway.calls().wait()).await.is_err() {
+            edge.stop_asking();
         }
     };
     clients.close_all();
     let _ = timeout(longest, calls).await;
     // What is left is replies on their way, and clients that are in no hurry to take them.
     let _ = timeout(Duration::from_secs(5), clients.closed()).await;
-    let _ = timeout(longest, gateway.calls.wait()).await;
-    let goodbyes =
-        snapshot.sites().flat_map(|site| site.feeds()).map(|feed| feed.upstream.close_sessions(Duration::ZERO));
+    let _ = timeout(longest, gateway.calls().wait()).await;
+    let goodbyes = snapshot.sites().map(|site| site.close_idle_sessions(Duration::ZERO));
     let _ = timeout(Duration::from_secs(1), join_all(goodbyes)).await;
 }
 
-fn note(gateway: &Gateway, event: Event, detail: &str) {
-    let mut entry = Entry::new(event);
-    entry.text("detail", &*gateway.snapshot().config.masker.text(detail));
-    gateway.audit.record(entry);
+/// Whether a server runs on this configuration's data folder.
+pub fn is_running(config: &Config) -> bool {
+    File::open(config.data_dir.join(LOCK_FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
 /// A server that has just been killed holds its ports and its lock for a moment longer.
@@ -183,7 +175,7 @@ fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
 
 fn claim(config: &Config) -> anyhow::Result<File> {
     let dir = &config.data_dir;
-    let file = disk::private_dir(dir).and_then(|()| disk::private_file(&dir.join(".serving")));
+    let file = disk::private_dir(dir).and_then(|()| disk::private_file(&dir.join(LOCK_FILE)));
     let file = file.with_context(|| format!("cannot write in the data folder {}", dir.display()))?;
     once_free(|| Ok(file.try_lock()?)).map_err(|_| {
         anyhow!("another Sitewarden is serving from {}: each node needs its own data_dir", dir.display())

@@ -1,168 +1,153 @@
 //! Reloading on SIGHUP, and when a file changes.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use anyhow::Context;
+use jiff::Timestamp;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::note;
 use super::tls::Certificates;
+use super::watch::{FileWatcher, Fingerprint, key_of};
 use crate::audit::Event;
 use crate::config::{self, Config, Paths};
 use crate::gateway::Gateway;
 use crate::toml_schema::Severity;
 
 /// An editor writes a file in several steps. It is read once it has been still for this long.
-const SETTLE: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
+const MAX_DEBOUNCES: usize = 5;
 /// Network and container mounts send no events.
-const POLL: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Reloader {
     paths: Arc<Paths>,
     /// The files as they were just before they were last read.
     read: Fingerprint,
     hangup: Signal,
-    changed: Arc<Notify>,
-    watcher: Option<RecommendedWatcher>,
+    watcher: FileWatcher,
     certificates: Arc<Certificates>,
-}
-
-type Fingerprint = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
-
-fn fingerprint(paths: &Paths) -> Fingerprint {
-    let matches = paths.patterns.iter().flat_map(|pattern| Paths::expand(pattern).unwrap_or_default());
-    let all: BTreeSet<_> =
-        paths.files.iter().map(|path| path.strip_prefix(".").unwrap_or(path).into()).chain(matches).collect();
-    let stat =
-        |path: &PathBuf| path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-    all.into_iter().map(|path| (path.clone(), stat(&path))).collect()
 }
 
 impl Reloader {
     pub fn new(paths: Paths, certificates: Arc<Certificates>) -> std::io::Result<Self> {
-        let changed = Arc::new(Notify::new());
-        let theirs = changed.clone();
-        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                theirs.notify_one();
-            }
-        });
-        let watcher =
-            watcher.inspect_err(|error| tracing::warn!(%error, "files cannot be watched, so they are polled")).ok();
-        let mut reloader = Self {
-            read: fingerprint(&paths),
-            paths: Arc::new(paths),
-            hangup: signal(SignalKind::hangup())?,
-            changed,
-            watcher,
-            certificates,
-        };
-        reloader.watch_folders();
-        Ok(reloader)
+        let mut watcher = FileWatcher::new();
+        watcher.watch(&paths);
+        let (read, hangup) = (watcher.open_files.fingerprint(&paths), signal(SignalKind::hangup())?);
+        Ok(Self { paths: Arc::new(paths), read, hangup, watcher, certificates })
     }
 
-    /// Folders, because editors and Kubernetes replace files rather than write to them.
-    fn watch_folders(&mut self) {
-        let fixed_part =
-            |pattern: &String| Path::new(pattern.split(['*', '?', '[']).next().unwrap_or_default()).join("_");
-        let files = self.paths.files.iter().cloned().chain(self.paths.patterns.iter().map(fixed_part));
-        let folders: BTreeSet<_> = files.map(|file| crate::disk::dir_of(&file).to_owned()).collect();
-        for folder in folders {
-            // One that does not exist yet is noticed through its parent, or by polling.
-            self.watcher.as_mut().map(|watcher| watcher.watch(&folder, RecursiveMode::NonRecursive));
-        }
-    }
-
-    async fn now(&self) -> Fingerprint {
-        let paths = self.paths.clone();
-        spawn_blocking(move || fingerprint(&paths)).await.unwrap_or_default()
+    /// When the newest of the files was written.
+    pub fn files_written(&self) -> Timestamp {
+        let written = |path: &Path| Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok();
+        self.read.keys().filter_map(|path| written(path)).fold(Timestamp::UNIX_EPOCH, Ord::max)
     }
 
     pub async fn run(mut self, gateway: Arc<Gateway>) {
         loop {
             let is_asked = tokio::select! {
                 _ = self.hangup.recv() => true,
-                () = async { tokio::select! { () = self.changed.notified() => {}, () = sleep(POLL) => {} }; sleep(SETTLE).await } => false,
+                _ = timeout(POLL_INTERVAL, self.watcher.changed()) => false,
             };
-            let mut now = self.now().await;
-            if !is_asked && now == self.read {
-                continue;
+            if let Err(error) = self.reload_if_changed(&gateway, is_asked).await {
+                tracing::error!(error = format!("{error:#}"), "the files could not be read again");
             }
-            for _ in (0..5).filter(|_| !is_asked) {
-                sleep(SETTLE).await;
-                if std::mem::replace(&mut now, self.now().await) == now {
-                    break;
-                }
-            }
-            let (gateway, certificates) = (gateway.clone(), self.certificates.clone());
-            let (runtime, (done, is_done)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
-            // A thread that ends, because the allocator keeps an old configuration's memory for the one that made it.
-            let _ = std::thread::Builder::new().name("reload".into()).spawn(move || {
-                let _within = runtime.enter();
-                done.send(reload(&gateway, &certificates))
-            });
-            if let Ok(Some(paths)) = is_done.await {
-                self.paths = Arc::new(paths);
-                self.watch_folders();
-            }
-            // A file that changed while it was being read still differs from how it was before, and is read again.
-            let before: std::collections::HashMap<_, _> = now.into_iter().collect();
-            self.read = self
-                .now()
-                .await
-                .into_iter()
-                .map(|(path, stat)| (path.clone(), before.get(&path).copied().unwrap_or(stat)))
-                .collect();
         }
+    }
+
+    async fn fingerprint(&self) -> anyhow::Result<Fingerprint> {
+        let (paths, open_files) = (self.paths.clone(), self.watcher.open_files.clone());
+        Ok(spawn_blocking(move || open_files.fingerprint(&paths)).await?)
+    }
+
+    /// The files once they are still, or as they are if they stay busy. `None` if they are as they were read.
+    async fn changed_files(&self) -> anyhow::Result<Option<Fingerprint>> {
+        sleep(DEBOUNCE).await;
+        let mut files = self.fingerprint().await?;
+        if files == self.read {
+            return Ok(None);
+        }
+        for _ in 0..MAX_DEBOUNCES {
+            sleep(DEBOUNCE).await;
+            let before = std::mem::replace(&mut files, self.fingerprint().await?);
+            if before == files && !files.values().flatten().any(|file| file.is_open) {
+                break;
+            }
+        }
+        Ok(Some(files))
+    }
+
+    async fn reload_if_changed(&mut self, gateway: &Arc<Gateway>, is_asked: bool) -> anyhow::Result<()> {
+        let files = if is_asked { Some(self.fingerprint().await?) } else { self.changed_files().await? };
+        let Some(files) = files else { return Ok(()) };
+        let (open_files, before) = (self.watcher.open_files.clone(), files.clone());
+        let is_being_written = move |path: &Path| {
+            let now = open_files.state_of(path);
+            now.is_some_and(|file| file.is_open) || before.get(key_of(path)).is_some_and(|before| *before != now)
+        };
+        let (gateway, certificates) = (gateway.clone(), self.certificates.clone());
+        let (runtime, (done, is_done)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+        // A thread that ends, because the allocator keeps an old configuration's memory for the one that made it.
+        std::thread::Builder::new().name("reload".into()).spawn(move || {
+            let _within = runtime.enter();
+            done.send(reload(&gateway, &certificates, is_being_written))
+        })?;
+        if let Some(paths) = is_done.await.context("the reload broke off")? {
+            self.watcher.watch(&paths);
+            self.paths = Arc::new(paths);
+        }
+        // A file that changed while it was being read still differs from how it was before, and is read again.
+        self.read = self.fingerprint().await?;
+        for (path, state) in &mut self.read {
+            *state = files.get(path).copied().unwrap_or(*state);
+        }
+        Ok(())
     }
 }
 
 /// Returns the files to watch from now on.
-fn reload(gateway: &Gateway, certificates: &Certificates) -> Option<Paths> {
-    let running = gateway.snapshot();
-    let loaded = config::load(&running.config.path);
-    let mut errors = Vec::from_iter(loaded.as_ref().err().map(|error| format!("{error:#}")));
-    let paths = loaded.ok().map(|loaded| {
-        for problem in loaded.problems.sorted() {
-            let text = loaded.config.masker.text(&problem.to_string()).into_owned();
-            if problem.severity == Severity::Warning { tracing::warn!("{text}") } else { errors.push(text) }
+fn reload(gateway: &Gateway, certificates: &Certificates, is_being_written: impl Fn(&Path) -> bool) -> Option<Paths> {
+    let running = &gateway.snapshot().config;
+    let mut loaded = match config::load(&running.path) {
+        Ok(loaded) => loaded,
+        Err(error) => {
+            report(gateway, &[format!("{error:#}")]);
+            return None;
         }
-        let config = if errors.is_empty() {
-            with_fixed_settings(loaded.config.clone(), &running.config)
-        } else {
-            running.config.tightened_by(&loaded)
-        };
-        certificates.take_from(&config);
-        gateway.apply(config);
-        loaded.paths
-    });
-    match errors.first() {
-        None => {
-            tracing::info!(sites = gateway.snapshot().config.sites.len(), "reloaded");
-            note(gateway, Event::Reload, "The configuration was reloaded.");
-        }
-        Some(first) => {
-            errors.iter().for_each(|error| tracing::error!("{error}"));
-            tracing::error!(
-                "the files have mistakes, so the running configuration stays in force: see `sitewarden check`"
-            );
-            note(
-                gateway,
-                Event::Reload,
-                &format!("A reload failed, and the running configuration stays in force: {first}"),
-            );
-        }
+    };
+    loaded.refuse_unfinished(running, is_being_written);
+    let mut errors = Vec::new();
+    for problem in loaded.problems.sorted() {
+        let text = loaded.config.masker.text(&problem.to_string()).into_owned();
+        if problem.severity == Severity::Warning { tracing::warn!("{text}") } else { errors.push(text) }
     }
-    gateway.metrics.config_ok.set(errors.is_empty().into());
-    gateway.metrics.reloads.with_label_values(&[if errors.is_empty() { "ok" } else { "error" }]).inc();
-    paths
+    let config =
+        if errors.is_empty() { with_fixed_settings(loaded.config, running) } else { config::tighten(running, &loaded) };
+    certificates.take_from(&config);
+    gateway.apply(config);
+    report(gateway, &errors);
+    Some(loaded.paths)
+}
+
+fn report(gateway: &Gateway, errors: &[String]) {
+    if let Some(first) = errors.first() {
+        errors.iter().for_each(|error| tracing::error!("{error}"));
+        tracing::error!(
+            "the files have mistakes, so only the changes that tighten are in force: see `sitewarden check`"
+        );
+        gateway.record_event(
+            Event::Reload,
+            &format!("A reload failed, and only the changes that tighten are in force: {first}"),
+        );
+    } else {
+        tracing::info!(sites = gateway.snapshot().config.sites.len(), "reloaded");
+        gateway.record_event(Event::Reload, "The configuration was reloaded.");
+    }
+    gateway.metrics().config_ok.set(errors.is_empty().into());
+    gateway.metrics().reloads.with_label_values(&[if errors.is_empty() { "ok" } else { "error" }]).inc();
 }
 
 /// Some settings hold from start to stop.

@@ -1,131 +1,142 @@
 //! The HTTP stack, in the order in which a request meets it.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::{HeaderValue, Method, Response, StatusCode};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use tower::{ServiceBuilder, ServiceExt};
+use axum::Router;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderName, HeaderValue, Request, StatusCode};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::propagate_header::PropagateHeaderLayer;
 
 use super::connections::{Handler, PeerAddress};
-use super::{App, guard};
+use super::guard::{GuardLayer, client_ip};
 use crate::audit::RequestId;
-use crate::auth::{ClientIp, oauth};
-use crate::console;
-use crate::edge::{Arrival, Endpoint, Rejection, parse_path};
-use crate::gateway::Snapshot;
+use crate::auth::{Auth, AuthenticationLayer, RequestInfo, oauth};
+use crate::console::{self, Activity};
+use crate::edge::{self, Arrival, Edge, Rejection, RequestBody, Route};
+use crate::gateway::Gateway;
 use crate::mcp::RpcError;
-use crate::net::Body;
-use crate::stack::{Next, step};
 
-pub fn service(app: App) -> impl Handler {
-    let pages = oauth::routes(&app.auth).merge(console::routes(&app.auth, &app.activity));
-    // A fault in a page must not take down the connection, which other calls may share.
-    let shared = Arc::new(Shared { app, pages: pages.layer(CatchPanicLayer::new()) });
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// All that answers requests.
+pub struct App {
+    gateway: Arc<Gateway>,
+    auth: Arc<Auth>,
+    edge: Arc<Edge>,
+    pages: Router,
+}
+
+impl App {
+    pub fn new(auth: &Arc<Auth>, edge: &Arc<Edge>, activity: &Arc<Activity>) -> Arc<Self> {
+        // A fault in a page must not take down the connection, which other calls may share.
+        let pages = oauth::routes(auth).merge(console::routes(auth, activity)).layer(CatchPanicLayer::new());
+        Arc::new(Self { gateway: auth.gateway.clone(), auth: auth.clone(), edge: edge.clone(), pages })
+    }
+}
+
+pub fn service(app: Arc<App>) -> impl Handler {
+    let gateway = app.gateway.clone();
     ServiceBuilder::new()
-        .map_request(move |http| Request::new(&shared, http))
-        .layer(step(answer_with_id))
+        .map_request(move |request| identify(&gateway, request))
+        .layer(PropagateHeaderLayer::new(REQUEST_ID))
         // Before anything else is read, and before a 401 could tell a page that we are here.
-        .layer(step(check_host_and_origin))
-        .service_fn(route)
+        .layer(GuardLayer(app.gateway.clone()))
+        .layer(AuthenticationLayer(app.auth.clone()))
+        .service_fn(move |request| route(app.clone(), request))
 }
 
-struct Shared {
-    app: App,
-    pages: axum::Router,
+/// Gives a request its id, whatever id its client has sent, and the configuration that it is served under.
+fn identify<B>(gateway: &Gateway, mut request: Request<B>) -> Request<B> {
+    let (id, snapshot) = (RequestId::random(), gateway.snapshot());
+    let peer = request.extensions().get().map_or(Ipv4Addr::UNSPECIFIED.into(), |PeerAddress(peer)| *peer);
+    let ip = client_ip(&snapshot.config, peer, request.headers());
+    if let Ok(id) = HeaderValue::from_str(id.as_str()) {
+        request.headers_mut().insert(REQUEST_ID, id);
+    }
+    request.extensions_mut().insert(RequestInfo { id, ip, snapshot });
+    request
 }
 
-struct Request {
-    shared: Arc<Shared>,
-    /// One snapshot for the whole request, whatever is reloaded meanwhile.
-    snapshot: Arc<Snapshot>,
-    id: RequestId,
-    ip: IpAddr,
-    http: http::Request<Incoming>,
+async fn route(
+    app: Arc<App>,
+    mut request: Request<impl RequestBody<Error: Into<BoxError>>>,
+) -> Result<Response, Infallible> {
+    let Some(arrival) = request.extensions_mut().remove::<Arrival>() else {
+        return Ok(Box::pin(page(&app.pages, request)).await);
+    };
+    let served = match Route::parse(request.uri().path()) {
+        Some(Route { is_old_sse: true, .. }) => Box::pin(edge::serve_old_sse(&app.edge, arrival, request)).await,
+        _ => edge::serve(&app.edge, arrival, request).await,
+    };
+    Ok(served.map_or_else(|rejection| rejection.counted(app.gateway.metrics()), IntoResponse::into_response))
 }
 
-impl Request {
-    fn new(shared: &Arc<Shared>, http: http::Request<Incoming>) -> Self {
-        let snapshot = shared.app.gateway.snapshot();
-        let peer = http.extensions().get().map_or(Ipv4Addr::UNSPECIFIED.into(), |PeerAddress(peer)| *peer);
-        Self {
-            shared: shared.clone(),
-            ip: guard::client_ip(&snapshot.config, peer, http.headers()),
-            snapshot,
-            id: RequestId::random(),
-            http,
+/// OAuth and the console, with or without a slash at the end of the path.
+async fn page(pages: &Router, mut request: Request<impl RequestBody<Error: Into<BoxError>>>) -> Response {
+    let (path, query) = (request.uri().path().trim_end_matches('/'), request.uri().query());
+    if let Ok(uri) = query.map_or(path.into(), |query| format!("{path}?{query}")).parse()
+        && !path.is_empty()
+    {
+        *request.uri_mut() = uri;
+    }
+    match tokio::time::timeout(PAGE_TIMEOUT, pages.clone().oneshot(request)).await {
+        Ok(Ok(response)) => response,
+        Err(_) => Rejection::new(StatusCode::REQUEST_TIMEOUT, RpcError::INVALID_REQUEST, "The request took too long")
+            .into_response(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use tower::limit::ConcurrencyLimitLayer;
+    use tower_http::limit::RequestBodyLimitLayer;
+
+    use super::*;
+
+    /// One layer keeps state and exerts back-pressure, and the other changes the types of both bodies.
+    #[tokio::test]
+    async fn stock_layers_can_stand_anywhere() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("sitewarden.toml");
+        let digest = hex::encode(crate::config::token_digest("a-token-of-a-good-length"));
+        std::fs::write(&path, format!("[callers.pat]\ntokens = [{{ sha256 = \"{digest}\" }}]\nsites = [\"*\"]"))
+            .unwrap();
+        let gateway = Gateway::for_server(crate::config::load(&path).unwrap().config, false).await.unwrap();
+        let app = App::new(&Auth::new(gateway.clone()), &Edge::new(gateway.clone()), &Arc::default());
+        let stock = || (ConcurrencyLimitLayer::new(1), RequestBodyLimitLayer::new(100));
+        let stack = ServiceBuilder::new()
+            .layer(stock())
+            .map_request(move |request| identify(&gateway, request))
+            .layer(stock())
+            .layer(PropagateHeaderLayer::new(REQUEST_ID))
+            .layer(stock())
+            .layer(GuardLayer(app.gateway.clone()))
+            .layer(stock())
+            .layer(AuthenticationLayer(app.auth.clone()))
+            .layer(stock())
+            .service_fn(move |request| route(app.clone(), request));
+        let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
+        let padded = format!("{ping:200}");
+        let good = "a-token-of-a-good-length";
+        for (host, token, body, status) in [
+            ("localhost", good, ping, 200),
+            ("localhost", "wrong", ping, 401),
+            ("evil.example", good, ping, 403),
+            ("localhost", good, &padded, 413),
+        ] {
+            let request = Request::post("/mcp")
+                .header("host", host)
+                .header("x-api-key", token)
+                .header("content-length", body.len());
+            let response = stack.clone().oneshot(request.body(Body::from(body.to_owned())).unwrap()).await.unwrap();
+            assert_eq!(response.status(), status);
         }
     }
-}
-
-async fn answer_with_id(
-    request: Request,
-    next: impl Next<Request, Response<Body>, Rejection>,
-) -> Result<Response<Body>, Infallible> {
-    let (id, shared) = (request.id, request.shared.clone());
-    let mut response = next.run(request).await.unwrap_or_else(|rejection| reject(&shared, &rejection));
-    response.headers_mut().extend(HeaderValue::from_str(id.as_str()).ok().map(|id| (REQUEST_ID, id)));
-    Ok(response)
-}
-
-const REQUEST_ID: http::HeaderName = http::HeaderName::from_static("x-request-id");
-
-fn reject(shared: &Shared, rejection: &Rejection) -> Response<Body> {
-    shared.app.gateway.metrics.bad_requests.with_label_values(&[rejection.status.as_str()]).inc();
-    rejection.response()
-}
-
-async fn check_host_and_origin(
-    request: Request,
-    next: impl Next<Request, Response<Body>, Rejection>,
-) -> Result<Response<Body>, Rejection> {
-    guard::check(&request.snapshot.config, &request.http)?;
-    let Some(cors) = guard::cors_headers(&request.http) else { return next.run(request).await };
-    let shared = request.shared.clone();
-    let mut response = match *request.http.method() {
-        Method::OPTIONS => guard::preflight(),
-        _ => Box::pin(next.run(request)).await.unwrap_or_else(|rejection| reject(&shared, &rejection)),
-    };
-    response.headers_mut().extend(cors);
-    Ok(response)
-}
-
-async fn route(Request { shared, snapshot, id, ip, http }: Request) -> Result<Response<Body>, Rejection> {
-    let path = http.uri().path().trim_end_matches('/');
-    let old_sse = path.strip_suffix("/sse");
-    let Some(site) = parse_path(old_sse.unwrap_or(path)) else { return Ok(Box::pin(page(&shared, ip, http)).await) };
-    let (app, is_old_sse) = (&shared.app, old_sse.is_some());
-    let principal = match app.auth.authenticate(&snapshot, http.headers(), site).await {
-        Ok(principal) => principal,
-        Err(error_kind) => return Ok(app.auth.challenge(&snapshot, error_kind, &http, ip)),
-    };
-    let endpoint = Endpoint::find(site, &snapshot, &principal);
-    let endpoint =
-        endpoint.ok_or_else(|| Rejection::new(StatusCode::NOT_FOUND, RpcError::NOT_FOUND, "There is no such site"))?;
-    let arrival = Arrival { id, ip, snapshot, principal, endpoint };
-    if is_old_sse { Box::pin(app.edge.serve_old_sse(arrival, http)).await } else { app.edge.serve(arrival, http).await }
-}
-
-/// OAuth and the console.
-async fn page(shared: &Shared, ip: IpAddr, mut request: http::Request<Incoming>) -> Response<Body> {
-    request.extensions_mut().insert(ClientIp(ip));
-    let path = request.uri().path();
-    if let Some(trimmed) =
-        Some(path.trim_end_matches('/')).filter(|trimmed| !trimmed.is_empty() && trimmed.len() < path.len())
-    {
-        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        *request.uri_mut() = format!("{trimmed}{query}").parse().unwrap_or_default();
-    }
-    let answer = async {
-        let Ok(response) = shared.pages.clone().oneshot(request).await;
-        let (head, body) = response.into_parts();
-        Response::from_parts(head, body.collect().await.map(|body| body.to_bytes()).unwrap_or_default().into())
-    };
-    let late = |_| {
-        Rejection::new(StatusCode::REQUEST_TIMEOUT, RpcError::INVALID_REQUEST, "The request took too long").response()
-    };
-    tokio::time::timeout(std::time::Duration::from_secs(30), answer).await.unwrap_or_else(late)
 }

@@ -31,7 +31,7 @@ pub fn validity(certified: &CertifiedKey) -> Option<(Timestamp, Timestamp)> {
 
 impl Certificates {
     pub fn new(gateway: &Gateway) -> Arc<Self> {
-        let expiry = gateway.metrics.certificate_expiry.clone();
+        let expiry = gateway.metrics().certificate_expiry.clone();
         let certificates = Self { current: ArcSwapOption::empty(), challenge: ArcSwapOption::empty(), expiry };
         certificates.take_from(&gateway.snapshot().config);
         Arc::new(certificates)

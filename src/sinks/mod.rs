@@ -24,17 +24,17 @@ const POLL: Duration = Duration::from_millis(100);
 pub async fn deliver(gateway: Arc<Gateway>) {
     let _spans =
         Collector::from_env().map(|collector| AbortOnDropHandle::new(tokio::spawn(collector.run(gateway.clone()))));
-    let (mut changes, mut running) = (gateway.access_changed.subscribe(), HashMap::new());
+    let (mut changes, mut running) = (gateway.watch_access(), HashMap::new());
     loop {
         let names = webhook::names(&gateway, &gateway.snapshot().config.webhooks);
         running.retain(|name, _| names.contains(name));
-        gateway.metrics.webhook_backlog.reset();
+        gateway.metrics().webhook_backlog.reset();
         for name in names {
             let start = || {
                 AbortOnDropHandle::new(tokio::spawn(webhook::run(
                     gateway.clone(),
                     name.clone(),
-                    gateway.audit.head().seq,
+                    gateway.audit().head().seq,
                 )))
             };
             running.entry(name.clone()).or_insert_with(start);
@@ -57,7 +57,7 @@ impl Reader {
     }
 
     async fn wait(&self) {
-        while self.gateway.audit.head().seq <= self.follower.seq {
+        while self.gateway.audit().head().seq <= self.follower.seq {
             tokio::time::sleep(POLL).await;
         }
     }

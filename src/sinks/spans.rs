@@ -64,7 +64,7 @@ impl Collector {
             tracing::warn!("spans are sent over HTTP, not gRPC: name the collector's HTTP port, usually 4318");
         }
         let (mut reader, client) =
-            (Reader::after(&gateway, gateway.audit.head().seq), Client::shared(ConnectOptions::of(&self.url, &None)));
+            (Reader::after(&gateway, gateway.audit().head().seq), Client::shared(ConnectOptions::of(&self.url, &None)));
         loop {
             reader.wait().await;
             let spans = reader.read(BATCH, span).await;
@@ -73,14 +73,14 @@ impl Collector {
             }
             let sent = self.send(&client, spans).await;
             gateway
-                .metrics
+                .metrics()
                 .deliveries
                 .with_label_values(&["traces", if sent.is_ok() { "ok" } else { "dropped" }])
                 .inc();
             if let Err(error) = sent {
                 tracing::warn!(error = format!("{error:#}"), "spans could not be sent");
                 tokio::time::sleep(Duration::from_secs(5)).await;
-                reader = Reader::after(&gateway, gateway.audit.head().seq);
+                reader = Reader::after(&gateway, gateway.audit().head().seq);
             }
         }
     }

@@ -39,7 +39,7 @@ struct Delivery {
 pub fn names(gateway: &Gateway, hooks: &[Webhook]) -> Vec<String> {
     let name = |(index, hook): (usize, &Webhook)| {
         let twins = hooks.iter().take(index).filter(|earlier| earlier.url == hook.url).count();
-        gateway.state.keys.name(&[hook.url.as_str(), &twins.to_string()])
+        gateway.store().keys.name(&[hook.url.as_str(), &twins.to_string()])
     };
     hooks.iter().enumerate().map(name).collect()
 }
@@ -79,10 +79,10 @@ pub async fn run(gateway: Arc<Gateway>, name: String, newest: u64) {
 fn note_backlog(gateway: &Gateway, name: &str, done: u64) {
     if let Some((label, _)) = current(gateway, name) {
         gateway
-            .metrics
+            .metrics()
             .webhook_backlog
             .with_label_values(&[&label])
-            .set(gateway.audit.head().seq.saturating_sub(done).cast_signed());
+            .set(gateway.audit().head().seq.saturating_sub(done).cast_signed());
     }
 }
 
@@ -145,7 +145,7 @@ async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, se
         } else {
             "error"
         };
-        gateway.metrics.deliveries.with_label_values(&[&label, result]).inc();
+        gateway.metrics().deliveries.with_label_values(&[&label, result]).inc();
         if !is_taken {
             let cause = outcome
                 .as_ref()

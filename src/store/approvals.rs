@@ -8,7 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Purpose, Result, Store, Table, Update};
+use super::{Purpose, Result, Store, StoreError, Table, Update};
+use crate::clock::time_until;
 use crate::policy::{Level, Path};
 use crate::string_enum::string_enum;
 use crate::text::count;
@@ -17,7 +18,7 @@ pub const LIFETIME: Duration = Duration::from_secs(3600);
 pub const MAX_WAITING: usize = 100;
 
 string_enum! {
-    pub enum Status {
+    pub enum ApprovalStatus {
         Waiting = "waiting",
         Approved = "approved",
         Denied = "denied",
@@ -27,7 +28,7 @@ string_enum! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Approval {
     pub id: String,
-    pub status: Status,
+    pub status: ApprovalStatus,
     pub caller: String,
     pub subject: Option<String>,
     pub site: String,
@@ -58,8 +59,8 @@ pub struct WaitingCall {
 }
 
 impl WaitingCall {
-    pub fn secret_paths(&self) -> Vec<Path> {
-        self.secrets.iter().filter_map(|path| path.parse().ok()).collect()
+    pub fn secret_paths(&self) -> Result<Vec<Path>> {
+        self.secrets.iter().map(|path| path.parse().map_err(StoreError::new)).collect()
     }
 }
 
@@ -86,11 +87,6 @@ impl Approval {
         self.subject.as_ref().unwrap_or(&self.caller)
     }
 
-    /// The command that gave it its status, for the audit log.
-    pub fn command(&self) -> &'static str {
-        if self.status == Status::Denied { "approval deny" } else { "approval approve" }
-    }
-
     pub fn sentence(&self) -> String {
         let reason = self.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
         format!(
@@ -104,7 +100,7 @@ impl Approval {
     }
 
     fn stored(self) -> Update<Self> {
-        let left = Timestamp::now().duration_until(self.expires).try_into().unwrap_or_default();
+        let left = time_until(self.expires);
         Update::Put(self, Some(left))
     }
 }
@@ -125,7 +121,7 @@ impl Store {
 
     /// Finds the approval for this very call, or files `request`, whose id is filled in here. One that
     /// was approved for fewer items than the call now covers is asked for anew.
-    pub fn ask_approval(
+    pub async fn ask_approval(
         &self,
         mut request: Approval,
         digest: blake3::Hash,
@@ -144,14 +140,15 @@ impl Store {
         let key = key_of(&request.id);
         let covers = |known: &Approval| {
             let is_within = request.items <= known.items && (request.is_counted || !known.is_counted);
-            known.status == Status::Denied || (is_within && request.level <= known.level)
+            known.status == ApprovalStatus::Denied || (is_within && request.level <= known.level)
         };
-        let known = self.read::<Approval>(Table::Approvals, &key)?;
+        let known = self.read::<Approval>(Table::Approvals, &key).await?;
         if let Some(known) = known.clone().filter(covers) {
             return Ok(ApprovalLookup::Existing(known));
         }
-        let others = self.read_all::<Approval>(Table::Approvals, &format!("head/{owner}-"))?;
-        if known.is_none() && others.iter().filter(|(_, other)| other.status == Status::Waiting).count() >= MAX_WAITING
+        let others = self.read_all::<Approval>(Table::Approvals, &format!("head/{owner}-")).await?;
+        if known.is_none()
+            && others.iter().filter(|(_, other)| other.status == ApprovalStatus::Waiting).count() >= MAX_WAITING
         {
             return Ok(ApprovalLookup::TooMany);
         }
@@ -160,74 +157,89 @@ impl Store {
             &call_key(&request.id),
             &self.keys.seal(Purpose::Approval, &[&request.id], call),
             Some(LIFETIME),
-        )?;
-        let (standing, unused) = self.update(Table::Approvals, &key, |known: Option<Approval>| match known {
-            Some(known) if covers(&known) => {
-                (Update::Keep, (ApprovalLookup::Existing(known), Some(request.id.clone())))
-            }
-            replaced => {
-                (request.clone().stored(), (ApprovalLookup::New(request.clone()), replaced.map(|replaced| replaced.id)))
-            }
-        })?;
-        unused.iter().try_for_each(|id| self.forget_call(id))?;
+        )
+        .await?;
+        let (standing, unused) = self
+            .update(Table::Approvals, &key, |known: Option<Approval>| match known {
+                Some(known) if covers(&known) => {
+                    (Update::Keep, (ApprovalLookup::Existing(known), Some(request.id.clone())))
+                }
+                replaced => (
+                    request.clone().stored(),
+                    (ApprovalLookup::New(request.clone()), replaced.map(|replaced| replaced.id)),
+                ),
+            })
+            .await?;
+        if let Some(id) = unused {
+            self.forget_call(&id).await?;
+        }
         Ok(standing)
     }
 
-    pub fn approval(&self, id: &str) -> Result<Option<Approval>> {
-        Ok(self.read::<Approval>(Table::Approvals, &key_of(id))?.filter(|approval| approval.id == id))
+    pub async fn approval(&self, id: &str) -> Result<Option<Approval>> {
+        Ok(self.read::<Approval>(Table::Approvals, &key_of(id)).await?.filter(|approval| approval.id == id))
     }
 
-    pub fn waiting_call(&self, id: &str) -> Result<Option<WaitingCall>> {
-        let sealed = self.read::<String>(Table::Approvals, &call_key(id))?;
-        Ok(sealed.and_then(|sealed| self.keys.open(Purpose::Approval, &[id], &sealed)))
+    pub async fn waiting_call(&self, id: &str) -> Result<Option<WaitingCall>> {
+        let sealed = self.read::<String>(Table::Approvals, &call_key(id)).await?;
+        let open = |sealed: String| {
+            self.keys
+                .open(Purpose::Approval, &[id], &sealed)
+                .ok_or_else(|| StoreError::new("a waiting call is damaged"))
+        };
+        sealed.map(open).transpose()
     }
 
     /// Oldest first.
-    pub fn approvals(&self) -> Result<Vec<Approval>> {
+    pub async fn approvals(&self) -> Result<Vec<Approval>> {
         let mut all: Vec<Approval> =
-            self.read_all(Table::Approvals, "head/")?.into_iter().map(|(_, approval)| approval).collect();
+            self.read_all(Table::Approvals, "head/").await?.into_iter().map(|(_, approval)| approval).collect();
         all.sort_by_key(|approval| approval.requested);
         Ok(all)
     }
 
     /// Approves a waiting call, or denies one that has not run. `None` if there is no such call.
-    pub fn decide_approval(
+    pub async fn decide_approval(
         &self,
         id: &str,
-        status: Status,
+        status: ApprovalStatus,
         by: &str,
         reason: Option<&str>,
     ) -> Result<Option<Approval>> {
-        let decided = self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| {
-            let Some(found) = found.filter(|found| found.id == id && found.status < status) else {
-                return (Update::Keep, None);
-            };
-            let decided = Approval { status, decided_by: Some(by.into()), reason: reason.map(Into::into), ..found };
-            (decided.clone().stored(), Some(decided))
-        })?;
-        if decided.is_some() && status == Status::Denied {
-            self.forget_call(id)?;
+        let decided = self
+            .update(Table::Approvals, &key_of(id), |found: Option<Approval>| {
+                let Some(found) = found.filter(|found| found.id == id && found.status < status) else {
+                    return (Update::Keep, None);
+                };
+                let decided = Approval { status, decided_by: Some(by.into()), reason: reason.map(Into::into), ..found };
+                (decided.clone().stored(), Some(decided))
+            })
+            .await?;
+        if decided.is_some() && status == ApprovalStatus::Denied {
+            self.forget_call(id).await?;
         }
         Ok(decided)
     }
 
     /// Uses an approval up. Of all who try, one gets it.
-    pub fn take_approval(&self, id: &str) -> Result<bool> {
+    pub async fn take_approval(&self, id: &str) -> Result<bool> {
         self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| match found {
-            Some(found) if found.id == id && found.status == Status::Approved => (Update::Remove, true),
+            Some(found) if found.id == id && found.status == ApprovalStatus::Approved => (Update::Remove, true),
             _ => (Update::Keep, false),
         })
+        .await
     }
 
     /// Gives back an approval whose call provably did not run.
-    pub fn restore_approval(&self, approval: &Approval) -> Result<()> {
+    pub async fn restore_approval(&self, approval: &Approval) -> Result<()> {
         self.update(Table::Approvals, &key_of(&approval.id), |found: Option<Approval>| match found {
             Some(_) => (Update::Keep, ()),
             None => (approval.clone().stored(), ()),
         })
+        .await
     }
 
-    pub fn forget_call(&self, id: &str) -> Result<()> {
-        self.backend.put(Table::Approvals, &call_key(id), None)
+    pub async fn forget_call(&self, id: &str) -> Result<()> {
+        self.remove(Table::Approvals, &call_key(id)).await
     }
 }

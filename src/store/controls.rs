@@ -1,16 +1,19 @@
 //! What operators decide while the server runs: freezes, revocations and accepted definitions.
 //!
-//! Every change moves one stamp. Nodes poll it, and so see each change within a second.
+//! Every change moves one stamp, which nodes poll. Nothing ends by merely being absent: a lifted freeze
+//! leaves a mark, and a revocation says when it lapses. So a node can tell what the store has lost.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::try_join;
 
-use super::{Result, Store, Table, random_token};
+use super::{Result, Store, StoreError, StoredValue, Table, random_token};
+use crate::clock::time_until;
 use crate::config::TokenDigest;
-use crate::{disk, json};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
@@ -38,7 +41,7 @@ impl std::fmt::Display for Scope {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Freeze {
     pub scope: Scope,
     /// Selectors of the tools that stay on.
@@ -47,49 +50,97 @@ pub struct Freeze {
     pub all_calls: bool,
     pub reason: Option<String>,
     pub by: String,
-    pub since: jiff::Timestamp,
+    pub since: Timestamp,
 }
 
 impl Freeze {
     pub fn sentence(&self) -> String {
         let except =
             if self.except.is_empty() { String::new() } else { format!(", except {}", self.except.join(", ")) };
-        let reason = self.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
+        let reason = self.reason.as_ref().map_or(String::new(), |reason| format!(" Reason: {reason}"));
         format!("{} {} are frozen{except}.{reason}", if self.all_calls { "All calls" } else { "Changes" }, self.scope)
+    }
+
+    /// Tells it from earlier and later freezes of its scope.
+    fn id(&self) -> String {
+        format!("{} {}", self.scope.key(), self.since)
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub at: Timestamp,
+    /// When the revoked thing would have expired anyway. `None` is never.
+    pub until: Option<Timestamp>,
+}
+
+impl Revocation {
+    pub fn now(lifetime: Option<Duration>) -> Self {
+        let at = Timestamp::now();
+        Self { at, until: lifetime.map(|lifetime| at + lifetime) }
+    }
+
+    /// Format 1 did not say when a revocation lapses. Those of tokens never did, and the rest are left to the store.
+    fn from_format_1(id: &str, at: Timestamp) -> Self {
+        Self { at, until: hex::decode(id).is_err().then_some(at) }
+    }
+
+    fn has_lapsed(&self) -> bool {
+        self.until.is_some_and(|until| until <= Timestamp::now())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredRevocation {
+    Current(Revocation),
+    Format1(Timestamp),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controls {
-    #[serde(skip)]
-    pub stamp: Option<Vec<u8>>,
+    /// Names one lifetime of the store's contents: an emptied store has none, or another.
+    #[serde(default)]
+    store_id: Option<String>,
     pub freezes: Vec<Freeze>,
-    /// The digests of revoked tokens in hex, and the ids of ended grants and console sessions.
-    revoked: HashSet<String>,
-    #[serde(skip)]
+    #[serde(default)]
+    lifted: HashSet<String>,
+    /// By a token's digest in hex, the id of a grant or console session, or the name of a group of sessions.
+    #[serde(deserialize_with = "read_revoked")]
+    revoked: HashMap<String, Revocation>,
+    #[serde(default)]
     accepted: HashSet<blake3::Hash>,
 }
 
+fn read_revoked<'de, D: serde::Deserializer<'de>>(from: D) -> Result<HashMap<String, Revocation>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Revoked {
+        Current(HashMap<String, Revocation>),
+        Format1(Vec<String>),
+    }
+    let upgrade = |id: String| (id.clone(), Revocation::from_format_1(&id, Timestamp::UNIX_EPOCH));
+    Ok(match Revoked::deserialize(from)? {
+        Revoked::Current(revoked) => revoked,
+        Revoked::Format1(ids) => ids.into_iter().map(upgrade).collect(),
+    })
+}
+
 impl Controls {
-    const COPY: &str = "controls.json";
-
-    /// A node that restarts while the shared store is away must not forget freezes and revocations.
-    pub fn keep_copy(&self, data_dir: &Path) {
-        if let Err(error) = disk::replace(&data_dir.join(Self::COPY), &json::to_bytes(self), disk::Access::Private) {
-            tracing::warn!(%error, "the copy of freezes and revocations cannot be written");
-        }
-    }
-
-    pub fn from_copy(data_dir: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(data_dir.join(Self::COPY)).ok()?).ok()
-    }
-
     pub fn is_revoked(&self, id: &str) -> bool {
-        self.revoked.contains(id)
+        self.revoked.contains_key(id)
+    }
+
+    pub fn revoked_at(&self, id: &str) -> Option<Timestamp> {
+        self.revoked.get(id).map(|revocation| revocation.at)
     }
 
     pub fn is_token_revoked(&self, digest: &TokenDigest) -> bool {
         !self.revoked.is_empty() && self.is_revoked(&blake3::Hash::from_bytes(*digest).to_hex())
+    }
+
+    pub fn revoke(&mut self, id: String, revocation: Revocation) {
+        self.revoked.insert(id, revocation);
     }
 
     pub fn is_accepted(&self, definition: &blake3::Hash) -> bool {
@@ -100,50 +151,121 @@ impl Controls {
     pub fn acceptances(&self) -> usize {
         self.accepted.len()
     }
+
+    pub fn revocations(&self) -> usize {
+        self.revoked.len()
+    }
+
+    /// Whether `stored` comes from a store that has been emptied or replaced since these controls were read.
+    pub fn is_from_another_store_than(&self, stored: &Self) -> bool {
+        self.store_id.is_some() && self.store_id != stored.store_id
+    }
+
+    /// What is known here, still holds, and is not in `stored`.
+    pub fn missing_from(&self, stored: &Self) -> Self {
+        let is_superseded = |freeze: &Freeze| {
+            stored.lifted.contains(&freeze.id())
+                || stored.freezes.iter().any(|other| other.scope == freeze.scope && !self.lifted.contains(&other.id()))
+        };
+        let is_missing = |(id, revocation): &(&String, &Revocation)| {
+            !revocation.has_lapsed() && stored.revoked.get(*id).is_none_or(|other| other.at < revocation.at)
+        };
+        let store_id = || self.store_id.clone().unwrap_or_else(|| random_token(""));
+        Self {
+            store_id: stored.store_id.is_none().then(store_id),
+            freezes: self.freezes.iter().filter(|freeze| !is_superseded(freeze)).cloned().collect(),
+            lifted: self.lifted.difference(&stored.lifted).cloned().collect(),
+            revoked: self.revoked.iter().filter(is_missing).map(|(id, revocation)| (id.clone(), *revocation)).collect(),
+            accepted: self.accepted.difference(&stored.accepted).copied().collect(),
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.store_id = self.store_id.take().or(other.store_id);
+        self.lifted.extend(other.lifted);
+        self.freezes.extend(other.freezes);
+        self.freezes.retain(|freeze| !self.lifted.contains(&freeze.id()));
+        self.revoked.extend(other.revoked);
+        self.accepted.extend(other.accepted);
+    }
 }
 
 impl Store {
-    pub fn controls_stamp(&self) -> Result<Option<Vec<u8>>> {
-        self.backend.get(Table::Meta, "controls")
+    pub async fn controls_stamp(&self) -> Result<Option<String>> {
+        self.read(Table::Meta, "controls").await
     }
 
-    pub fn controls(&self) -> Result<Controls> {
-        let keys = |table| Ok(self.backend.list(table, "")?.into_iter().map(|(key, _)| key));
+    pub async fn controls(&self) -> Result<Controls> {
+        let (store_id, freezes, revoked, accepted) = try_join!(
+            self.read(Table::Meta, "id"),
+            self.read_all::<Freeze>(Table::Freezes, ""),
+            self.read_all(Table::Revocations, ""),
+            self.keys_of(Table::Accepted),
+        )?;
+        // After the freezes, so that one which is being lifted is seen either in force or as lifted.
+        let lifted: HashSet<_> = self.keys_of(Table::Lifted).await?.into_iter().collect();
+        let revocation = |(id, stored): (String, StoredRevocation)| match stored {
+            StoredRevocation::Current(revocation) => (id, revocation),
+            StoredRevocation::Format1(at) => (id.clone(), Revocation::from_format_1(&id, at)),
+        };
         Ok(Controls {
-            stamp: self.controls_stamp()?,
-            freezes: self.read_all(Table::Freezes, "")?.into_iter().map(|(_, freeze)| freeze).collect(),
-            revoked: keys(Table::Revocations)?.collect(),
-            accepted: keys(Table::Accepted)?.filter_map(|digest| digest.parse().ok()).collect(),
+            store_id,
+            freezes: freezes.into_iter().map(|(_, freeze)| freeze).filter(|one| !lifted.contains(&one.id())).collect(),
+            lifted,
+            revoked: revoked.into_iter().map(revocation).collect(),
+            accepted: accepted.iter().map(|digest| digest.parse().map_err(StoreError::new)).collect::<Result<_>>()?,
         })
     }
 
-    fn announce(&self) -> Result<()> {
-        self.write(Table::Meta, "controls", &random_token(""), None)
+    /// Writes these controls beside those that the store has, and tells the nodes.
+    pub async fn add_controls(&self, controls: &Controls) -> Result<()> {
+        let mark = || StoredValue::json(&Timestamp::now(), None);
+        let mut entries = Vec::new();
+        entries
+            .extend(controls.freezes.iter().map(|one| (Table::Freezes, one.scope.key(), StoredValue::json(one, None))));
+        entries.extend(controls.revoked.iter().map(|(id, revocation)| {
+            (Table::Revocations, id.clone(), StoredValue::json(revocation, revocation.until.map(time_until)))
+        }));
+        entries.extend(controls.lifted.iter().map(|id| (Table::Lifted, id.clone(), mark())));
+        entries.extend(controls.accepted.iter().map(|digest| (Table::Accepted, digest.to_string(), mark())));
+        try_join_all(entries.iter().map(|(table, key, value)| self.put(*table, key, value.clone()))).await?;
+        if let Some(id) = &controls.store_id {
+            self.backend(Table::Meta).swap(Table::Meta, "id", None, Some(StoredValue::json(id, None))).await?;
+        }
+        self.write(Table::Meta, "controls", &random_token(""), None).await
     }
 
-    pub fn freeze(&self, freeze: &Freeze) -> Result<()> {
-        self.write(Table::Freezes, &freeze.scope.key(), freeze, None)?;
-        self.announce()
+    /// Takes the place of any freeze of the same scope.
+    pub async fn freeze(&self, freeze: &Freeze) -> Result<()> {
+        let replaced: Option<Freeze> = self.read(Table::Freezes, &freeze.scope.key()).await?;
+        self.add_controls(&Controls { freezes: vec![freeze.clone()], ..Controls::default() }).await?;
+        match replaced {
+            Some(replaced) => self.mark_lifted(&replaced).await,
+            None => Ok(()),
+        }
     }
 
     /// Returns whether there was a freeze of exactly this scope.
-    pub fn unfreeze(&self, scope: &Scope) -> Result<bool> {
-        let found = self.backend.get(Table::Freezes, &scope.key())?.is_some();
-        self.backend.put(Table::Freezes, &scope.key(), None)?;
-        self.announce().map(|()| found)
+    pub async fn unfreeze(&self, scope: &Scope) -> Result<bool> {
+        let (backend, key) = (self.backend(Table::Freezes), scope.key());
+        let Some(stored) = backend.get(Table::Freezes, &key).await? else { return Ok(false) };
+        self.mark_lifted(&super::backend::decode(&stored)?).await?;
+        // A freeze that has just taken its place stays.
+        backend.swap(Table::Freezes, &key, Some(&stored), None).await?;
+        Ok(true)
+    }
+
+    async fn mark_lifted(&self, freeze: &Freeze) -> Result<()> {
+        self.add_controls(&Controls { lifted: [freeze.id()].into(), ..Controls::default() }).await
     }
 
     /// `lifetime` is how long the revoked thing could still have been used.
-    pub fn revoke(&self, id: &str, lifetime: Option<Duration>) -> Result<()> {
-        self.write(Table::Revocations, id, &jiff::Timestamp::now(), lifetime)?;
-        self.announce()
+    pub async fn revoke(&self, id: &str, lifetime: Option<Duration>) -> Result<()> {
+        self.add_controls(&Controls { revoked: [(id.into(), Revocation::now(lifetime))].into(), ..Controls::default() })
+            .await
     }
 
-    pub fn accept(&self, definitions: impl IntoIterator<Item = blake3::Hash>) -> Result<()> {
-        let entry = super::StoredValue { value: &json::to_bytes(&jiff::Timestamp::now()), lifetime: None };
-        definitions
-            .into_iter()
-            .try_for_each(|digest| self.backend.put(Table::Accepted, &digest.to_hex(), Some(entry)))?;
-        self.announce()
+    pub async fn accept(&self, definitions: impl IntoIterator<Item = blake3::Hash>) -> Result<()> {
+        self.add_controls(&Controls { accepted: definitions.into_iter().collect(), ..Controls::default() }).await
     }
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Result, Store, Table, Update};
 
+/// What grants and sealed values call the fleet endpoint. No site can have this id.
+pub const FLEET: &str = "all";
 pub const ACCESS_LIFETIME: Duration = Duration::from_secs(3600);
 /// A grant that is not refreshed for this long ends.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
@@ -22,7 +24,8 @@ pub struct Grant {
     pub caller: String,
     pub subject: Option<String>,
     /// The token or person that it was given for, sealed.
-    pub proof: String,
+    #[serde(rename = "proof")]
+    pub credential: String,
     pub client_name: String,
     /// A keyed digest of the client's id.
     pub client: String,
@@ -51,14 +54,19 @@ impl Grant {
         self.subject.as_ref().unwrap_or(&self.caller)
     }
 
+    /// The one site that it is for.
+    pub fn site(&self) -> Option<&str> {
+        self.endpoint.as_deref().filter(|endpoint| *endpoint != FLEET)
+    }
+
     pub fn reach(&self) -> &str {
         self.endpoint
             .as_deref()
-            .map_or("not used yet", |endpoint| if endpoint == "all" { "the fleet" } else { endpoint })
+            .map_or("not used yet", |endpoint| if endpoint == FLEET { "the fleet" } else { endpoint })
     }
 
     fn stored(self) -> Update<Self> {
-        let left = self.ends.map(|ends| Timestamp::now().duration_until(ends).try_into().unwrap_or_default());
+        let left = self.ends.map(crate::clock::time_until);
         Update::Put(self, Some(left.unwrap_or(IDLE_LIFETIME).min(IDLE_LIFETIME)))
     }
 }
@@ -69,29 +77,30 @@ impl Store {
     }
 
     /// An owner with too many grants loses the one that has been idle longest.
-    pub fn add_grant(&self, grant: &Grant) -> Result<()> {
+    pub async fn add_grant(&self, grant: &Grant) -> Result<()> {
         let owner = grant.id.split_inclusive('-').next().unwrap_or_default();
-        let mut own: Vec<_> = self.read_all::<Grant>(Table::Grants, owner)?.into_iter().map(|(_, own)| own).collect();
+        let mut own: Vec<_> =
+            self.read_all::<Grant>(Table::Grants, owner).await?.into_iter().map(|(_, own)| own).collect();
         own.retain(|own| (&own.caller, &own.subject) == (&grant.caller, &grant.subject));
         if let Some(idlest) = own.iter().min_by_key(|own| own.refreshed).filter(|_| own.len() >= MAX_PER_OWNER) {
-            self.end_grant(&idlest.id)?;
+            self.end_grant(&idlest.id).await?;
         }
-        self.update(Table::Grants, &grant.id, |_| (grant.clone().stored(), ()))
+        self.update(Table::Grants, &grant.id, |_| (grant.clone().stored(), ())).await
     }
 
     /// Newest first.
-    pub fn grants(&self) -> Result<Vec<Grant>> {
-        let mut all: Vec<Grant> = self.read_all(Table::Grants, "")?.into_iter().map(|(_, grant)| grant).collect();
+    pub async fn grants(&self) -> Result<Vec<Grant>> {
+        let mut all: Vec<Grant> = self.read_all(Table::Grants, "").await?.into_iter().map(|(_, grant)| grant).collect();
         all.sort_by_key(|grant| std::cmp::Reverse(grant.created));
         Ok(all)
     }
 
-    pub fn grant(&self, id: &str) -> Result<Option<Grant>> {
-        self.read(Table::Grants, id)
+    pub async fn grant(&self, id: &str) -> Result<Option<Grant>> {
+        self.read(Table::Grants, id).await
     }
 
     /// The newest token rotates. One within its grace gets the newest again, so that racing processes converge.
-    pub fn refresh_grant(&self, id: &str, generation: u64, now: Timestamp) -> Result<Refreshed> {
+    pub async fn refresh_grant(&self, id: &str, generation: u64, now: Timestamp) -> Result<Refreshed> {
         self.update(Table::Grants, id, |grant: Option<Grant>| {
             let Some(mut grant) = grant else { return (Update::Keep, Refreshed::Gone) };
             let Some(behind) = grant.generation.checked_sub(generation + 1) else {
@@ -106,21 +115,23 @@ impl Store {
                 .is_some_and(|when| now < *when + GRACE);
             (Update::Keep, if is_in_grace { Refreshed::Granted(grant) } else { Refreshed::Reused(grant) })
         })
+        .await
     }
 
     /// Ties a grant that has no endpoint yet to this one, and returns the one that it has now.
-    pub fn bind_grant(&self, id: &str, endpoint: &str) -> Result<Option<String>> {
+    pub async fn bind_grant(&self, id: &str, endpoint: &str) -> Result<Option<String>> {
         self.update(Table::Grants, id, |grant: Option<Grant>| match grant {
             Some(grant) if grant.endpoint.is_none() => {
                 (Grant { endpoint: Some(endpoint.into()), ..grant }.stored(), Some(endpoint.into()))
             }
             grant => (Update::Keep, grant.and_then(|grant| grant.endpoint)),
         })
+        .await
     }
 
     /// Access tokens are checked without the store, so the id stays revoked for as long as one can live.
-    pub fn end_grant(&self, id: &str) -> Result<()> {
-        self.backend.put(Table::Grants, id, None)?;
-        self.revoke(id, Some(ACCESS_LIFETIME * 2))
+    pub async fn end_grant(&self, id: &str) -> Result<()> {
+        self.revoke(id, Some(ACCESS_LIFETIME * 2)).await?;
+        self.remove(Table::Grants, id).await
     }
 }

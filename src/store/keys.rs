@@ -97,7 +97,7 @@ impl Keys {
     /// Encrypts a value, and binds it to a purpose and a context that are not sent with it.
     pub fn seal(&self, purpose: Purpose, context: &[&str], value: &impl Serialize) -> String {
         let nonce: [u8; NONCE_LEN] = rand::random();
-        let mut text = serde_json::to_vec(value).unwrap_or_default();
+        let mut text = Vec::from(crate::json::to_bytes(value));
         match self.sealing.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             binding(purpose, context),

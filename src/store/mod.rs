@@ -1,93 +1,33 @@
-//! Durable state behind one narrow trait. What is built on it is written once, for every store.
+//! Durable state behind one narrow trait. What is built on it is written once, for every backend.
 
 pub mod approvals;
+mod backend;
 pub mod budgets;
 pub mod controls;
 pub mod grants;
 mod keys;
+mod ledger;
 mod sqlite;
 mod valkey;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
+use backend::decode;
+pub use backend::{Backend, Result, StoreError, StoredValue, Table};
+pub use keys::{Keys, Purpose, random_token};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-pub use keys::{Keys, Purpose, random_token};
+use sqlite::Sqlite;
+use valkey::Valkey;
 
 use crate::config::Config;
-use crate::policy::Quota;
-use crate::string_enum::string_enum;
-use crate::{disk, json};
+use crate::disk;
 
-/// The version of everything in the store. A change to any stored form raises it.
+/// The version of everything in the store. A change that an older release would misread raises it.
 const FORMAT: u32 = 1;
-
-string_enum! {
-    pub enum Table {
-        Meta = "meta",
-        Catalogs = "catalogs",
-        Accepted = "accepted",
-        Budgets = "budgets",
-        Rates = "rates",
-        Freezes = "freezes",
-        Revocations = "revocations",
-        Approvals = "approvals",
-        /// Things that work once, and have been used.
-        Spent = "spent",
-        Grants = "grants",
-        Certificates = "certificates",
-        /// What each node knows of its sites' health.
-        Nodes = "nodes",
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the store failed: {0}")]
-pub struct StoreError(String);
-
-impl StoreError {
-    pub fn from(cause: impl std::fmt::Display) -> Self {
-        Self(cause.to_string())
-    }
-}
-
-pub type Result<T, E = StoreError> = std::result::Result<T, E>;
-
-/// A value to store, and how long it lives.
-#[derive(Clone, Copy, Debug)]
-pub struct StoredValue<'a> {
-    pub value: &'a [u8],
-    pub lifetime: Option<Duration>,
-}
-
-/// Tables of keys and values. Calls block, so async code goes through [`Store::run`].
-pub trait Backend: Send + Sync {
-    fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>>;
-
-    /// `None` removes the key.
-    fn put(&self, table: Table, key: &str, new: Option<StoredValue<'_>>) -> Result<()>;
-
-    /// Puts `new` only if the key still holds `old`, as one atomic step.
-    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<StoredValue<'_>>) -> Result<bool>;
-
-    /// The entries whose keys start with `prefix`, by key.
-    fn list(&self, table: Table, prefix: &str) -> Result<Vec<(String, Vec<u8>)>>;
-
-    /// Spends one call of a rate that all nodes share, or says how long to wait. A store that only
-    /// one node uses has no such rates.
-    fn throttle(&self, _key: &str, _quota: Quota) -> Result<Option<Duration>> {
-        Ok(None)
-    }
-
-    /// Frees the room of entries that have expired.
-    fn sweep(&self) -> Result<()> {
-        Ok(())
-    }
-}
 
 /// What [`Store::update`] does with a value.
 pub enum Update<T> {
@@ -96,10 +36,22 @@ pub enum Update<T> {
     Remove,
 }
 
+/// Why a store cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum CheckError {
+    #[error(transparent)]
+    Unavailable(#[from] StoreError),
+    #[error("the store has format {0}, and this release reads up to {FORMAT}: run the newer Sitewarden that wrote it")]
+    NewerFormat(u32),
+    #[error("the store was written with another key: restore the `key` file, or set [store] key as on the other nodes")]
+    OtherKey,
+}
+
 /// The store, and the keys that go with its contents.
 #[derive(Clone)]
 pub struct Store {
-    pub backend: Arc<dyn Backend>,
+    data: Arc<dyn Backend>,
+    controls: Arc<dyn Backend>,
     pub keys: Arc<Keys>,
     pub is_shared: bool,
 }
@@ -110,105 +62,112 @@ impl Store {
         ensure!(!config.store.is_incomplete, "a secret of [store] is missing: `sitewarden check` shows which");
         let dir = &config.data_dir;
         disk::private_dir(dir).with_context(|| format!("cannot make the data folder {}", dir.display()))?;
+        disk::reserve::release_if_full(&crate::audit::dir(config));
         let keys = Arc::new(Keys::load(config)?);
-        let backend: Arc<dyn Backend> = match &config.store.url {
-            Some(url) => Arc::new(valkey::Valkey::new(url.expose_secret(), config.store.ca_pem.as_deref())?),
-            None => Arc::new(sqlite::Sqlite::open(&dir.join(sqlite::FILE))?),
+        let connect = || -> anyhow::Result<Arc<dyn Backend>> {
+            Ok(match &config.store.url {
+                Some(url) => Arc::new(Valkey::new(url.expose_secret(), config.store.ca_pem.as_deref())?),
+                None => Arc::new(Sqlite::open(&dir.join(sqlite::FILE))?),
+            })
         };
-        Ok(Self { backend, keys, is_shared: config.store.url.is_some() })
+        Ok(Self { data: connect()?, controls: connect()?, keys, is_shared: config.store.url.is_some() })
     }
 
-    /// The store if there is one to read, and else an empty one in memory: for commands that only look,
-    /// and that may run where no server ever has.
-    pub fn existing_or_empty(config: &Config) -> anyhow::Result<Self> {
-        let may_exist = config.store.url.is_some() || config.data_dir.join(sqlite::FILE).exists();
-        let existing = may_exist.then(|| Self::open(config).ok()).flatten().filter(|state| state.check().is_ok());
-        existing.map_or_else(Self::in_memory, Ok)
+    /// Whether there may be a store to read. There is none where no server has ever run.
+    pub fn may_exist(config: &Config) -> bool {
+        config.store.url.is_some() || config.data_dir.join(sqlite::FILE).exists()
     }
 
     pub fn in_memory() -> anyhow::Result<Self> {
-        Ok(Self {
-            backend: Arc::new(sqlite::Sqlite::in_memory()?),
-            keys: Arc::new(Keys::new(&random_token(""))?),
-            is_shared: false,
-        })
+        Ok(Self::on(Arc::new(Sqlite::in_memory()?), Arc::new(Keys::new(&random_token(""))?)))
+    }
+
+    /// A store of this node's own, in a file, with the same keys.
+    pub fn local(&self, path: &std::path::Path) -> anyhow::Result<Self> {
+        Ok(Self::on(Arc::new(Sqlite::open(path)?), self.keys.clone()))
+    }
+
+    fn on(backend: Arc<dyn Backend>, keys: Arc<Keys>) -> Self {
+        Self { data: backend.clone(), controls: backend, keys, is_shared: false }
+    }
+
+    pub fn backend(&self, table: Table) -> &dyn Backend {
+        if table.holds_controls() { &*self.controls } else { &*self.data }
     }
 
     /// Refuses a store that a newer release or another key has written. An empty one becomes ours.
-    pub fn check(&self) -> anyhow::Result<()> {
+    pub async fn check(&self) -> Result<(), CheckError> {
         let ours = (FORMAT, self.keys.fingerprint());
-        let (format, fingerprint) = self.update(Table::Meta, "format", |found: Option<(u32, String)>| match found {
+        let claim = |found: Option<(u32, String)>| match found {
             Some(found) => (Update::Keep, found),
             None => (Update::Put(ours.clone(), None), ours.clone()),
-        })?;
-        if format > FORMAT {
-            bail!(
-                "the store has format {format}, and this release reads up to {FORMAT}: run the newer Sitewarden that wrote it"
-            );
+        };
+        match self.update(Table::Meta, "format", claim).await? {
+            (format, _) if format > FORMAT => Err(CheckError::NewerFormat(format)),
+            (_, fingerprint) if fingerprint != ours.1 => Err(CheckError::OtherKey),
+            _ => Ok(()),
         }
-        ensure!(
-            fingerprint == ours.1,
-            "the store was written with another key: restore the `key` file, or set [store] key as on the other nodes"
-        );
-        Ok(())
     }
 
-    /// Runs store work off the threads that serve calls.
-    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
-        let state = self.clone();
-        tokio::task::spawn_blocking(move || work(&state)).await.map_err(StoreError::from)?
+    pub async fn read<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>> {
+        self.backend(table).get(table, key).await?.as_deref().map(decode).transpose()
     }
 
-    pub fn read<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>> {
-        self.backend.get(table, key)?.as_deref().map(decode).transpose()
+    pub async fn read_all<T: DeserializeOwned>(&self, table: Table, prefix: &str) -> Result<Vec<(String, T)>> {
+        self.backend(table)
+            .list(table, prefix)
+            .await?
+            .into_iter()
+            .map(|(key, value)| Ok((key, decode(&value)?)))
+            .collect()
     }
 
-    pub fn read_all<T: DeserializeOwned>(&self, table: Table, prefix: &str) -> Result<Vec<(String, T)>> {
-        self.backend.list(table, prefix)?.into_iter().map(|(key, value)| Ok((key, decode(&value)?))).collect()
+    async fn keys_of(&self, table: Table) -> Result<Vec<String>> {
+        Ok(self.backend(table).list(table, "").await?.into_iter().map(|(key, _)| key).collect())
     }
 
-    pub fn write(&self, table: Table, key: &str, value: &impl Serialize, lifetime: Option<Duration>) -> Result<()> {
-        self.backend.put(table, key, Some(StoredValue { value: &json::to_bytes(value), lifetime }))
+    pub async fn put(&self, table: Table, key: &str, value: StoredValue) -> Result<()> {
+        self.backend(table).put(table, key, Some(value)).await
     }
 
-    /// Reads, decides and writes as one step. `change` runs again if someone else got in between.
-    pub fn update<T: Serialize + DeserializeOwned, R>(
+    pub async fn write(
         &self,
         table: Table,
         key: &str,
-        mut change: impl FnMut(Option<T>) -> (Update<T>, R),
+        value: &impl Serialize,
+        lifetime: Option<Duration>,
+    ) -> Result<()> {
+        self.put(table, key, StoredValue::json(value, lifetime)).await
+    }
+
+    pub async fn remove(&self, table: Table, key: &str) -> Result<()> {
+        self.backend(table).put(table, key, None).await
+    }
+
+    /// Reads, decides and writes as one step. `decide` runs again if someone else got in between.
+    pub async fn update<T: Serialize + DeserializeOwned, R>(
+        &self,
+        table: Table,
+        key: &str,
+        mut decide: impl FnMut(Option<T>) -> (Update<T>, R),
     ) -> Result<R> {
         loop {
-            let old = self.backend.get(table, key)?;
-            let (new, outcome) = match change(old.as_deref().map(decode).transpose()?) {
+            let old = self.backend(table).get(table, key).await?;
+            let (new, outcome) = match decide(old.as_deref().map(decode).transpose()?) {
                 (Update::Keep, outcome) => return Ok(outcome),
-                (Update::Put(value, lifetime), outcome) => (Some((json::to_bytes(&value), lifetime)), outcome),
+                (Update::Put(value, lifetime), outcome) => (Some(StoredValue::json(&value, lifetime)), outcome),
                 (Update::Remove, outcome) => (None, outcome),
             };
-            let new = new.as_ref().map(|(value, lifetime)| StoredValue { value, lifetime: *lifetime });
-            if self.backend.swap(table, key, old.as_deref(), new)? {
+            if self.backend(table).swap(table, key, old.as_deref(), new).await? {
                 return Ok(outcome);
             }
         }
     }
 
-    /// True for exactly one of all who ever ask about this id within `lifetime`.
-    pub fn use_once(&self, id: &str, lifetime: Duration) -> Result<bool> {
-        self.backend.swap(Table::Spent, id, None, Some(StoredValue { value: b"1", lifetime: Some(lifetime) }))
+    /// True for exactly one of all who ever ask about this key within `lifetime`.
+    pub async fn claim(&self, table: Table, key: &str, lifetime: Duration) -> Result<bool> {
+        self.backend(table).swap(table, key, None, Some(StoredValue::json(&1, Some(lifetime)))).await
     }
-}
-
-fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
-    serde_json::from_slice(value).map_err(|error| StoreError(format!("a stored value is damaged: {error}")))
-}
-
-/// Milliseconds since 1970, as stored values keep time.
-pub fn now_ms() -> u64 {
-    u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or(0)
-}
-
-pub fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -4,25 +4,28 @@
 #[expect(dead_code, reason = "the tests of the binary use the rest")]
 mod redis_server;
 #[path = "../../tests/it/support/waiting.rs"]
+#[expect(dead_code, reason = "the tests of the binary use the rest")]
 mod waiting;
 
+use futures_util::future::join_all;
 use jiff::Timestamp;
-use waiting::{eventually, free_port, in_parallel};
+use waiting::{eventually, free_port};
 
-use super::approvals::{Approval, ApprovalLookup, Status, WaitingCall};
+use super::approvals::{Approval, ApprovalLookup, ApprovalStatus, WaitingCall};
 use super::budgets::Budget;
 use super::grants::{Grant, Refreshed};
 use super::*;
+use crate::clock::now_ms;
 use crate::policy::Level;
 
 /// Runs each test on SQLite and on Redis.
 macro_rules! on_every_store {
     ($($test:ident),* $(,)?) => {
         mod on_sqlite {
-            $(#[test] fn $test() { super::$test(&super::Store::in_memory().unwrap()) })*
+            $(#[tokio::test] async fn $test() { super::$test(&super::Store::in_memory().unwrap()).await })*
         }
         mod on_redis {
-            $(#[test] fn $test() { super::with_redis(super::$test) })*
+            $(#[tokio::test] async fn $test() { super::with_redis(super::$test).await })*
         }
     };
 }
@@ -35,12 +38,14 @@ on_every_store!(
     an_approval_is_taken_once,
     a_refresh_token_has_a_grace_and_then_betrays_reuse,
     another_key_or_a_newer_format_is_refused,
+    writers_that_race_for_a_budget_spend_exactly_all_of_it,
+    only_what_is_lost_is_missing_from_the_controls,
 );
 
-fn with_redis(test: fn(&Store)) {
+async fn with_redis(test: impl AsyncFn(&Store)) {
     if let Some(redis) = redis_server::Redis::if_installed() {
         let backend = Arc::new(valkey::Valkey::new(&redis.url(), None).unwrap());
-        test(&Store { backend, is_shared: true, ..Store::in_memory().unwrap() });
+        test(&Store { is_shared: true, ..Store::on(backend, Store::in_memory().unwrap().keys) }).await;
     }
 }
 
@@ -48,32 +53,38 @@ fn budget(key: &str, quota: &str) -> Budget {
     Budget { key: key.into(), quota: quota.parse().unwrap() }
 }
 
-fn entries_are_listed_by_prefix_and_expire(state: &Store) {
+async fn entries_are_listed_by_prefix_and_expire(store: &Store) {
     for (key, lifetime) in
         [("a/2", None), ("a/1", None), ("a%", None), ("b", None), ("a/3", Some(Duration::from_millis(1)))]
     {
-        state.write(Table::Meta, key, &key, lifetime).unwrap();
+        store.write(Table::Meta, key, &key, lifetime).await.unwrap();
     }
-    let keys =
-        |prefix| state.backend.list(Table::Meta, prefix).unwrap().into_iter().map(|(key, _)| key).collect::<Vec<_>>();
-    eventually(|| keys("a/") == ["a/1", "a/2"]);
-    assert_eq!(keys("a%"), ["a%"]);
-    assert_eq!(state.backend.get(Table::Grants, "b").unwrap(), None);
-    assert!(state.backend.swap(Table::Meta, "a/3", None, Some(StoredValue { value: b"1", lifetime: None })).unwrap());
-    assert!(!state.backend.swap(Table::Meta, "a/3", Some(b"2"), None).unwrap());
+    let backend = store.backend(Table::Meta);
+    let keys = async |prefix| {
+        backend.list(Table::Meta, prefix).await.unwrap().into_iter().map(|(key, _)| key).collect::<Vec<_>>()
+    };
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    assert_eq!(keys("a/").await, ["a/1", "a/2"]);
+    assert_eq!(keys("a%").await, ["a%"]);
+    assert_eq!(backend.get(Table::Grants, "b").await.unwrap(), None);
+    assert!(backend.swap(Table::Meta, "a/3", None, Some(StoredValue::json(&1, None))).await.unwrap());
+    assert!(!backend.swap(Table::Meta, "a/3", Some(b"2"), None).await.unwrap());
 }
 
-fn parallel_updates_lose_nothing(state: &Store) {
-    let add = || state.update(Table::Meta, "sum", |sum: Option<u32>| (Update::Put(sum.unwrap_or(0) + 1, None), ()));
-    let firsts = in_parallel(8, |_| {
-        (0..20).for_each(|_| add().unwrap());
-        state.use_once("code", Duration::from_secs(600)).unwrap()
-    });
-    assert_eq!(state.read(Table::Meta, "sum").unwrap(), Some(160));
+async fn parallel_updates_lose_nothing(store: &Store) {
+    let add = || store.update(Table::Meta, "sum", |sum: Option<u32>| (Update::Put(sum.unwrap_or(0) + 1, None), ()));
+    let firsts = join_all((0..8).map(async |_| {
+        for _ in 0..20 {
+            add().await.unwrap();
+        }
+        store.claim(Table::Spent, "code", Duration::from_secs(600)).await.unwrap()
+    }))
+    .await;
+    assert_eq!(store.read(Table::Meta, "sum").await.unwrap(), Some(160));
     assert_eq!(firsts.into_iter().filter(|is_first| *is_first).count(), 1);
 }
 
-fn no_window_holds_more_than_its_budget(state: &Store) {
+async fn no_window_holds_more_than_its_budget(store: &Store) {
     use rand::{RngExt, SeedableRng};
     const HOUR: u64 = 3_600_000;
     let (mut rng, mut now, mut spent) = (rand::rngs::StdRng::seed_from_u64(1), now_ms(), Vec::new());
@@ -83,7 +94,7 @@ fn no_window_holds_more_than_its_budget(state: &Store) {
         let within =
             |window: u64| spent.iter().filter(|(at, _)| at + window > now).map(|(_, items)| items).sum::<u64>() + items;
         let (exactly, with_slack) = (within(HOUR), within(HOUR + HOUR / 100));
-        match state.spend(&[budget("b", "100/hour")], items, now).unwrap() {
+        match store.spend(&[budget("b", "100/hour")], items, now).await.unwrap() {
             Ok(_) => spent.push((now, items)),
             Err(_) => {
                 assert!(with_slack > 100);
@@ -94,17 +105,17 @@ fn no_window_holds_more_than_its_budget(state: &Store) {
     }
 }
 
-fn budgets_are_spent_together_or_not_at_all(state: &Store) {
+async fn budgets_are_spent_together_or_not_at_all(store: &Store) {
     let both = [budget("wide", "10/day"), budget("narrow", "3/day")];
-    assert_eq!(state.spend(&both, 4, now_ms()).unwrap().unwrap_err().index, 1);
-    assert_eq!(state.budget_left(&both[..1]).unwrap(), Some(10));
-    let receipt = state.spend(&both, 3, now_ms()).unwrap().unwrap();
-    assert_eq!(state.budget_left(&both).unwrap(), Some(0));
-    state.refund(&receipt).unwrap();
-    assert_eq!(state.budget_left(&both).unwrap(), Some(3));
+    assert_eq!(store.spend(&both, 4, now_ms()).await.unwrap().unwrap_err().index, 1);
+    assert_eq!(store.budget_left(&both[..1]).await.unwrap(), Some(10));
+    let receipt = store.spend(&both, 3, now_ms()).await.unwrap().unwrap();
+    assert_eq!(store.budget_left(&both).await.unwrap(), Some(0));
+    store.refund(&receipt).await.unwrap();
+    assert_eq!(store.budget_left(&both).await.unwrap(), Some(3));
 }
 
-fn an_approval_is_taken_once(state: &Store) {
+async fn an_approval_is_taken_once(store: &Store) {
     let request: Approval = serde_json::from_value(serde_json::json!({
         "id": "", "status": "waiting", "caller": "agent", "site": "acme", "tool": "send", "level": Level::HIGHEST, "items": 1,
         "is_counted": false, "requested": Timestamp::now(), "expires": Timestamp::now() + approvals::LIFETIME,
@@ -119,39 +130,83 @@ fn an_approval_is_taken_once(state: &Store) {
         arguments,
         secrets: vec![],
     };
-    let ApprovalLookup::New(Approval { id, .. }) = state.ask_approval(request, blake3::hash(b""), &call).unwrap()
+    let ApprovalLookup::New(Approval { id, .. }) = store.ask_approval(request, blake3::hash(b""), &call).await.unwrap()
     else {
         panic!()
     };
-    let stored = state.backend.list(Table::Approvals, "").unwrap();
+    let stored = store.backend(Table::Approvals).list(Table::Approvals, "").await.unwrap();
     assert!(stored.iter().all(|(_, value)| !String::from_utf8_lossy(value).contains("private")));
 
-    assert!(!state.take_approval(&id).unwrap());
-    state.decide_approval(&id, Status::Approved, "operator", None).unwrap();
-    assert_eq!(in_parallel(8, |_| state.take_approval(&id).unwrap()).into_iter().filter(|took| *took).count(), 1);
+    assert!(!store.take_approval(&id).await.unwrap());
+    store.decide_approval(&id, ApprovalStatus::Approved, "operator", None).await.unwrap();
+    assert_eq!(
+        join_all((0..8).map(async |_| store.take_approval(&id).await.unwrap()))
+            .await
+            .into_iter()
+            .filter(|took| *took)
+            .count(),
+        1
+    );
 }
 
-fn a_refresh_token_has_a_grace_and_then_betrays_reuse(state: &Store) {
+async fn a_refresh_token_has_a_grace_and_then_betrays_reuse(store: &Store) {
     let now = Timestamp::now();
     let grant: Grant = serde_json::from_value(serde_json::json!({
         "id": "a-1", "caller": "agent", "proof": "", "client_name": "", "client": "", "created": now, "refreshed": now,
         "generation": 0, "rotated": [],
     }))
     .unwrap();
-    state.add_grant(&grant).unwrap();
-    let refresh = |seconds| state.refresh_grant("a-1", 0, now + Duration::from_secs(seconds)).unwrap();
+    store.add_grant(&grant).await.unwrap();
+    let refresh = async |seconds| store.refresh_grant("a-1", 0, now + Duration::from_secs(seconds)).await.unwrap();
     assert!(
-        [refresh(0), refresh(299)].iter().all(|one| matches!(one, Refreshed::Granted(Grant { generation: 1, .. })))
+        [refresh(0).await, refresh(299).await]
+            .iter()
+            .all(|one| matches!(one, Refreshed::Granted(Grant { generation: 1, .. })))
     );
-    assert!(matches!(refresh(300), Refreshed::Reused(_)));
-    state.end_grant("a-1").unwrap();
-    assert!(matches!(refresh(0), Refreshed::Gone) && state.controls().unwrap().is_revoked("a-1"));
+    assert!(matches!(refresh(300).await, Refreshed::Reused(_)));
+    store.end_grant("a-1").await.unwrap();
+    assert!(matches!(refresh(0).await, Refreshed::Gone) && store.controls().await.unwrap().is_revoked("a-1"));
 }
 
-fn another_key_or_a_newer_format_is_refused(state: &Store) {
-    state.check().unwrap();
-    let stranger = Store { backend: state.backend.clone(), ..Store::in_memory().unwrap() };
-    assert!(stranger.check().unwrap_err().to_string().contains("another key"));
-    state.write(Table::Meta, "format", &(FORMAT + 1, state.keys.fingerprint()), None).unwrap();
-    assert!(state.check().unwrap_err().to_string().contains("newer"));
+async fn another_key_or_a_newer_format_is_refused(store: &Store) {
+    store.check().await.unwrap();
+    let stranger = Store { keys: Store::in_memory().unwrap().keys, ..store.clone() };
+    assert!(stranger.check().await.unwrap_err().to_string().contains("another key"));
+    store.write(Table::Meta, "format", &(FORMAT + 1, store.keys.fingerprint()), None).await.unwrap();
+    assert!(store.check().await.unwrap_err().to_string().contains("newer"));
+}
+
+async fn writers_that_race_for_a_budget_spend_exactly_all_of_it(store: &Store) {
+    let both = [budget("caller", "70/day"), budget("site", "1000/hour")];
+    let spent = join_all((0..100).map(async |_| store.spend(&both, 1, now_ms()).await.unwrap().is_ok())).await;
+    assert_eq!(spent.into_iter().filter(|is_spent| *is_spent).count(), 70);
+    assert_eq!(store.budget_left(&both[1..]).await.unwrap(), Some(930));
+}
+
+async fn only_what_is_lost_is_missing_from_the_controls(store: &Store) {
+    let freeze = |site: &str| {
+        let scope = controls::Scope { site: Some(site.into()), caller: None };
+        controls::Freeze {
+            scope,
+            except: vec![],
+            all_calls: false,
+            reason: None,
+            by: "oncall".into(),
+            since: Timestamp::now(),
+        }
+    };
+    let (lifted, lost) = (freeze("acme"), freeze("bank"));
+    store.freeze(&lifted).await.unwrap();
+    store.freeze(&lost).await.unwrap();
+    store.revoke("token", None).await.unwrap();
+    let known = store.controls().await.unwrap();
+    assert!(store.unfreeze(&lifted.scope).await.unwrap());
+    assert!(known.missing_from(&store.controls().await.unwrap()).freezes.is_empty());
+
+    store.remove(Table::Freezes, "bank/*").await.unwrap();
+    store.remove(Table::Revocations, "token").await.unwrap();
+    let missing = known.missing_from(&store.controls().await.unwrap());
+    store.add_controls(&missing).await.unwrap();
+    let restored = store.controls().await.unwrap();
+    assert!(restored.freezes == [lost] && restored.is_revoked("token"));
 }

@@ -1,40 +1,88 @@
-//! The store that several nodes share: Valkey or Redis.
+//! The store that several nodes share: Valkey or Redis. Every operation is one round trip.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use parking_lot::Mutex;
-use redis::{Client, Connection, ConnectionLike, RedisResult, Script, TlsCertificates};
+use async_trait::async_trait;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, Script, ScriptInvocation, TlsCertificates};
 
-use super::{Backend, Result, StoreError, StoredValue, Table, millis};
+use super::backend::{Backend, Result, StoreError, StoredValue, Table, decode};
+use super::ledger::{Budget, Shortfall};
+use crate::clock::millis;
 use crate::policy::Quota;
 
-const TIMEOUT: Duration = Duration::from_secs(1);
-/// After a failure, calls fail at once for this long rather than each waiting out the timeout.
-const REST: Duration = Duration::from_millis(200);
-/// A connection that has rested longer may have been closed, so it is tried before it is trusted.
-const FRESH: Duration = Duration::from_millis(100);
-const MAX_IDLE: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// After a failure to connect, calls fail at once for this long rather than each waiting out the timeout.
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 
 /// Each table has a sorted set of its keys, scored by expiry, so that listing never scans the server.
+/// `SET` comes first: a full server refuses only a script's first write.
+const PUT: &str = "local function put(name, index, key, value, lifetime)
+        local now = redis.call('TIME')[1]
+        if lifetime == '0' then
+            redis.call('SET', name, value); redis.call('ZADD', index, 'inf', key)
+        else
+            redis.call('SET', name, value, 'PX', lifetime)
+            redis.call('ZADD', index, now + math.ceil(lifetime / 1000) + 1, key)
+        end
+        redis.call('ZREMRANGEBYSCORE', index, 0, now - 1)
+    end";
+
+static GET: LazyLock<Script> = LazyLock::new(|| Script::new("return redis.call('GET', KEYS[1])"));
+
 /// ARGV: key, whether to compare, whether there is an old value, that value, whether there is a new one,
 /// that one, its lifetime in milliseconds or 0.
 static WRITE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&format!(
+        "{PUT}
+        if ARGV[2] == '1' and redis.call('GET', KEYS[1]) ~= (ARGV[3] == '1' and ARGV[4]) then return 0 end
+        if ARGV[5] == '1' then
+            put(KEYS[1], KEYS[2], ARGV[1], ARGV[6], ARGV[7])
+        else
+            redis.call('DEL', KEYS[1]); redis.call('ZREM', KEYS[2], ARGV[1])
+        end
+        return 1"
+    ))
+});
+
+/// ARGV: the prefix.
+static LIST: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "if ARGV[2] == '1' and redis.call('GET', KEYS[1]) ~= (ARGV[3] == '1' and ARGV[4]) then return 0 end
-         local now = redis.call('TIME')[1]
-         redis.call('ZREMRANGEBYSCORE', KEYS[2], 0, now - 1)
-         if ARGV[5] == '0' then
-             redis.call('DEL', KEYS[1]); redis.call('ZREM', KEYS[2], ARGV[1])
-         elseif ARGV[7] == '0' then
-             redis.call('SET', KEYS[1], ARGV[6]); redis.call('ZADD', KEYS[2], 'inf', ARGV[1])
-         else
-             redis.call('SET', KEYS[1], ARGV[6], 'PX', ARGV[7])
-             redis.call('ZADD', KEYS[2], now + math.ceil(ARGV[7] / 1000) + 1, ARGV[1])
-         end
-         return 1",
+        "local entries = {}
+        for _, key in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do
+            local value = key:sub(1, #ARGV[1]) == ARGV[1] and redis.call('GET', KEYS[1] .. ':' .. key)
+            if value then entries[#entries + 1] = {key, value} end
+        end
+        return entries",
     )
+});
+
+/// KEYS: the index, and each ledger. ARGV: the items, and for each ledger its key, limit, first and last live
+/// slot, current slot and lifetime. Returns 0 and the slots used, or the number and text of a ledger that is short.
+static SPEND: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&format!(
+        "{PUT}
+        local items, ledgers, slots = tonumber(ARGV[1]), {{}}, {{}}
+        for n = 1, #KEYS - 1 do
+            local _, limit, first, last, slot = unpack(ARGV, 6 * n - 4)
+            local text, ledger, spent = redis.call('GET', KEYS[n + 1]) or '[]', {{}}, items
+            for _, old in ipairs(cjson.decode(text)) do
+                if old[1] >= tonumber(first) and old[1] <= tonumber(last) then
+                    ledger[#ledger + 1], spent = old, spent + old[2]
+                end
+            end
+            if spent > tonumber(limit) then return {{n, text}} end
+            if #ledger == 0 or ledger[#ledger][1] < tonumber(slot) then ledger[#ledger + 1] = {{tonumber(slot), 0}} end
+            ledger[#ledger][2] = ledger[#ledger][2] + items
+            ledgers[n], slots[n] = ledger, ledger[#ledger][1]
+        end
+        for n, ledger in ipairs(ledgers) do
+            put(KEYS[n + 1], KEYS[1], ARGV[6 * n - 4], cjson.encode(ledger), ARGV[6 * n + 1])
+        end
+        return {{0, cjson.encode(slots)}}"
+    ))
 });
 
 /// A bucket that refills evenly, on the server's clock. It keeps how full it is, so that it carries
@@ -54,8 +102,13 @@ static THROTTLE: LazyLock<Script> = LazyLock::new(|| {
 
 pub struct Valkey {
     client: Client,
-    idle: Mutex<Vec<(Connection, Instant)>>,
-    failed: Mutex<Option<(Instant, String)>>,
+    link: tokio::sync::Mutex<Link>,
+}
+
+enum Link {
+    Closed,
+    Open(Arc<MultiplexedConnection>),
+    Failed(Instant, StoreError),
 }
 
 impl Valkey {
@@ -64,53 +117,59 @@ impl Valkey {
             Some(pem) => Client::build_with_tls(url, TlsCertificates { client_tls: None, root_cert: Some(pem.into()) }),
             None => Client::open(url),
         };
-        Ok(Self {
-            client: client.context("[store] url cannot be used")?,
-            idle: Mutex::default(),
-            failed: Mutex::default(),
-        })
+        Ok(Self { client: client.context("[store] url cannot be used")?, link: Link::Closed.into() })
     }
 
-    fn connection(&self) -> RedisResult<Connection> {
-        while let Some((mut connection, used)) = { self.idle.lock().pop() } {
-            if used.elapsed() < FRESH || connection.check_connection() {
-                return Ok(connection);
-            }
-            self.idle.lock().clear();
+    async fn connection(&self) -> Result<Arc<MultiplexedConnection>> {
+        let mut link = self.link.lock().await;
+        match &*link {
+            Link::Open(connection) => return Ok(connection.clone()),
+            Link::Failed(when, error) if when.elapsed() < RECONNECT_DELAY => return Err(error.clone()),
+            Link::Closed | Link::Failed(..) => {}
         }
-        let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
-        connection.set_write_timeout(Some(TIMEOUT))?;
-        Ok(connection)
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
+        let opened = self.client.get_multiplexed_async_connection_with_config(&config).await;
+        let opened = opened.map(Arc::new).map_err(StoreError::new);
+        *link = opened.clone().map_or_else(|error| Link::Failed(Instant::now(), error), Link::Open);
+        opened
     }
 
-    /// A command that fails is never sent again: it may have run.
-    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Result<T> {
-        if let Some((_, cause)) = self.failed.lock().as_ref().filter(|(when, _)| when.elapsed() < REST) {
-            return Err(StoreError::from(cause));
-        }
-        let outcome = self.connection().and_then(|mut connection| {
-            let value = work(&mut connection)?;
-            let mut idle = self.idle.lock();
-            if idle.len() < MAX_IDLE {
-                idle.push((connection, Instant::now()));
+    /// A command that fails is never sent again: it may have run. The next one gets a new connection,
+    /// because after a failover the same name leads to another server.
+    async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T> {
+        let connection = self.connection().await?;
+        let outcome: Result<T, RedisError> = script.invoke_async(&mut MultiplexedConnection::clone(&connection)).await;
+        if outcome.is_err() {
+            let mut link = self.link.lock().await;
+            if matches!(&*link, Link::Open(current) if Arc::ptr_eq(current, &connection)) {
+                *link = Link::Closed;
             }
-            Ok(value)
-        });
-        outcome.map_err(|error| {
-            self.idle.lock().clear();
-            *self.failed.lock() = Some((Instant::now(), error.to_string()));
-            StoreError::from(error)
-        })
+        }
+        outcome.map_err(StoreError::new)
     }
 
-    fn write(&self, table: Table, key: &str, old: Option<Option<&[u8]>>, new: Option<StoredValue<'_>>) -> Result<bool> {
-        let lifetime = new.and_then(|new| new.lifetime).map_or(0, |lifetime| millis(lifetime).max(1));
+    /// With `expected`, the write takes place only if the key holds that.
+    async fn write(
+        &self,
+        table: Table,
+        key: &str,
+        expected: Option<Option<&[u8]>>,
+        new: Option<StoredValue>,
+    ) -> Result<bool> {
         let mut script = WRITE.key(name(table, key));
-        script.key(index(table)).arg(key).arg(old.is_some());
-        script.arg(old.flatten().is_some()).arg(old.flatten().unwrap_or_default());
-        script.arg(new.is_some()).arg(new.map(|new| new.value).unwrap_or_default()).arg(lifetime);
-        self.with(|connection| script.invoke(connection))
+        script.key(index(table)).arg(key).arg(expected.is_some());
+        match expected.flatten() {
+            Some(old) => script.arg(true).arg(old),
+            None => script.arg(false).arg(""),
+        };
+        match &new {
+            Some(new) => {
+                script.arg(true).arg(&*new.value).arg(new.lifetime.map_or(0, |lifetime| millis(lifetime).max(1)))
+            }
+            None => script.arg(false),
+        };
+        self.invoke(&script).await
     }
 }
 
@@ -122,38 +181,46 @@ fn name(table: Table, key: &str) -> String {
     format!("sitewarden:{table}:{key}")
 }
 
+#[async_trait]
 impl Backend for Valkey {
-    fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
-        self.with(|connection| redis::cmd("GET").arg(name(table, key)).query(connection))
+    async fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
+        self.invoke(&GET.key(name(table, key))).await
     }
 
-    fn put(&self, table: Table, key: &str, new: Option<StoredValue<'_>>) -> Result<()> {
-        self.write(table, key, None, new).map(drop)
+    async fn put(&self, table: Table, key: &str, new: Option<StoredValue>) -> Result<()> {
+        self.write(table, key, None, new).await.map(drop)
     }
 
-    fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<StoredValue<'_>>) -> Result<bool> {
-        self.write(table, key, Some(old), new)
+    async fn swap(&self, table: Table, key: &str, old: Option<&[u8]>, new: Option<StoredValue>) -> Result<bool> {
+        self.write(table, key, Some(old), new).await
     }
 
-    fn list(&self, table: Table, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
-        self.with(|connection| {
-            let mut keys: Vec<String> = redis::cmd("ZRANGE").arg(index(table)).arg(0).arg(-1).query(connection)?;
-            keys.retain(|key| key.starts_with(prefix));
-            keys.sort_unstable();
-            let mut entries = Vec::new();
-            for keys in keys.chunks(256) {
-                let names: Vec<_> = keys.iter().map(|key| name(table, key)).collect();
-                let values: Vec<Option<Vec<u8>>> = redis::cmd("MGET").arg(names).query(connection)?;
-                entries.extend(keys.iter().zip(values).filter_map(|(key, value)| Some((key.clone(), value?))));
-            }
-            Ok(entries)
-        })
+    async fn list(&self, table: Table, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut entries: Vec<(String, Vec<u8>)> = self.invoke(LIST.key(index(table)).arg(prefix)).await?;
+        entries.sort_unstable();
+        Ok(entries)
     }
 
-    fn throttle(&self, key: &str, quota: Quota) -> Result<Option<Duration>> {
+    async fn spend(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Result<Vec<u64>, Shortfall>> {
+        let mut script = SPEND.key(index(Table::Budgets));
+        script.arg(items);
+        for budget in budgets {
+            let live = budget.live_slots(now);
+            script.key(name(Table::Budgets, &budget.key)).arg(&budget.key).arg(budget.quota.count.get());
+            script.arg(live.start()).arg(live.end()).arg(budget.slot(now)).arg(millis(budget.lifetime()));
+        }
+        let (number, text): (usize, Vec<u8>) = self.invoke(&script).await?;
+        let Some((index, budget)) = number.checked_sub(1).and_then(|index| Some((index, budgets.get(index)?))) else {
+            return decode(&text).map(Ok);
+        };
+        let shortfall = budget.shortfall(index, &budget.current(Some(decode(&text)?), now), items, now);
+        shortfall.map(Err).ok_or_else(|| StoreError::new("it refused a budget that has room"))
+    }
+
+    async fn throttle(&self, key: &str, quota: Quota) -> Result<Option<Duration>> {
         let mut script = THROTTLE.key(name(Table::Rates, key));
         script.arg(quota.count.get()).arg(millis(quota.window.0).saturating_mul(1000));
-        let wait: u64 = self.with(|connection| script.invoke(connection))?;
+        let wait: u64 = self.invoke(&script).await?;
         Ok((wait > 0).then(|| Duration::from_micros(wait)))
     }
 }

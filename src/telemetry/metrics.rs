@@ -28,6 +28,7 @@ pub struct Metrics {
     caller_refusals: IntCounterVec,
     pub overhead: Histogram,
     pub auth_failures: IntCounter,
+    pub store_losses: IntCounter,
     pub bad_requests: IntCounterVec,
     pub reloads: IntCounterVec,
     pub deliveries: IntCounterVec,
@@ -73,7 +74,9 @@ impl Metrics {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
         let reloads = counters("config_reloads_total", "Reloads of the configuration.", &["result"])?;
-        ["ok", "error"].into_iter().for_each(|result| reloads.with_label_values(&[result]).reset());
+        for result in ["ok", "error"] {
+            reloads.with_label_values(&[result]).reset();
+        }
         Ok(Arc::new(Self {
             calls: counters("calls_total", "Finished and refused calls.", &["site", "tool", "outcome"])?,
             refusals: counters("refusals_total", "Calls that ended in a refusal.", &["site", "code"])?,
@@ -82,6 +85,10 @@ impl Metrics {
             caller_refusals: counters("caller_refusals_total", "Refusals by who got them.", &["caller", "code"])?,
             overhead: add(&registry, Histogram::with_opts(overhead))?,
             auth_failures: add(&registry, IntCounter::new("auth_failures_total", "Requests without a valid token."))?,
+            store_losses: add(
+                &registry,
+                IntCounter::new("store_losses_total", "Times that the store was found to have lost contents."),
+            )?,
             bad_requests: counters(
                 "bad_requests_total",
                 "Requests that were turned away before any call began.",
@@ -115,7 +122,7 @@ impl Metrics {
             audit_up: gauge("audit_up", "Whether audit records can be written.")?,
             audit_backlog: gauge("audit_backlog_bytes", "Audit records that wait to be written.")?,
             audit_head: gauge("audit_head_seq", "The number of the newest audit record. It never falls.")?,
-            store_up: gauge("store_up", "Whether the store answers.")?,
+            store_up: gauge("store_up", "Whether the store answers and takes writes.")?,
             buffered: gauge("buffered_bytes", "Memory that calls hold, out of buffer_bytes.")?,
             freezes: gauge("freezes", "Freezes in force.")?,
             approvals: gauge("approvals_waiting", "Calls that wait for a person.")?,
@@ -137,8 +144,13 @@ impl Metrics {
         self.refusals.with_label_values(&["", code.as_str()]).inc();
     }
 
-    pub fn text(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    pub fn certificate_expires(&self) -> Option<jiff::Timestamp> {
+        let seconds = self.certificate_expiry.collect().first()?.get_metric().first()?.get_gauge().get_value();
+        jiff::Timestamp::from_second(seconds as i64).ok()
+    }
+
+    pub fn text(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }
 
@@ -191,11 +203,13 @@ impl Drop for SiteMetrics {
     fn drop(&mut self) {
         // Removing a series that was never made is no error worth knowing of.
         for tool in &self.calls {
-            Outcome::ALL.iter().for_each(|outcome| {
-                _ = self.metrics.calls.remove_label_values(&[&self.site, tool.key(), outcome.as_str()])
-            });
+            for outcome in Outcome::ALL {
+                let _ = self.metrics.calls.remove_label_values(&[&self.site, tool.key(), outcome.as_str()]);
+            }
         }
-        Code::ALL.iter().for_each(|code| _ = self.metrics.refusals.remove_label_values(&[&self.site, code.as_str()]));
+        for code in Code::ALL {
+            let _ = self.metrics.refusals.remove_label_values(&[&self.site, code.as_str()]);
+        }
         let _ = self.metrics.durations.remove_label_values(&[&self.site]);
         self.metrics.tools_named.fetch_sub(self.calls.len(), Ordering::Relaxed);
     }

@@ -27,6 +27,11 @@ impl Source {
         &self.text
     }
 
+    /// Whether it holds nothing but blank lines and comments.
+    pub fn is_blank(&self) -> bool {
+        self.text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'))
+    }
+
     pub fn line(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|end| *end < offset) + 1
     }
@@ -126,6 +131,12 @@ impl Problems {
     /// Whether any problem is at least this severe.
     pub fn has_at_least(&self, severity: Severity) -> bool {
         self.0.iter().any(|problem| problem.severity >= severity)
+    }
+
+    /// Whether this part of a file has a mistake. A secret that is missing is no fault of the text.
+    pub fn has_error_in(&self, source: &Source, extent: Range<usize>) -> bool {
+        let is_there = |problem: &Problem| problem.source.name == source.name && extent.contains(&problem.span.start);
+        self.0.iter().any(|problem| problem.severity == Severity::Error && is_there(problem))
     }
 
     /// By file and line, each once.

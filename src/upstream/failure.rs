@@ -1,7 +1,7 @@
 //! What can go wrong at a site, sorted by what is known about whether the call ran.
 
 use crate::buffers::Overflow;
-use crate::net::SendError;
+use crate::net::{ConnectError, SendError};
 use crate::refusal::{Code, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum FailureKind {
     SessionInDoubt,
     /// We took the request back before it left.
     Withheld,
+    /// This machine lacked what it takes to send the request.
+    Exhausted,
     /// The site does not speak the revision that it spoke before.
     WrongRevision,
     /// The request was sent and may have run.
@@ -37,17 +39,65 @@ impl FailureKind {
     }
 }
 
+/// What is likely to be behind a failure, for choosing advice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Diagnosis {
+    Tls,
+    Redirect,
+    Firewall,
+    PlainPermalinks,
+    NoRoute,
+    Maintenance,
+    ServerError,
+    EmptyBody,
+    LostSession,
+    /// The same, in the words of WordPress, which keeps few sessions.
+    LostWordPressSession,
+    /// The site took longer than its `timeout`.
+    Slow,
+    /// We gave the site less time than its `timeout`, as a read across several sites does.
+    Hurried,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}")]
 pub struct Failure {
     pub kind: FailureKind,
     /// Completes "The site failed: ...". It never holds the upstream's URL.
     pub cause: String,
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        let kind = match &error {
+            SendError::NotSent(ConnectError::Certificate(_) | ConnectError::NotTls) => {
+                return Self::new(FailureKind::Unreachable, error.to_string()).diagnosed(Diagnosis::Tls);
+            }
+            SendError::NotSent(ConnectError::Exhausted) => FailureKind::Exhausted,
+            SendError::NotSent(_) => FailureKind::Unreachable,
+            SendError::Withheld => FailureKind::Withheld,
+            SendError::Unanswered(_) => return Self::bad_reply("it closed the connection without answering"),
+        };
+        Self::new(kind, error.to_string())
+    }
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into() }
+        Self { kind, cause: cause.into(), diagnosis: None }
+    }
+
+    pub(super) fn diagnosed(self, diagnosis: Diagnosis) -> Self {
+        Self { diagnosis: Some(diagnosis), ..self }
+    }
+
+    /// Whether it says nothing about the site.
+    pub(super) fn is_ours(&self) -> bool {
+        matches!(
+            self.kind,
+            FailureKind::Withheld | FailureKind::Exhausted | FailureKind::NoRoom | FailureKind::Cancelled
+        )
     }
 
     pub(super) fn bad_reply(cause: impl Into<String>) -> Self {
@@ -59,25 +109,26 @@ impl Failure {
             Overflow::TooLarge => {
                 Self::bad_reply(format!("its reply is larger than the limit of {limit} bytes; ask for less at a time"))
             }
-            Overflow::Full => Self::new(FailureKind::NoRoom, "there was no memory free for its reply"),
+            Overflow::Full => Self::no_room(),
         }
     }
 
-    pub(super) fn of_connection(error: &SendError) -> Self {
-        match error {
-            SendError::NotSent(_) => Self::new(FailureKind::Unreachable, crate::net::explain(error)),
-            SendError::Unanswered(_) => Self::bad_reply("it closed the connection without answering"),
-        }
+    pub(super) fn no_room() -> Self {
+        Self::new(FailureKind::NoRoom, "there was no memory free for its reply")
     }
 
     pub fn late_list() -> Self {
-        Self::new(FailureKind::NotRun, "it did not list what it offers in time")
+        Self::new(FailureKind::NotRun, "it did not list what it offers in time").diagnosed(Diagnosis::Slow)
     }
 
     /// The failure of a step before the call itself, which therefore did not run.
     pub fn before_call(self) -> Self {
-        let is_plain = matches!(self.kind, FailureKind::Unreachable | FailureKind::SignIn);
-        Self { kind: if is_plain { self.kind } else { FailureKind::NotRun }, ..self }
+        let kind = match self.kind {
+            FailureKind::Unreachable | FailureKind::SignIn | FailureKind::Exhausted => self.kind,
+            FailureKind::NoRoom => FailureKind::Exhausted,
+            _ => FailureKind::NotRun,
+        };
+        Self { kind, ..self }
     }
 
     pub fn refusal(&self, site: &str, is_write: bool) -> Refusal {
@@ -95,6 +146,7 @@ impl Failure {
                 Code::SiteBadReply,
                 format!("The call was sent to {site}, but {cause} It changes nothing, so it is safe to try again."),
             ),
+            FailureKind::Exhausted => Refusal::overloaded(&format!("The call was not sent to {site}, because {cause}")),
             FailureKind::SignIn => Refusal::new(
                 Code::SiteAuthFailed,
                 format!(

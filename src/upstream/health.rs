@@ -6,20 +6,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Failure, FailureKind};
+use super::failure::{Diagnosis, Failure, FailureKind};
 use crate::string_enum::string_enum;
 
 /// So many bad replies in a row mean that the site is in trouble, not one tool.
-const BAD_STREAK: u32 = 5;
-const FIRST_PROBE: Duration = Duration::from_millis(500);
+const FAILURE_THRESHOLD: u32 = 5;
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// Security plugins lock out an address that keeps trying a wrong password.
-const SIGN_IN_PROBE: Duration = Duration::from_secs(300);
+const SIGN_IN_PROBE_INTERVAL: Duration = Duration::from_secs(300);
 
 string_enum! {
     /// Worst last.
     #[derive(Default)]
-    pub enum Status {
+    pub enum HealthStatus {
         Up = "up",
         /// Not tried yet.
         #[default]
@@ -37,58 +37,79 @@ pub struct Health {
 
 #[derive(Default)]
 struct State {
-    status: Status,
+    status: HealthStatus,
     failure: Option<(Failure, Instant)>,
     streak: u32,
-    /// Whether a call has been refused since the last probe.
+    /// Whether a call has come since the last failure.
     is_wanted: bool,
+    /// Whether its last request missed a deadline of ours.
+    is_slow: bool,
 }
 
 impl Health {
-    pub(super) fn observe(&self, failure: Option<&Failure>) {
-        match failure {
-            None if self.is_healthy.load(Ordering::Relaxed) => {}
-            None => {
-                let mut state = self.state.lock();
-                *state = State { status: Status::Up, ..State::default() };
-                self.is_healthy.store(true, Ordering::Relaxed);
-            }
-            Some(failure) if matches!(failure.kind, FailureKind::Cancelled | FailureKind::NoRoom) => {}
-            Some(failure) => self.fail(failure, matches!(failure.kind, FailureKind::Unreachable | FailureKind::SignIn)),
+    pub(super) fn record_success(&self) {
+        if !self.is_healthy.load(Ordering::Relaxed) {
+            let mut state = self.state.lock();
+            *state = State { status: HealthStatus::Up, ..State::default() };
+            self.is_healthy.store(true, Ordering::Relaxed);
         }
     }
 
-    /// `is_certain` says that the failure is the whole site's.
-    pub fn fail(&self, failure: &Failure, is_certain: bool) {
+    pub(super) fn record_failure(&self, failure: &Failure) {
+        self.record(failure, matches!(failure.kind, FailureKind::Unreachable | FailureKind::SignIn));
+    }
+
+    /// For a failure that leaves the whole upstream unusable, such as that of its list of tools.
+    pub fn record_outage(&self, failure: &Failure) {
+        self.record(failure, true);
+    }
+
+    fn record(&self, failure: &Failure, is_outage: bool) {
         let mut state = self.state.lock();
-        self.is_healthy.store(false, Ordering::Relaxed);
-        state.streak += 1;
-        if is_certain || state.streak >= BAD_STREAK {
-            state.status = Status::Down;
+        if failure.diagnosis == Some(Diagnosis::Hurried) {
+            state.is_slow = true;
+        } else if failure.is_ours() {
+            return;
+        } else {
+            state.streak += 1;
+            if is_outage || state.streak >= FAILURE_THRESHOLD {
+                state.status = HealthStatus::Down;
+            }
+            (state.failure, state.is_wanted) = (Some((failure.clone(), Instant::now())), false);
         }
-        (state.failure, state.is_wanted) = (Some((failure.clone(), Instant::now())), false);
+        self.is_healthy.store(false, Ordering::Relaxed);
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> HealthStatus {
         self.state.lock().status
     }
 
-    pub fn trouble(&self) -> Option<Failure> {
+    /// Why it is down, if it is.
+    pub fn outage(&self) -> Option<Failure> {
         let state = self.state.lock();
-        state.failure.clone().filter(|_| state.status == Status::Down).map(|(failure, _)| failure)
+        let (failure, _) = state.failure.as_ref().filter(|_| state.status == HealthStatus::Down)?;
+        Some(failure.clone())
     }
 
-    /// Fails at once while no connection can be made. Any other trouble may be over by the next call.
-    pub(super) fn check(&self, fresh_for: Duration) -> Result<(), Failure> {
+    /// Whether its last request failed or was late, so that others should go first.
+    pub fn is_doubtful(&self) -> bool {
+        let state = self.state.lock();
+        state.is_slow || state.failure.is_some()
+    }
+
+    /// Fails if no connection could be made within the last `max_age`. Any other trouble may be over by the next call.
+    pub fn check_reachable(&self, max_age: Duration) -> Result<(), Failure> {
         if self.is_healthy.load(Ordering::Relaxed) {
             return Ok(());
         }
         let mut state = self.state.lock();
         state.is_wanted = true;
-        let is_fresh = |(failure, when): &(Failure, Instant)| {
-            failure.kind == FailureKind::Unreachable && when.elapsed() < fresh_for
-        };
-        state.failure.clone().filter(is_fresh).map_or(Ok(()), |(failure, _)| Err(failure))
+        match &state.failure {
+            Some((failure, when)) if failure.kind == FailureKind::Unreachable && when.elapsed() < max_age => {
+                Err(failure.clone())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -101,13 +122,12 @@ impl Health {
             return false;
         }
         let state = self.state.lock();
-        state.failure.as_ref().filter(|_| state.status == Status::Down).is_some_and(|(failure, when)| {
-            let wait = match failure.kind {
-                FailureKind::SignIn => SIGN_IN_PROBE,
-                _ if state.is_wanted => FIRST_PROBE,
-                _ => FIRST_PROBE.saturating_mul(state.streak).min(MAX_PROBE_INTERVAL),
-            };
-            when.elapsed() >= wait
-        })
+        let (HealthStatus::Down, Some((failure, when))) = (state.status, &state.failure) else { return false };
+        let interval = match failure.kind {
+            FailureKind::SignIn => SIGN_IN_PROBE_INTERVAL,
+            _ if state.is_wanted => MIN_PROBE_INTERVAL,
+            _ => MIN_PROBE_INTERVAL.saturating_mul(state.streak).min(MAX_PROBE_INTERVAL),
+        };
+        when.elapsed() >= interval
     }
 }

@@ -1,161 +1,136 @@
-//! A request to a site in no revision's form, and its form on the wire.
+//! A request to a site, in no transport's or revision's form.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
-use tokio::sync::{mpsc, oneshot};
+use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::session::Session;
-use crate::json::{Json, Rope};
+use super::failure::{Diagnosis, Failure, FailureKind};
+use super::peer::Peer;
+use crate::call::Ticket;
+use crate::json::Json;
 use crate::mask::Masker;
-use crate::mcp::header::{self, Mirror};
-use crate::mcp::{self, Capabilities, IMPLEMENTATION, LogLevel, Method, RpcError, meta};
-use crate::net::Body;
+use crate::mcp::header::Mirror;
+use crate::mcp::{ListKind, Method};
+use crate::net::Gate;
+use crate::toml_schema::Period;
 
-/// How long a person may take to answer a site's question.
-pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
-
-/// A result or an error of the site's own.
-pub type Answer = Result<Json, RpcError>;
-
-/// What a site sends before its answer.
-#[derive(Debug)]
-pub enum Interim {
-    Progress(Json),
-    Log(Json),
-    /// A URL elicitation has ended.
-    ElicitationComplete(Json),
-    Question(Question),
+/// What Sitewarden may ask a site without admission. None of it runs a tool.
+pub enum Introspection {
+    List { kind: ListKind, cursor: Option<Bytes> },
 }
 
-/// A site's question to the client: elicitation, sampling or roots.
-#[derive(Debug)]
-pub struct Question {
-    pub method: String,
-    pub params: Json,
-    pub answer: oneshot::Sender<Answer>,
-}
-
-/// The client on whose behalf a request is made.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    /// Tells callers and people apart.
-    pub owner: Arc<str>,
-    pub capabilities: Capabilities,
-    pub log_level: Option<LogLevel>,
-    pub wants_progress: bool,
-    /// Closed once the client has gone.
-    pub interim: mpsc::Sender<Interim>,
-}
-
-pub struct Request<'a> {
-    pub method: Method,
-    /// The tool, prompt or resource.
-    pub name: Option<&'a str>,
-    pub arguments: Option<&'a Json>,
-    /// Other parameters, as JSON.
-    pub more: &'a [(&'static str, Bytes)],
+/// What travels with an admitted call.
+pub struct CallOptions<'a> {
+    /// Parameters beside the name and the arguments, as JSON.
+    pub params: &'a [(&'static str, Bytes)],
     pub mirrors: &'a [Mirror],
     /// `traceparent` and `tracestate`.
     pub trace: [Option<&'a str>; 2],
-    /// `None` for Sitewarden's own requests.
-    pub peer: Option<&'a Peer>,
+    pub peer: &'a Peer,
     /// Applied to what comes before the answer.
     pub masker: Option<&'a Masker>,
-    /// A write runs to its reply even if the client goes, because PHP does too.
-    pub is_write: bool,
     /// A deadline that may come before the upstream's own timeout.
     pub deadline: Option<Instant>,
-    /// Asked after each wait for a session.
-    pub may_still_go: Option<&'a (dyn Fn() -> bool + Sync)>,
-    /// Called when the site starts to wait for a person.
-    pub on_ask: Option<&'a (dyn Fn() + Sync)>,
+    /// Asked just before the call leaves, however long the handshake and the connection have taken.
+    pub gate: &'a dyn Gate,
+}
+
+pub(super) struct Request<'a> {
+    pub method: Method,
+    /// The tool, prompt or resource.
+    pub name: Option<&'a str>,
+    pub params: &'a [(&'static str, Bytes)],
+    /// `None` for the protocol's own requests.
+    call: Option<(&'a Ticket, &'a CallOptions<'a>)>,
+    has_left: AtomicBool,
 }
 
 impl<'a> Request<'a> {
-    pub fn own(method: Method, more: &'a [(&'static str, Bytes)]) -> Self {
+    pub fn call(ticket: &'a Ticket, options: &'a CallOptions<'a>) -> Self {
+        let (method, call) = (ticket.method(), Some((ticket, options)));
         Self {
             method,
-            name: None,
-            arguments: None,
-            more,
-            mirrors: &[],
-            trace: [None; 2],
-            peer: None,
-            masker: None,
-            is_write: false,
-            deadline: None,
-            may_still_go: None,
-            on_ask: None,
+            name: method.name_key().map(|_| ticket.name()),
+            params: options.params,
+            call,
+            has_left: false.into(),
         }
     }
 
-    pub(super) fn to_http(&self, id: u64, session: &Session) -> http::Request<Body> {
-        let is_stateless = session.revision.is_stateless();
-        let message = mcp::request(itoa::Buffer::new().format(id).as_bytes(), self.method.as_str(), |out| {
-            out.push("{");
-            if let Some((key, name)) = self.method.name_key().zip(self.name) {
-                out.key(key).quote(name);
-            }
-            if let Some(arguments) = self.arguments {
-                out.key("arguments").value(arguments.value());
-            }
-            let is_round = |key: &str| key == "inputResponses" || key == "requestState";
-            for (key, value) in self.more.iter().filter(|(key, _)| is_stateless || !is_round(key)) {
-                out.key(key).share(value);
-            }
-            self.write_meta(id, session, out);
-            out.push("}");
-        });
-        let mut request = session.post(message);
-        self.add_trace(request.headers_mut());
-        if is_stateless {
-            let headers = request.headers_mut();
-            headers.insert(header::METHOD, HeaderValue::from_static(self.method.as_str()));
-            headers.extend(self.name.map(|name| (header::NAME, header::encode(name))));
-            self.arguments
-                .iter()
-                .for_each(|arguments| self.mirrors.iter().for_each(|mirror| mirror.add(arguments.value(), headers)));
+    /// A request that has no arguments, and so can run no tool.
+    pub fn protocol(method: Method, name: Option<&'a str>, params: &'a [(&'static str, Bytes)]) -> Self {
+        Self { method, name, params, call: None, has_left: false.into() }
+    }
+
+    pub fn options(&self) -> Option<&'a CallOptions<'a>> {
+        self.call.map(|(_, options)| options)
+    }
+
+    pub fn peer(&self) -> Option<&'a Peer> {
+        self.options().map(|options| options.peer)
+    }
+
+    pub fn arguments(&self) -> Option<&'a Json> {
+        let (ticket, _) = self.call?;
+        matches!(self.method, Method::CallTool | Method::GetPrompt).then(|| &ticket.permit().arguments)
+    }
+
+    /// A write runs to its reply even if the client goes, because PHP does too.
+    pub fn is_write(&self) -> bool {
+        self.call.is_some_and(|(ticket, _)| ticket.permit().level.is_write())
+    }
+
+    /// The site has begun to wait for a person, so its place can go to another call.
+    pub fn release_place(&self) {
+        if let Some((ticket, _)) = self.call {
+            ticket.release_place();
         }
-        request
     }
 
-    fn trace(&self) -> impl Iterator<Item = (&'static str, &'a str)> {
-        ["traceparent", "tracestate"].into_iter().zip(self.trace).filter_map(|(key, value)| Some((key, value?)))
+    pub fn trace(&self) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let values = self.options().map_or([None; 2], |options| options.trace);
+        ["traceparent", "tracestate"].into_iter().zip(values).filter_map(|(key, value)| Some((key, value?)))
     }
 
-    pub(super) fn add_trace(&self, headers: &mut HeaderMap) {
+    pub fn add_trace(&self, headers: &mut HeaderMap) {
         for (key, value) in self.trace().filter_map(|(key, value)| Some((key, value.try_into().ok()?))) {
             headers.insert(key, value);
         }
     }
 
-    fn write_meta(&self, id: u64, session: &Session, out: &mut Rope) {
-        let wants_progress = self.peer.is_some_and(|peer| peer.wants_progress);
-        if !(wants_progress || session.revision.is_stateless() || self.trace().next().is_some()) {
-            return;
-        }
-        out.key("_meta").push("{");
-        if wants_progress {
-            // Our own token, because clients that share a session may all have chosen the same one.
-            out.key("progressToken").number(id);
-        }
-        for (key, value) in self.trace() {
-            out.key(key).quote(value);
-        }
-        if session.revision.is_stateless() {
-            out.key(meta::PROTOCOL_VERSION)
-                .quote(session.revision.as_str())
-                .key(meta::CLIENT_INFO)
-                .push(IMPLEMENTATION);
-            self.peer.map(|peer| peer.capabilities).unwrap_or_default().write(out.key(meta::CLIENT_CAPABILITIES));
-            if let Some(level) = self.peer.and_then(|peer| peer.log_level) {
-                out.key(meta::LOG_LEVEL).quote(level.as_str());
-            }
-        }
-        out.push("}");
+    /// The site has said that it did not run the request, which may therefore be sent again.
+    pub fn mark_unsent(&self) {
+        self.has_left.store(false, Ordering::Relaxed);
+    }
+
+    pub fn deadline(&self, start: Instant, timeout: Duration) -> Instant {
+        self.options().and_then(|options| options.deadline).map_or(start + timeout, |given| given.min(start + timeout))
+    }
+
+    /// The failure once [`Self::deadline`] has passed.
+    pub fn timed_out(&self, start: Instant, timeout: Duration) -> Failure {
+        let allowed = self.deadline(start, timeout) - start;
+        let period = Period(Duration::from_millis((crate::clock::millis(allowed) + 50) / 100 * 100));
+        let failure = if self.has_left.load(Ordering::Relaxed) {
+            Failure::bad_reply(format!("it did not answer within {period}"))
+        } else {
+            Failure::new(FailureKind::NotRun, "it was not ready for the call in time")
+        };
+        failure.diagnosed(if allowed < timeout { Diagnosis::Hurried } else { Diagnosis::Slow })
+    }
+}
+
+#[async_trait::async_trait]
+impl Gate for Request<'_> {
+    async fn is_open(&self) -> bool {
+        let is_open = match self.options() {
+            Some(options) => options.gate.is_open().await,
+            None => true,
+        };
+        self.has_left.store(is_open, Ordering::Relaxed);
+        is_open
     }
 }

@@ -10,39 +10,30 @@ use axum::extract::{Query, RawQuery, State};
 use axum::response::Response;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::token::Code;
-use super::{CODE_PREFIX, FLEET, OAuthError, Params, endpoint_of};
-use crate::auth::login::{Callback, LoginPurpose};
-use crate::auth::{Auth, ClientIp, base_url};
+use super::client::{client_digest, find_client};
+use super::params::{OAuthError, Params};
+use super::resource::endpoint_of;
+use super::sealed::{AuthorizationRequest, CODE_PREFIX, Code};
+use crate::auth::login::{Callback, LoginPurpose, begin_login, finish_login, sign_in_failed};
+use crate::auth::operator::open_session;
+use crate::auth::origin::{RequestInfo, base_url};
+use crate::auth::state::Auth;
+use crate::clock::{millis, now_ms};
 use crate::config::{is_loopback, token_digest};
 use crate::gateway::{Credential, Principal};
 use crate::pages::{self, Cookie, ErrorPage};
-use crate::store::{Purpose, millis, now_ms, random_token};
+use crate::store::grants::FLEET;
+use crate::store::{Purpose, random_token};
 
 const CONSENT_LIFETIME: Duration = Duration::from_secs(900);
 const CODE_LIFETIME: Duration = Duration::from_secs(120);
 
-/// An authorization request that has been checked.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct AuthorizationRequest {
-    pub(super) client: String,
-    pub(super) client_name: String,
-    /// The host of its metadata document, which is all that is known for sure about a client.
-    vouched_by: Option<String>,
-    pub(super) redirect_uri: String,
-    state: Option<String>,
-    pub(super) challenge: String,
-    pub(super) endpoint: Option<String>,
-    pub(super) expires: u64,
-}
-
 #[derive(Template)]
 #[template(path = "consent.html")]
 struct Consent<'a> {
-    pending: &'a AuthorizationRequest,
+    request: &'a AuthorizationRequest,
     sealed: &'a str,
     /// The site's id, where it is for one site. Nobody has signed in yet, so its name is not shown.
     site: Option<&'a str>,
@@ -63,13 +54,13 @@ fn refuse(text: impl Into<String>) -> ErrorPage {
 
 pub(super) async fn show(
     State(auth): State<Arc<Auth>>,
-    Extension(ClientIp(ip)): Extension<ClientIp>,
+    Extension(RequestInfo { ip, .. }): Extension<RequestInfo>,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, ErrorPage> {
     let params = Params::read(query.unwrap_or_default().as_bytes()).map_err(|error| refuse(error.description))?;
     let id = params.get("client_id").ok_or_else(|| refuse("The request names no client."))?;
-    let client = auth.client(id, ip).await.map_err(refuse)?;
+    let client = find_client(&auth, id, ip).await.map_err(refuse)?;
     let redirect_uri = client
         .redirect(params.get("redirect_uri"))
         .ok_or_else(|| refuse("It asks to be sent back to an address that it has not registered."))?;
@@ -78,8 +69,8 @@ pub(super) async fn show(
         return Err(refuse("Its `state` is longer than 2048 bytes."));
     }
     let config = &auth.gateway.snapshot().config;
-    let mut pending = AuthorizationRequest {
-        client: auth.client_digest(id),
+    let mut request = AuthorizationRequest {
+        client: client_digest(&auth, id),
         client_name: config.masker.text(&client.name).into(),
         vouched_by: Url::parse(id).ok().and_then(|url| url.host_str().map(Into::into)),
         redirect_uri,
@@ -90,17 +81,18 @@ pub(super) async fn show(
     };
     let checked = if params.get("response_type") != Some("code") {
         Err(OAuthError::new("unsupported_response_type", "Only the code flow is supported"))
-    } else if params.get("code_challenge_method") != Some("S256") || pending.challenge.len() != 43 {
+    } else if params.get("code_challenge_method") != Some("S256") || request.challenge.len() != 43 {
         Err(OAuthError::new("invalid_request", "PKCE with S256 is required"))
     } else {
         let endpoint = params.get("resource").map_or(Some(None), |resource| endpoint_of(config, resource));
         endpoint.ok_or_else(|| OAuthError::new("invalid_target", "The resource is not an MCP endpoint of this server"))
     };
-    pending.endpoint = match checked {
+    request.endpoint = match checked {
         Ok(endpoint) => endpoint,
         Err(error) => {
-            return Ok(auth.send_back(
-                &pending,
+            return Ok(send_back(
+                &auth,
+                &request,
                 &headers,
                 &[("error", error.code), ("error_description", &error.description)],
             ));
@@ -108,64 +100,53 @@ pub(super) async fn show(
     };
     // The form is good only with this cookie, which a page on another site can neither read nor send.
     let tie = browser().get(config, &headers).map_or_else(|| random_token(""), String::from);
-    let sealed = auth.gateway.state.keys.seal(Purpose::Consent, &[&tie], &pending);
-    Ok(browser().set(config, &tie, CONSENT_LIFETIME, auth.consent_page(&pending, &sealed, StatusCode::OK, None)))
+    let sealed = auth.keys().seal(Purpose::Consent, &[&tie], &request);
+    Ok(browser().set(config, &tie, CONSENT_LIFETIME, consent_page(&auth, &request, &sealed, StatusCode::OK, None)))
 }
 
 pub(super) async fn decide(
     State(auth): State<Arc<Auth>>,
-    Extension(ClientIp(ip)): Extension<ClientIp>,
+    Extension(RequestInfo { ip, .. }): Extension<RequestInfo>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, ErrorPage> {
     let (config, form) =
         (&auth.gateway.snapshot().config, Params::read(&body).map_err(|error| refuse(error.description))?);
     let sealed = form.get("request").unwrap_or_default();
-    let pending = browser()
+    let request = browser()
         .get(config, &headers)
-        .and_then(|tie| auth.gateway.state.keys.open::<AuthorizationRequest>(Purpose::Consent, &[tie], sealed));
-    let pending = pending.filter(|pending| pending.expires > now_ms() && pages::is_from_our_page(&headers));
-    let pending = pending.ok_or_else(|| {
+        .and_then(|tie| auth.keys().open::<AuthorizationRequest>(Purpose::Consent, &[tie], sealed));
+    let request = request.filter(|request| request.expires > now_ms() && pages::is_from_our_page(&headers));
+    let request = request.ok_or_else(|| {
         ErrorPage::new(StatusCode::FORBIDDEN, "This page has expired", "Go back to your AI client and connect again.")
     })?;
     match (form.get("decision"), form.get("token")) {
-        (Some("deny"), _) => Ok(auth.send_back(&pending, &headers, &[("error", "access_denied")])),
+        (Some("deny"), _) => Ok(send_back(&auth, &request, &headers, &[("error", "access_denied")])),
         (_, None) if config.login.is_some() => {
-            auth.begin_login(&headers, LoginPurpose::Consent(pending)).await.map_err(sign_in_failed)
+            begin_login(&auth, &headers, LoginPurpose::Consent(request)).await.map_err(sign_in_failed)
         }
-        (_, token) => Ok(auth
-            .grant(&pending, Credential::Token(token_digest(token.unwrap_or_default().trim())), &headers)
-            .unwrap_or_else(|| {
+        (_, token) => {
+            if let Some(token) = token
+                && let Some(granted) = grant(&auth, &request, Credential::Token(token_digest(token.trim())), &headers)
+            {
+                return Ok(granted);
+            }
+            let (status, error) =
                 match auth.note_failure(ip, "A token on the consent page was not valid, or not for that site.") {
-                    true => auth.consent_page(
-                        &pending,
-                        sealed,
-                        StatusCode::FORBIDDEN,
-                        Some("That token is not valid, or may not reach this site."),
-                    ),
-                    false => auth.consent_page(
-                        &pending,
-                        sealed,
+                    true => (StatusCode::FORBIDDEN, "That token is not valid, or may not reach this site."),
+                    false => (
                         StatusCode::TOO_MANY_REQUESTS,
-                        Some("That token is not valid. There have been many wrong ones from your address."),
+                        "That token is not valid. There have been many wrong ones from your address.",
                     ),
-                }
-            })),
+                };
+            Ok(consent_page(&auth, &request, sealed, status, Some(error)))
+        }
     }
-}
-
-pub fn sign_in_failed(error: anyhow::Error) -> ErrorPage {
-    tracing::warn!(error = format!("{error:#}"), "a sign-in failed");
-    ErrorPage::new(
-        StatusCode::FORBIDDEN,
-        "Signing in did not work",
-        format!("The reason: {error}. Start again, or tell your administrator."),
-    )
 }
 
 pub(super) async fn after_login(
     State(auth): State<Arc<Auth>>,
-    Extension(ClientIp(ip)): Extension<ClientIp>,
+    Extension(RequestInfo { ip, .. }): Extension<RequestInfo>,
     Query(callback): Query<Callback>,
     headers: HeaderMap,
 ) -> Response {
@@ -174,16 +155,14 @@ pub(super) async fn after_login(
 }
 
 async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callback) -> Result<Response, ErrorPage> {
-    let (purpose, person) = auth.finish_login(headers, callback).await.map_err(|error| {
+    let (purpose, person) = finish_login(auth, headers, callback).await.map_err(|error| {
         auth.note_failure(ip, &format!("A sign-in failed: {error}."));
         sign_in_failed(error)
     })?;
     let (subject, is_verified) = (person.subject().to_owned(), person.email.is_some());
     let response = match purpose {
-        LoginPurpose::Consent(pending) => auth.grant(&pending, Credential::Person(person), headers),
-        LoginPurpose::Console(path) => {
-            crate::auth::operator::open_session(&auth.gateway, Credential::Person(person), &path, ip)
-        }
+        LoginPurpose::Consent(request) => grant(auth, &request, Credential::Person(person), headers),
+        LoginPurpose::Console(path) => open_session(&auth.gateway, Credential::Person(person), &path, ip).await,
     };
     response.ok_or_else(|| {
         auth.note_failure(ip, &format!("{subject} signed in, but has no access."));
@@ -198,63 +177,64 @@ async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callbac
     })
 }
 
-impl Auth {
-    fn consent_page(
-        &self,
-        pending: &AuthorizationRequest,
-        sealed: &str,
-        status: StatusCode,
-        error: Option<&str>,
-    ) -> Response {
-        let url = Url::parse(&pending.redirect_uri).ok();
-        let is_web = |url: &&Url| url.scheme().starts_with("http");
-        let page = Consent {
-            pending,
-            sealed,
-            site: pending.endpoint.as_deref().filter(|endpoint| *endpoint != FLEET),
-            destination: url.as_ref().filter(is_web).and_then(Url::host_str).unwrap_or(&pending.redirect_uri).into(),
-            is_on_this_computer: url.as_ref().filter(is_web).is_none_or(is_loopback),
-            has_login: self.gateway.snapshot().config.login.is_some(),
-            error,
-        };
-        pages::render(status, &page, pages::Forms::LeadElsewhere)
-    }
+fn consent_page(
+    auth: &Auth,
+    request: &AuthorizationRequest,
+    sealed: &str,
+    status: StatusCode,
+    error: Option<&str>,
+) -> Response {
+    let url = Url::parse(&request.redirect_uri).ok();
+    let is_web = |url: &&Url| url.scheme().starts_with("http");
+    let page = Consent {
+        request,
+        sealed,
+        site: request.endpoint.as_deref().filter(|endpoint| *endpoint != FLEET),
+        destination: url.as_ref().filter(is_web).and_then(Url::host_str).unwrap_or(&request.redirect_uri).into(),
+        is_on_this_computer: url.as_ref().filter(is_web).is_none_or(is_loopback),
+        has_login: auth.gateway.snapshot().config.login.is_some(),
+        error,
+    };
+    pages::render(status, &page, pages::Forms::LeadElsewhere)
+}
 
-    /// Sends a code back to the client, if the proof stands for a caller who may reach what it asks for.
-    fn grant(&self, pending: &AuthorizationRequest, proof: Credential, headers: &HeaderMap) -> Option<Response> {
-        let (snapshot, state) = (self.gateway.snapshot(), &self.gateway.state);
-        let principal = Principal::new(proof, &snapshot, &self.gateway.controls())?;
-        pending
-            .endpoint
-            .as_ref()
-            .is_none_or(|endpoint| endpoint == FLEET || snapshot.site_for(&principal.caller, endpoint).is_some())
-            .then_some(())?;
-        let request = AuthorizationRequest {
-            state: None,
-            vouched_by: None,
-            expires: now_ms() + millis(CODE_LIFETIME),
-            ..pending.clone()
-        };
-        let code = Code { grant: state.new_grant_id(&principal.owner), proof: principal.proof, request };
-        Some(self.send_back(
-            pending,
-            headers,
-            &[("code", &format!("{CODE_PREFIX}{}", state.keys.seal(Purpose::Code, &[], &code)))],
-        ))
+/// Sends a code back to the client, if the credential stands for a caller who may reach what it asks for.
+fn grant(auth: &Auth, request: &AuthorizationRequest, credential: Credential, headers: &HeaderMap) -> Option<Response> {
+    let (snapshot, store) = (auth.gateway.snapshot(), auth.gateway.store());
+    let principal = Principal::new(credential, &snapshot, &auth.gateway.controls())?;
+    if request
+        .endpoint
+        .as_ref()
+        .is_some_and(|endpoint| endpoint != FLEET && snapshot.site_for(&principal.caller, endpoint).is_none())
+    {
+        return None;
     }
+    let granted = AuthorizationRequest {
+        state: None,
+        vouched_by: None,
+        expires: now_ms() + millis(CODE_LIFETIME),
+        ..request.clone()
+    };
+    let code = Code { grant: store.new_grant_id(&principal.owner), credential: principal.credential, request: granted };
+    Some(send_back(
+        auth,
+        request,
+        headers,
+        &[("code", &format!("{CODE_PREFIX}{}", store.keys.seal(Purpose::Code, &[], &code)))],
+    ))
+}
 
-    fn send_back(&self, pending: &AuthorizationRequest, headers: &HeaderMap, params: &[(&str, &str)]) -> Response {
-        let issuer = base_url(&self.gateway.snapshot().config, headers);
-        let mut query = url::form_urlencoded::Serializer::new(String::new());
-        query
-            .extend_pairs(params)
-            .extend_pairs(pending.state.as_ref().map(|state| ("state", state)))
-            .append_pair("iss", &issuer);
-        pages::redirect(&format!(
-            "{}{}{}",
-            pending.redirect_uri,
-            if pending.redirect_uri.contains('?') { '&' } else { '?' },
-            query.finish()
-        ))
-    }
+fn send_back(auth: &Auth, request: &AuthorizationRequest, headers: &HeaderMap, params: &[(&str, &str)]) -> Response {
+    let issuer = base_url(&auth.gateway.snapshot().config, headers);
+    let mut query = url::form_urlencoded::Serializer::new(String::new());
+    query
+        .extend_pairs(params)
+        .extend_pairs(request.state.as_ref().map(|state| ("state", state)))
+        .append_pair("iss", &issuer);
+    pages::redirect(&format!(
+        "{}{}{}",
+        request.redirect_uri,
+        if request.redirect_uri.contains('?') { '&' } else { '?' },
+        query.finish()
+    ))
 }

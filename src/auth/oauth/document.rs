@@ -7,7 +7,6 @@
 //!
 //! Blind spot: a service on a public address that trusts this server's address.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
@@ -18,8 +17,8 @@ use ipnet::IpNet;
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::client::{ClientMetadata, OAuthClient};
-use crate::net::{self, ConnectOptions};
+use super::metadata::{ClientMetadata, OAuthClient};
+use crate::net::{self, ConnectOptions, LookupError};
 
 const MAX_BYTES: usize = 16 << 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,7 +26,7 @@ const KEEP: Duration = Duration::from_secs(600);
 const MAX_CACHED: usize = 1000;
 const CONCURRENCY: usize = 16;
 
-pub(super) struct Documents {
+pub struct Documents {
     http: OnceLock<net::Client>,
     known: DashMap<String, (OAuthClient, Instant)>,
     fetching: Semaphore,
@@ -55,20 +54,20 @@ fn guarded<F>(
     is_allowed: fn(IpAddr) -> bool,
 ) -> net::Client
 where
-    F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
+    F: Future<Output = Result<Vec<SocketAddr>, LookupError>> + Send + 'static,
 {
     net::Client::resolving(options, move |host| {
         let addresses = resolve(host);
         async move {
             Some(addresses.await?)
                 .filter(|all| all.iter().all(|one| is_allowed(one.ip())))
-                .ok_or_else(|| io::Error::other("not a public address"))
+                .ok_or_else(|| LookupError::Failed("not a public address".into()))
         }
     })
 }
 
 impl Documents {
-    pub async fn client(&self, id: &str, may_fetch: impl FnOnce() -> bool) -> anyhow::Result<OAuthClient> {
+    pub(super) async fn client(&self, id: &str, may_fetch: impl FnOnce() -> bool) -> anyhow::Result<OAuthClient> {
         if let Some(known) = self.known.get(id).filter(|known| known.1.elapsed() < KEEP) {
             return Ok(known.0.clone());
         }
@@ -88,9 +87,7 @@ impl Documents {
             .ok()
             .filter(|_| may_fetch())
             .ok_or_else(|| anyhow!("too many are being fetched; try again in a minute"))?;
-        let http = self
-            .http
-            .get_or_init(|| guarded(&ConnectOptions::of(&url, &None), net::Client::system_resolver, is_public));
+        let http = self.http.get_or_init(|| guarded(&ConnectOptions::of(&url, &None), net::lookup, is_public));
         let described: ClientMetadata = http.get_json(id, MAX_BYTES, TIMEOUT).await?;
         ensure!(described.client_id.as_deref() == Some(id), "its client_id is not its own URL");
         let client = OAuthClient::new(&described).map_err(|error| anyhow!(error.description))?;

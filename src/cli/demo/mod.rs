@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             "the demo's own files have a mistake: {:?}",
             loaded.problems.sorted().first().map(ToString::to_string)
         );
-        let server = Server::bind(loaded)?;
+        let server = Server::bind(loaded).await?;
         let gateway = server.gateway();
         let mut serving = std::pin::pin!(server.run());
         tokio::select! {

@@ -1,27 +1,29 @@
 //! `policy diff`: what each caller gains and loses on each site.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 
 use serde_json::json;
 
-use super::bench::Bench;
+use super::evaluator::Evaluator;
+use crate::cli::context::OfflineContext;
 use crate::cli::output::{self, outln, plain, some_of};
-use crate::cli::workshop::Workshop;
 use crate::cli::{CommandResult, Exit, Global};
 use crate::config::Config;
 use crate::policy::{Difference, TargetKind};
+use crate::resolve::Compiler;
 use crate::text::count;
 
 /// A tool, prompt or resource, and one thing that changes about it.
 type SubjectChange = (Difference, String);
 
-pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> CommandResult {
-    let config = workshop.config();
-    let mut compared: HashMap<(String, String), Rc<Vec<SubjectChange>>> = HashMap::new();
+pub fn run(context: &OfflineContext, other: &Config, global: &Global) -> CommandResult {
+    let config = context.config();
+    let compilers = [(config, Compiler::default()), (other, Compiler::default())];
+    // The evaluators are kept, so that the sites that share them are compiled and compared once.
+    let mut compared = HashMap::new();
     // For each change and caller, the sites where it holds.
     let mut found: BTreeMap<SubjectChange, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
-    for site in workshop.snapshot.sites() {
+    for site in context.snapshot.sites() {
         let callers: Vec<_> = config
             .callers
             .values()
@@ -29,11 +31,17 @@ pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> CommandResul
             .map(|caller| Some(&**caller))
             .collect();
         for caller in if callers.is_empty() { vec![None] } else { callers } {
-            let [old, new] =
-                [config, other].map(|config| Bench::of_site(site, |mount| config.layers(&site.config, mount, caller)));
-            for change in
-                compared.entry((old.identity(), new.identity())).or_insert_with(|| Rc::new(compare(&old, &new))).iter()
-            {
+            let [old, new] = compilers.each_ref().map(|(config, compiler)| {
+                Evaluator::of_policies(site.compile_with(
+                    compiler,
+                    |mount| config.layers(&site.config, mount, caller),
+                    &context.controls,
+                ))
+            });
+            let (changes, ..) = compared
+                .entry((old.catalog.digest, new.catalog.digest))
+                .or_insert_with(|| (compare(&old, &new), old, new));
+            for change in changes.iter() {
                 let callers = if let Some(callers) = found.get_mut(change) {
                     callers
                 } else {
@@ -90,18 +98,19 @@ pub fn run(workshop: &Workshop, other: &Config, global: &Global) -> CommandResul
     Ok(Exit::finding_if(!groups.is_empty()))
 }
 
-fn compare(old: &Bench, new: &Bench) -> Vec<SubjectChange> {
+fn compare(old: &Evaluator, new: &Evaluator) -> Vec<SubjectChange> {
     let changes = |(kind, name): &(TargetKind, String)| {
-        let rules = |bench: &Bench| {
-            if *kind == TargetKind::Tool { bench.rules(name, None) } else { bench.other_rules(*kind, name) }
-        };
+        let rules = |evaluator: &Evaluator| evaluator.rules(*kind, name);
         let subject = match kind {
             TargetKind::Tool => name.clone(),
             TargetKind::Prompt => format!("prompt:{name}"),
             TargetKind::Resource => format!("resource:{name}"),
         };
-        let differences = rules(old).zip(rules(new)).map(|(old, new)| old.differences(&new)).unwrap_or_default();
-        differences.into_iter().map(move |difference| (difference, subject.clone()))
+        rules(old)
+            .zip(rules(new))
+            .into_iter()
+            .flat_map(|(old, new)| old.differences(&new))
+            .map(move |difference| (difference, subject.clone()))
     };
     old.subjects().union(&new.subjects()).flat_map(changes).collect()
 }

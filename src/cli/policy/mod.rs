@@ -1,7 +1,7 @@
-//! `policy test` and `policy explain`, and the bench that they share with `diff` and `replay`.
+//! `policy test` and `policy explain`, and the evaluator that they share with `diff` and `replay`.
 
-mod bench;
 mod diff;
+mod evaluator;
 mod replay;
 
 use std::path::PathBuf;
@@ -10,15 +10,17 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
+use super::context::{OfflineContext, find_site, load_stored};
+use super::load;
 use super::output::{self, BAD, outln};
-use super::workshop::{self, Workshop};
 use super::{BOLD, CommandResult, Exit, GOOD, Global, QUIET};
 use crate::config::{self, Loaded};
 use crate::json::{Json, Scan};
 use crate::policy::{LayerSpec, Layers, Policy, Rules, Test};
+use crate::resolve::{CompiledUpstream, Compiler};
 use crate::text::count;
 use crate::toml_schema::{Problems, Severity, Source, Spanned};
-use bench::{Bench, Trial};
+use evaluator::{Evaluation, Evaluator};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,22 +70,26 @@ fn arguments(text: &str) -> Result<Json, String> {
 }
 
 impl Command {
-    pub fn run(mut self, global: &Global) -> CommandResult {
+    pub async fn run(mut self, global: &Global) -> CommandResult {
         let loaded = match &mut self {
             Self::Test { policies } if !policies.is_empty() => load_for(policies, global)?,
             _ => config::load(&global.config)?,
         };
-        let workshop = Workshop::offline(workshop::sound(loaded, Severity::Error)?.config)?;
+        let context = OfflineContext::new(load::sound(loaded, Severity::Error)?.config).await?;
+        match &self {
+            Self::Explain(explain) => find_site(&context.snapshot, &explain.site)?.load_stored().await?,
+            _ => load_stored(&context.snapshot).await?,
+        }
         let other = |dir: &PathBuf| {
             ensure!(dir.is_dir(), "{} is not a folder", dir.display());
-            workshop.recall(workshop.snapshot.sites());
-            Ok(workshop::load(global, Some(dir), Severity::Error)?.config)
+
+            Ok(load::checked(global, Some(dir), Severity::Error)?.config)
         };
         match self {
-            Self::Test { policies } => test(&workshop, &policies, global),
-            Self::Explain(explain) => explain.run(&workshop, global),
-            Self::Diff { other_dir } => diff::run(&workshop, &other(&other_dir)?, global),
-            Self::Replay { other_dir, filters } => replay::run(&workshop, &other(&other_dir)?, &filters, global),
+            Self::Test { policies } => test(&context, &policies, global),
+            Self::Explain(explain) => explain.run(&context, global),
+            Self::Diff { other_dir } => diff::run(&context, &other(&other_dir)?, global),
+            Self::Replay { other_dir, filters } => replay::run(&context, &other(&other_dir)?, &filters, global),
         }
     }
 }
@@ -109,8 +115,8 @@ fn load_for(names: &mut [String], global: &Global) -> anyhow::Result<Loaded> {
     Ok(loaded)
 }
 
-fn test(workshop: &Workshop, names: &[String], global: &Global) -> CommandResult {
-    let library = &workshop.config().library;
+fn test(context: &OfflineContext, names: &[String], global: &Global) -> CommandResult {
+    let library = &context.config().library;
     let named =
         names.iter().map(|name| library.find(name).map_err(anyhow::Error::msg)).collect::<Result<Vec<_>, _>>()?;
     let policies =
@@ -118,9 +124,9 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> CommandResult
     let (mut results, mut failed) = (Vec::new(), 0);
     for (policy, test) in policies.iter().flat_map(|policy| policy.file.tests.iter().map(move |test| (policy, test))) {
         let place = policy.source.place(&test.span);
-        let judge = |bench: Bench| bench.judge(&test.tool, Json::of(&test.arguments), test.matched);
-        let trial = match bench_for(workshop, policy, test).and_then(judge) {
-            Ok(trial) => trial,
+        let judge = |evaluator: Evaluator| evaluator.evaluate(&test.tool, Json::of(&test.arguments), test.matched);
+        let evaluation = match evaluator_for(context, policy, test).and_then(judge) {
+            Ok(evaluation) => evaluation,
             // A test that names a site which has been removed must not keep the others from running.
             Err(error) => {
                 failed += 1;
@@ -131,10 +137,11 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> CommandResult
                 continue;
             }
         };
-        let level = trial.outcome.as_ref().ok().map(|permit| permit.level());
-        let holds = trial.decision() == test.expect.as_str() && test.level.is_none_or(|wanted| level == Some(wanted));
+        let level = evaluation.outcome.as_ref().ok().map(|permit| permit.level);
+        let holds =
+            evaluation.decision() == test.expect.as_str() && test.level.is_none_or(|wanted| level == Some(wanted));
         failed += usize::from(!holds);
-        results.push(json!({"test": place, "name": test.name, "tool": test.tool, "ok": holds, "expected": test.expect.as_str(), "decision": trial.decision(), "rule": trial.rule()}));
+        results.push(json!({"test": place, "name": test.name, "tool": test.tool, "ok": holds, "expected": test.expect.as_str(), "decision": evaluation.decision(), "rule": evaluation.rule()}));
         if !holds && !global.json {
             let at = |level: Option<_>| {
                 level.filter(|_| test.level.is_some()).map(|level| format!(" at level {level}")).unwrap_or_default()
@@ -147,10 +154,10 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> CommandResult
                 test.expect.as_str(),
                 at(test.level)
             );
-            outln!("  got       {}{}, by {}", trial.decision(), at(level), trial.rule().unwrap_or("no rule"));
+            outln!("  got       {}{}, by {}", evaluation.decision(), at(level), evaluation.rule().unwrap_or("no rule"));
             outln!(
                 "{}",
-                trial
+                evaluation
                     .outcome
                     .as_ref()
                     .err()
@@ -168,9 +175,9 @@ fn test(workshop: &Workshop, names: &[String], global: &Global) -> CommandResult
 }
 
 /// The layers of the site and caller that a test names, or else its own file as a site's layer.
-fn bench_for(workshop: &Workshop, policy: &Policy, test: &Spanned<Test>) -> anyhow::Result<Bench> {
-    let config = workshop.config();
-    let caller = test.caller.as_ref().map(|name| workshop::caller(config, name)).transpose()?;
+fn evaluator_for(context: &OfflineContext, policy: &Policy, test: &Spanned<Test>) -> anyhow::Result<Evaluator> {
+    let config = context.config();
+    let caller = test.caller.as_ref().map(|name| load::caller(config, name)).transpose()?;
     let ceiling = test.max_level.map(|max| {
         Policy::read(
             "test",
@@ -190,9 +197,9 @@ fn bench_for(workshop: &Workshop, policy: &Policy, test: &Spanned<Test>) -> anyh
         Layers::new(&library, LayerSpec { site_policies: &site_policies, ..layer_spec })
     };
     if let Some(id) = &test.site {
-        let site = workshop.site(id)?;
-        workshop.recall([site]);
-        return Ok(Bench::of_site(site, |mount| layers(config.layer_spec(&site.config, mount, caller))));
+        let site = find_site(&context.snapshot, id)?;
+        let layers = |mount: &_| layers(config.layer_spec(&site.config, mount, caller));
+        return Ok(Evaluator::of_policies(site.compile_with(&Compiler::default(), layers, &context.controls)));
     }
     let own = [policy.name.clone()];
     let of_caller = caller.map(|caller| LayerSpec {
@@ -201,13 +208,15 @@ fn bench_for(workshop: &Workshop, policy: &Policy, test: &Spanned<Test>) -> anyh
         caller: &caller.account.name,
         ..LayerSpec::default()
     });
-    Ok(Bench::of_layers(layers(LayerSpec { site_policies: &own, ..of_caller.unwrap_or_default() })))
+    let layers = layers(LayerSpec { site_policies: &own, ..of_caller.unwrap_or_default() });
+    let upstream = CompiledUpstream { layers, prefix: String::new(), catalog: None };
+    Ok(Evaluator::of_policies(Compiler::default().compile(vec![upstream], &context.controls)))
 }
 
 impl Explain {
-    fn run(self, workshop: &Workshop, global: &Global) -> CommandResult {
-        let (config, site) = (workshop.config(), workshop.site(&self.site)?);
-        let caller = self.caller.as_ref().map(|name| workshop::caller(config, name)).transpose()?;
+    fn run(self, context: &OfflineContext, global: &Global) -> CommandResult {
+        let (config, site) = (context.config(), find_site(&context.snapshot, &self.site)?);
+        let caller = self.caller.as_ref().map(|name| load::caller(config, name)).transpose()?;
         if caller.is_some_and(|caller| !caller.account.sites.includes(&site.config)) {
             let (decision, text) = ("unknown_site", "This caller's `sites` does not include the site.");
             if global.json {
@@ -217,39 +226,40 @@ impl Explain {
             }
             return Ok(Exit::Success);
         }
-        workshop.recall([site]);
-        let bench = Bench::of_site(site, |mount| config.layers(&site.config, mount, caller));
-        let trial = bench.judge(&self.tool, self.arguments.clone(), self.matched)?;
-        let rules: &Rules = &trial.rules;
-        let level = trial
+        let evaluator = Evaluator::as_served(site.compiled(config, caller, &context.controls), site);
+        let evaluation = evaluator.evaluate(&self.tool, self.arguments.clone(), self.matched)?;
+        let rules: &Rules = &evaluation.rules;
+        let level = evaluation
             .outcome
             .as_ref()
-            .map(|permit| Some(permit.level()))
-            .unwrap_or_else(|_| rules.level_of(self.arguments.value()).unwrap_or(rules.base_level()));
+            .map_or_else(|_| rules.apparent_level(self.arguments.value()), |permit| Some(permit.level));
+        let caveats = self.caveats(&evaluator, &evaluation);
         let verdicts = rules.switches.each_ref().map(|switch| match switch.verdict(level) {
             Ok(rule) => (switch.layer, "allow", rule),
             Err((code, rule)) => (switch.layer, code.as_str(), rule),
         });
         let level_rule = rules.level_rule(self.arguments.value());
         let limits: Vec<_> = rules.limits().into_iter().chain(rules.argument_limits()).collect();
-        let text = trial.outcome.as_ref().err().map(|refusal| &refusal.text);
+        let text = evaluation.outcome.as_ref().err().map(|refusal| &refusal.text);
         if global.json {
             let layers =
                 verdicts.map(|(layer, verdict, rule)| json!({"layer": layer, "verdict": verdict, "rule": rule}));
-            let items = trial.outcome.as_ref().ok().map(|permit| permit.items());
-            let explained = json!({"decision": trial.decision(), "rule": trial.rule(), "level": level, "level_rule": level_rule, "items": items, "layers": layers, "limits": limits, "text": text});
+            let items = evaluation.outcome.as_ref().ok().map(|permit| permit.items);
+            let explained = json!({"decision": evaluation.decision(), "rule": evaluation.rule(), "level": level, "level_rule": level_rule, "items": items, "layers": layers, "limits": limits, "text": text, "caveats": caveats});
             return output::json(&explained).map(|()| Exit::Success);
         }
 
-        let style = if trial.decision() == "allow" { GOOD } else { BAD };
+        let style = if evaluation.decision() == "allow" { GOOD } else { BAD };
         outln!(
             "{style}{}{style:#}  {} on {}, by {}",
-            trial.decision(),
+            evaluation.decision(),
             rules.name(),
             site.id(),
-            trial.rule().unwrap_or("no rule")
+            evaluation.rule().unwrap_or("no rule")
         );
-        text.iter().try_for_each(|text| anyhow::Ok(outln!("{text}")))?;
+        if let Some(text) = text {
+            outln!("{text}");
+        }
         let cite = |rule: Option<&str>| {
             rule.map_or("says nothing".into(), |rule| {
                 format!("{rule}  {QUIET}{}{QUIET:#}", config.library.line_at(rule).unwrap_or_default())
@@ -265,19 +275,26 @@ impl Explain {
             outln!("  {BOLD}{layer:9}{BOLD:#} {verdict:26} {}", cite(rule.map(|rule| &**rule)));
         }
         if let Some(rule) =
-            trial.rule().filter(|rule| verdicts.iter().all(|(.., own)| own.is_none_or(|own| **own != **rule)))
+            evaluation.rule().filter(|rule| verdicts.iter().all(|(.., own)| own.is_none_or(|own| **own != **rule)))
         {
-            outln!("  {BOLD}{:9}{BOLD:#} {:26} {}", "this call", trial.decision(), cite(Some(rule)));
+            outln!("  {BOLD}{:9}{BOLD:#} {:26} {}", "this call", evaluation.decision(), cite(Some(rule)));
         }
-        limits.iter().try_for_each(|limit| anyhow::Ok(outln!("  {BOLD}{:9}{BOLD:#} {limit}", "limit")))?;
-        self.caveats(&bench, &trial).iter().try_for_each(|caveat| anyhow::Ok(outln!("\n{caveat}")))?;
+        for limit in limits {
+            outln!("  {BOLD}{:9}{BOLD:#} {limit}", "limit");
+        }
+        for caveat in caveats {
+            outln!("\n{caveat}");
+        }
         Ok(Exit::Success)
     }
 
-    fn caveats(&self, bench: &Bench, trial: &Trial) -> Vec<&'static str> {
+    fn caveats(&self, evaluator: &Evaluator, evaluation: &Evaluation) -> Vec<&'static str> {
         let caveats = [
-            (trial.is_count_assumed, "A dry run would count this call's items first. Try a count with --matched."),
-            (bench.is_known() && !bench.offers(&self.tool), "The site's stored list has no tool of this name."),
+            (evaluation.is_count_assumed, "A dry run would count this call's items first. Try a count with --matched."),
+            (
+                !evaluator.catalog.is_partial() && evaluator.catalog.tools_of_ability(&self.tool).next().is_none(),
+                "The site's stored list has no tool of this name.",
+            ),
         ];
         caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, caveat)| caveat).collect()
     }

@@ -4,21 +4,21 @@
 //! those stopped counts as one that the policy allowed.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 
 use serde::Serialize;
 use serde_json::json;
 
-use super::bench::{Bench, Trial};
+use super::evaluator::{Evaluation, Evaluator};
 use crate::audit::Record;
+use crate::cli::context::OfflineContext;
 use crate::cli::filters::Filters;
 use crate::cli::output::{self, outln};
-use crate::cli::workshop::Workshop;
 use crate::cli::{CommandResult, Exit, Global};
 use crate::config::Config;
 use crate::json::{Json, Scan};
 use crate::policy::{self, TargetKind};
 use crate::refusal::Code;
+use crate::resolve::Compiler;
 use crate::text::count;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,29 +43,26 @@ struct Tally {
     changed: BTreeMap<Changed, (u64, String)>,
 }
 
-pub fn run(workshop: &Workshop, other: &Config, filters: &Filters, global: &Global) -> CommandResult {
-    let (mut tally, mut shared) = (Tally::default(), HashMap::new());
-    let mut benches: HashMap<(String, String), Option<Rc<Bench>>> = HashMap::new();
+pub fn run(context: &OfflineContext, other: &Config, filters: &Filters, global: &Global) -> CommandResult {
+    let (mut tally, compiler) = (Tally::default(), Compiler::default());
+    let mut evaluators: HashMap<(String, String), Option<Evaluator>> = HashMap::new();
     filters.each(other, false, |line| {
-        let Some((record, was)) =
-            line.record().and_then(|record| Some((was_decided(&record)?, record))).map(|(was, record)| (record, was))
-        else {
-            return Ok(());
-        };
+        let Some(record) = line.record().filter(|_| !line.is_auxiliary()) else { return Ok(()) };
+        let Some(was) = was_decided(&record) else { return Ok(()) };
         let key = (record.site.clone().unwrap_or_default(), record.caller.clone().unwrap_or_default());
-        let bench = benches.entry(key).or_insert_with_key(|(site, caller)| {
-            let (site, caller) = workshop.snapshot.site(site).zip(other.callers.get(caller))?;
-            let bench = Bench::of_site(site, |mount| other.layers(&site.config, mount, Some(caller)));
-            Some(Rc::clone(shared.entry(bench.identity()).or_insert_with(|| Rc::new(bench))))
+        let evaluator = evaluators.entry(key).or_insert_with_key(|(site, caller)| {
+            let (site, caller) = context.snapshot.site(site).zip(other.callers.get(caller))?;
+            let layers = |mount: &_| other.layers(&site.config, mount, Some(caller));
+            Some(Evaluator::of_policies(site.compile_with(&compiler, layers, &context.controls)))
         });
-        match bench.as_ref().map(|bench| judge_again(bench, &record)) {
+        match evaluator.as_ref().map(|evaluator| judge_again(evaluator, &record)) {
             None => tally.gone += 1,
             Some(None) => tally.undecidable += 1,
-            Some(Some(trial)) if trial.decision() == was => tally.same += 1,
-            Some(Some(trial)) => {
+            Some(Some(evaluation)) if evaluation.decision() == was => tally.same += 1,
+            Some(Some(evaluation)) => {
                 let [site, caller, tool, id] =
                     [record.site, record.caller, record.tool, record.request_id].map(Option::unwrap_or_default);
-                let (now, rule) = (trial.decision(), trial.rule().map(Into::into));
+                let (now, rule) = (evaluation.decision(), evaluation.rule().map(Into::into));
                 tally
                     .changed
                     .entry(Changed { still_stopped: now != "allow", site, caller, tool, was, now, rule })
@@ -117,7 +114,7 @@ pub fn run(workshop: &Workshop, other: &Config, filters: &Filters, global: &Glob
 fn was_decided(record: &Record) -> Option<&'static str> {
     let is_own = record.tool.as_ref()?.starts_with(crate::mcp::definition::OWN_PREFIX);
     match record.code.as_deref().and_then(|code| code.parse().ok()) {
-        _ if record.is_count() || is_own || record.site.is_none() => None,
+        _ if is_own || record.site.is_none() => None,
         Some(code) if code <= Code::CapReached => Some(code.as_str()),
         Some(Code::ApprovalRequired | Code::ApprovalDenied) => Some(Code::ApprovalRequired.as_str()),
         _ if record.approved_by.is_some() => Some(Code::ApprovalRequired.as_str()),
@@ -126,7 +123,7 @@ fn was_decided(record: &Record) -> Option<&'static str> {
 }
 
 /// `None` where the record no longer holds what the rules read.
-fn judge_again(bench: &Bench, record: &Record) -> Option<Trial> {
+fn judge_again(evaluator: &Evaluator, record: &Record) -> Option<Evaluation> {
     let name = record.tool.as_deref()?;
     let arguments = record
         .arguments
@@ -134,11 +131,11 @@ fn judge_again(bench: &Bench, record: &Record) -> Option<Trial> {
         .and_then(|raw| Json::parse(raw.get().to_owned(), Scan::WHOLE).ok())
         .filter(|json| json.value().is_object());
     let rules = match (record.method.as_deref()?, record.via.as_deref()) {
-        ("tools/call", Some(dispatcher)) => bench.rules(dispatcher, Some(name)),
-        ("tools/call", None) => bench.rules(name, None),
-        ("prompts/get", _) => bench.other_rules(TargetKind::Prompt, name),
-        ("completion/complete", _) if !name.contains(':') => bench.other_rules(TargetKind::Prompt, name),
-        _ => bench.other_rules(TargetKind::Resource, name),
+        ("tools/call", Some(dispatcher)) => evaluator.ability_rules(dispatcher, name),
+        ("tools/call", None) => evaluator.rules(TargetKind::Tool, name),
+        ("prompts/get", _) => evaluator.rules(TargetKind::Prompt, name),
+        ("completion/complete", _) if !name.contains(':') => evaluator.rules(TargetKind::Prompt, name),
+        _ => evaluator.rules(TargetKind::Resource, name),
     }?;
     let is_independent = !rules.is_on() || !(rules.reads_arguments() || rules.role.is_some());
     match arguments.filter(|arguments| !rules.reads_masked(arguments.value())) {
@@ -146,14 +143,14 @@ fn judge_again(bench: &Bench, record: &Record) -> Option<Trial> {
             // A count was made only for a call that got as far as that.
             let was_counted = record.decision.as_deref() == Some("allowed")
                 || record.code.as_deref().is_some_and(|code| code.starts_with("approval") || code == "cap_reached");
-            let trial = bench
-                .judge(record.via.as_deref().unwrap_or(name), arguments, record.items.filter(|_| was_counted))
+            let evaluation = evaluator
+                .evaluate(record.via.as_deref().unwrap_or(name), arguments, record.items.filter(|_| was_counted))
                 .ok()?;
-            (!trial.is_count_assumed).then_some(trial)
+            (!evaluation.is_count_assumed).then_some(evaluation)
         }
         arguments => {
             let arguments = arguments.or_else(|| is_independent.then(Json::empty_object))?;
-            Some(Trial { outcome: policy::decide(&rules, arguments), rules, is_count_assumed: false })
+            Some(Evaluation::new(rules.clone(), policy::decide(&rules, arguments), None))
         }
     }
 }

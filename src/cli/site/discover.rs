@@ -10,12 +10,12 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 use url::Url;
 
-use crate::catalog::CatalogCache;
-use crate::config::{Config, Roots, SiteConfig, UpstreamConfig, is_loopback};
+use crate::cli::context::CommandContext;
+use crate::config::{Mount, Roots, SiteConfig, UpstreamConfig, is_loopback};
+use crate::gateway::Site;
 use crate::net::{Client, ConnectOptions};
-use crate::policy::{LayerSpec, Layers, Role, Target};
-use crate::store::Store;
-use crate::upstream::{Commons, Failure, FailureKind, Upstream};
+use crate::toml_schema::Source;
+use crate::upstream::{Diagnosis, Failure, FailureKind};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -124,46 +124,63 @@ impl Server {
     }
 }
 
-/// Whether these credentials differ from those that a site has, and the site turns them away.
-pub async fn refuses_new(credentials: &Credentials, site: &SiteConfig, config: &Config) -> bool {
-    let Some(current) = site.upstreams.iter().find_map(|mount| mount.upstream.as_deref()) else { return false };
-    let mut trial = current.clone();
-    let header = PLUGINS.iter().filter_map(|plugin| plugin.token_header).find(|name| trial.headers.contains_key(*name));
-    let is_set = match (credentials, header) {
-        (Credentials::None, _) => false,
-        (Credentials::Password { user, password }, _) => trial.sign_in_as(user, password),
-        (Credentials::Token(token), Some(header)) => trial.add_header(http::HeaderName::from_static(header), token),
-        (Credentials::Token(token), None) => trial.sign_in_with(token),
-    };
-    if !is_set || trial.headers == current.headers {
-        return false;
+/// Returns false for a token that no header can hold.
+fn sign_in(upstream: &mut UpstreamConfig, credentials: &Credentials, token_header: Option<&'static str>) -> bool {
+    match (credentials, token_header) {
+        (Credentials::None, _) => true,
+        (Credentials::Password { user, password }, _) => upstream.sign_in_as(user, password),
+        (Credentials::Token(token), Some(header)) => upstream.add_header(http::HeaderName::from_static(header), token),
+        (Credentials::Token(token), None) => upstream.sign_in_with(token),
     }
-    let upstream = Upstream::new(&site.id, Arc::new(trial), Arc::default(), Commons::new(&config.limits));
-    let greeted = upstream.hello().await;
-    upstream.close_sessions(Duration::ZERO).await;
-    greeted.is_err_and(|failure| failure.kind == FailureKind::SignIn)
+}
+
+/// A site that has only this upstream, and no policies of its own.
+fn trial_site(context: &CommandContext, id: &str, upstream: UpstreamConfig) -> anyhow::Result<Arc<Site>> {
+    context.gateway.trial_site(SiteConfig {
+        id: id.into(),
+        name: id.into(),
+        url: upstream.origin(),
+        tags: Vec::new(),
+        policies: Vec::new(),
+        max_concurrency: 1,
+        upstreams: vec![Mount { prefix: String::new(), policies: Vec::new(), upstream: Some(Arc::new(upstream)) }],
+        source: Source::new(id, ""),
+        offset: 0,
+    })
+}
+
+/// Whether these credentials differ from those that a site has, and the site turns them away.
+pub async fn refuses_new(
+    credentials: &Credentials,
+    site: &SiteConfig,
+    context: &CommandContext,
+) -> anyhow::Result<bool> {
+    let Some(current) = site.upstreams.iter().find_map(|mount| mount.upstream.as_deref()) else { return Ok(false) };
+    let mut upstream = current.clone();
+    let header =
+        PLUGINS.iter().filter_map(|plugin| plugin.token_header).find(|name| current.auth_headers.contains_key(*name));
+    if !sign_in(&mut upstream, credentials, header) || upstream.auth_headers == current.auth_headers {
+        return Ok(false);
+    }
+    let trial = trial_site(context, &site.id, upstream)?;
+    let greeted = trial.cache(0).context("the site has no upstream")?.upstream.server_info().await;
+    trial.close_idle_sessions(Duration::ZERO).await;
+    Ok(greeted.is_err_and(|failure| failure.kind == FailureKind::SignIn))
 }
 
 struct Prober<'a> {
     spec: &'a SiteSpec,
-    config: &'a Config,
+    context: &'a CommandContext,
     roots: Roots,
-    /// What is found while trying URLs is not for the real store.
-    scratch: Store,
 }
 
-pub async fn discover(spec: &SiteSpec, config: &Config) -> anyhow::Result<Discovered> {
+pub async fn discover(spec: &SiteSpec, context: &CommandContext) -> anyhow::Result<Discovered> {
     let read_roots = |path: &PathBuf| {
         CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)
             .with_context(|| format!("cannot read {}", path.display()))
     };
-    let scout = Prober {
-        spec,
-        config,
-        roots: spec.ca_file.as_ref().map(read_roots).transpose()?,
-        scratch: Store::in_memory()?,
-    };
+    let prober = Prober { spec, context, roots: spec.ca_file.as_ref().map(read_roots).transpose()? };
     let explain = |failure: Failure| match failure.kind {
         FailureKind::SignIn if matches!(spec.credentials, Credentials::None) => {
             anyhow!("the site asks for a sign-in: give a user and its Application Password, or a token")
@@ -173,7 +190,7 @@ pub async fn discover(spec: &SiteSpec, config: &Config) -> anyhow::Result<Discov
         _ => anyhow!("no MCP server was found: {failure}"),
     };
     if let Some(url) = &spec.upstream {
-        let (server, warning) = match scout.probe(url).await {
+        let (server, warning) = match prober.probe(url).await {
             Ok(server) => (server, None),
             Err(failure) if failure.kind == FailureKind::SignIn => return Err(explain(failure)),
             Err(failure) => {
@@ -185,7 +202,7 @@ pub async fn discover(spec: &SiteSpec, config: &Config) -> anyhow::Result<Discov
     let url = spec.home.as_ref().context("a site needs a url or an upstream")?;
     let is_bare = url.path() == "/" && url.query().is_none();
     if !is_bare {
-        match scout.probe(url).await {
+        match prober.probe(url).await {
             Ok(server) => return Ok(Discovered { servers: vec![server], ..Discovered::default() }),
             Err(failure) if url.as_str().contains("mcp") || url.as_str().contains("wp-json") => {
                 return Err(explain(failure));
@@ -193,7 +210,7 @@ pub async fn discover(spec: &SiteSpec, config: &Config) -> anyhow::Result<Discov
             Err(_) => {}
         }
     }
-    scout.explore(url).await.map_err(explain)
+    prober.explore(url).await.map_err(explain)
 }
 
 impl Prober<'_> {
@@ -245,14 +262,15 @@ impl Prober<'_> {
         }
         for url in [format!("{base}/mcp"), format!("{base}/")].iter().flat_map(|url| Url::parse(url)) {
             if found.servers.is_empty() && failures.iter().all(|failure| failure.kind != FailureKind::SignIn) {
-                self.probe(&url)
-                    .await
-                    .map_or_else(|failure| failures.push(failure), |server| found.servers.push(server));
+                match self.probe(&url).await {
+                    Ok(server) => found.servers.push(server),
+                    Err(failure) => failures.push(failure),
+                }
             }
         }
         let telling = failures
             .into_iter()
-            .filter(|failure| failure.kind == FailureKind::SignIn || failure.cause.contains("redirects"));
+            .filter(|failure| failure.kind == FailureKind::SignIn || failure.diagnosis == Some(Diagnosis::Redirect));
         let nothing = || {
             Failure::new(
                 FailureKind::NotRun,
@@ -281,33 +299,29 @@ impl Prober<'_> {
     async fn probe(&self, url: &Url) -> Result<Server, Failure> {
         let mut config =
             UpstreamConfig { timeout: TIMEOUT, roots: self.roots.clone(), ..UpstreamConfig::new(url.clone()) };
-        let is_sendable = match (&self.spec.credentials, Server::new(url.clone(), &[]).token_header()) {
-            (Credentials::None, _) => true,
-            (Credentials::Password { user, password }, _) => config.sign_in_as(user, password),
-            (Credentials::Token(token), Some(header)) => {
-                config.add_header(http::HeaderName::from_static(header), token)
-            }
-            (Credentials::Token(token), None) => config.sign_in_with(token),
-        };
-        is_sendable.then_some(()).ok_or_else(|| Failure::new(FailureKind::SignIn, "the token is not a single line"))?;
-        let upstream =
-            Upstream::new(&self.spec.id, Arc::new(config), Default::default(), Commons::new(&self.config.limits));
-        let names = self.names(&CatalogCache::new(upstream.clone(), &self.scratch, None)).await;
-        upstream.close_sessions(Duration::ZERO).await;
+        if !sign_in(&mut config, &self.spec.credentials, Server::new(url.clone(), &[]).token_header()) {
+            return Err(Failure::new(FailureKind::SignIn, "the token is not a single line"));
+        }
+        let site = trial_site(self.context, &self.spec.id, config)
+            .map_err(|error| Failure::new(FailureKind::Exhausted, error.to_string()))?;
+        let names = self.names(&site).await;
+        site.close_idle_sessions(Duration::ZERO).await;
         Ok(Server::new(url.clone(), &names?))
     }
 
     /// The names of a server's tools, and of its dispatcher's abilities.
-    async fn names(&self, feed: &CatalogCache) -> Result<Vec<String>, Failure> {
-        let catalog = feed.refresh(&Default::default()).await?;
-        let (layers, mut names) = (Layers::new(&self.config.library, LayerSpec::default()), Vec::new());
-        for name in catalog.tools.iter().map(|tool| &tool.definition.name) {
-            if let Some(Role::Lister(at)) = layers.rules(&Target::tool(name), None).role {
-                names.extend(
-                    feed.abilities(name, &at.abilities, &at.name).await.into_iter().map(|(ability, _)| ability),
-                );
-            }
-            names.push(name.clone());
+    async fn names(&self, site: &Arc<Site>) -> Result<Vec<String>, Failure> {
+        let controls = self.context.controls();
+        site.load(&controls, 4 * TIMEOUT).await?;
+        let catalog = site.compiled(self.context.config(), None, &controls);
+        let mut names: Vec<_> = catalog.tools().map(|tool| tool.name().to_owned()).collect();
+        match self.context.lookup(site).abilities(&catalog, 0).await {
+            Ok(abilities) => names.extend(abilities.iter().map(|ability| ability.name.clone())),
+            Err(refusal) => anstream::eprintln!(
+                "The abilities of {} could not be listed ({}), so a preset may be missing.",
+                site.id(),
+                refusal.code
+            ),
         }
         Ok(names)
     }

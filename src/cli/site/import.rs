@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::discover::{SiteSpec, discover, refuses_new};
 use super::{sheet, write};
+use crate::cli::context::{CONCURRENCY, CommandContext};
 use crate::cli::output::{self, BAD, outln, plain, progress};
-use crate::cli::workshop::{CONCURRENCY, Desk};
 use crate::cli::{CommandResult, Exit, Global, WARN};
-use crate::config::Config;
+
 use crate::string_enum::string_enum;
 use crate::text::count;
 
@@ -34,7 +35,7 @@ struct Row {
     problem: Option<String>,
 }
 
-pub fn run(desk: &Desk, file: &Path, global: &Global) -> CommandResult {
+pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> CommandResult {
     let text = std::fs::read_to_string(file).map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidData => {
             anyhow!("it is not UTF-8 text: in the spreadsheet, save it as \"CSV UTF-8\"")
@@ -43,7 +44,7 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> CommandResult {
     });
     let sheet = text.and_then(|text| sheet::read(&text)).with_context(|| format!("cannot read {}", file.display()))?;
     ensure!(!sheet.rows.is_empty(), "{} has a header, but no sites under it", file.display());
-    write::include_sites(&desk.config)?;
+    write::include_sites(context.config())?;
 
     let (bar, mut first_rows) = (progress("Importing", sheet.rows.len() as u64), HashMap::new());
     let once = |(row, spec): (u64, anyhow::Result<SiteSpec>)| {
@@ -57,24 +58,23 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> CommandResult {
     let import = async |(row, spec, first): (u64, anyhow::Result<SiteSpec>, Option<u64>)| {
         let id = spec.as_ref().ok().map(|spec| spec.id.clone());
         let imported = async {
-            import_row(&desk.config, &first.map_or(spec, |first| Err(anyhow!("row {first} has the same id")))?).await
+            import_row(context, &first.map_or(spec, |first| Err(anyhow!("row {first} has the same id")))?).await
         };
         let (outcome, problem) =
             imported.await.unwrap_or_else(|error| (RowOutcome::Failed, Some(format!("{error:#}"))));
         bar.inc(1);
         Row { row, id, outcome, problem }
     };
-    let rows = stream::iter(sheet.rows.into_iter().map(once)).map(import).buffer_unordered(CONCURRENCY).collect();
-    let mut rows: Vec<Row> = crate::server::runtime(Some(1))?.block_on(rows);
+    let rows = stream::iter(sheet.rows.into_iter().map(once)).map(import).buffer_unordered(CONCURRENCY);
+    let mut rows: Vec<Row> = rows.collect().await;
     rows.sort_by_key(|row| row.row);
     bar.finish_and_clear();
 
     let changed = rows.iter().filter(|row| matches!(row.outcome, RowOutcome::Added | RowOutcome::Updated));
-    desk.append(
-        &changed
-            .map(|row| desk.entry(row.id.as_deref(), "site import", &format!("The site was {}.", row.outcome)))
-            .collect::<Vec<_>>(),
-    )?;
+    let record = async |row: &Row| {
+        context.admin().record(row.id.as_deref(), "site import", &format!("The site was {}.", row.outcome)).await
+    };
+    try_join_all(changed.map(record)).await?;
     let totals = RowOutcome::ALL
         .iter()
         .map(|outcome| (outcome.as_str(), rows.iter().filter(|row| row.outcome == *outcome).count()));
@@ -103,12 +103,13 @@ pub fn run(desk: &Desk, file: &Path, global: &Global) -> CommandResult {
     Ok(exit)
 }
 
-async fn import_row(config: &Config, spec: &SiteSpec) -> anyhow::Result<(RowOutcome, Option<String>)> {
+async fn import_row(context: &CommandContext, spec: &SiteSpec) -> anyhow::Result<(RowOutcome, Option<String>)> {
+    let config = context.config();
     config.library.find_all(&spec.policies)?;
     if let Some(site) = config.sites.get(&spec.id) {
         // An old copy of a sheet must not replace the only copy of a password that works.
         ensure!(
-            !refuses_new(&spec.credentials, site, config).await,
+            !refuses_new(&spec.credentials, site, context).await?,
             "the site refuses this row's password or token, so the site was left as it is"
         );
         return Ok((
@@ -116,7 +117,7 @@ async fn import_row(config: &Config, spec: &SiteSpec) -> anyhow::Result<(RowOutc
             None,
         ));
     }
-    let found = discover(spec, config).await?;
+    let found = discover(spec, context).await?;
     write::new_site(config, spec, &found)?;
     Ok((RowOutcome::Added, found.warning))
 }

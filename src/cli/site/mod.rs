@@ -12,13 +12,15 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
+use super::context::{CommandContext, find_site, visit};
+use super::load;
 use super::output::{self, outln, some_of};
-use super::workshop::{self, Desk, Workshop};
 use super::{BOLD, CommandResult, Exit, GOOD, Global, WARN};
-use crate::catalog::CatalogCache;
+
 use crate::config::SiteId;
-use crate::config::edit::Editor;
-use crate::gateway::{NodeStatus, Site, changes_across};
+use crate::config::edit::{EditLock, Editor};
+use crate::gateway::{NodeStatus, Site};
+use crate::resolve::CompiledCatalog;
 use crate::text::count;
 use crate::toml_schema::Severity;
 use discover::{Credentials, SiteSpec};
@@ -82,15 +84,16 @@ pub struct Add {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> CommandResult {
-        let desk = || Desk::of(workshop::load(global, None, Severity::Error)?.config);
+    pub async fn run(self, global: &Global) -> CommandResult {
         match self {
-            Self::Add(add) => add.run(&desk()?, global),
-            Self::Import { file } => import::run(&desk()?, &file, global),
-            Self::List => list(Desk::open(global)?, global),
-            Self::Remove { id } => remove(&Desk::open(global)?, &id, global),
-            Self::Review(review) => review.run(&desk()?, global),
-            Self::Accept { id, tool } => accept(&desk()?, &id, tool.as_deref(), global),
+            Self::Add(add) => add.run(&CommandContext::without_mistakes(global).await?, global).await,
+            Self::Import { file } => import::run(&CommandContext::without_mistakes(global).await?, &file, global).await,
+            Self::List => list(&CommandContext::despite_mistakes(global).await?, global).await,
+            Self::Remove { id } => remove(&CommandContext::despite_mistakes(global).await?, &id, global).await,
+            Self::Review(review) => review.run(&CommandContext::without_mistakes(global).await?, global).await,
+            Self::Accept { id, tool } => {
+                accept(&CommandContext::without_mistakes(global).await?, &id, tool.as_deref(), global).await
+            }
         }
     }
 }
@@ -126,13 +129,13 @@ impl Add {
         }
     }
 
-    fn run(self, desk: &Desk, global: &Global) -> CommandResult {
+    async fn run(self, context: &CommandContext, global: &Global) -> CommandResult {
         let id = &self.id.0;
         ensure!(
-            !desk.config.sites.contains_key(id),
+            !context.config().sites.contains_key(id),
             "the site `{id}` exists already: edit its file, or remove it first"
         );
-        desk.config.library.find_all(&self.policies)?;
+        context.config().library.find_all(&self.policies)?;
         let url = discover::address(&self.url, self.insecure_http)?;
         let spec = SiteSpec {
             id: id.clone(),
@@ -144,22 +147,31 @@ impl Add {
             policies: self.policies,
             ca_file: self.ca_file.map(std::path::absolute).transpose()?,
         };
-        let found = crate::server::runtime(Some(1))?.block_on(discover::discover(&spec, &desk.config))?;
-        write::include_sites(&desk.config)?;
-        let path = write::new_site(&desk.config, &spec, &found)?;
-        desk.record(Some(id), "site add", &format!("Added the site {id}."))?;
+        let found = discover::discover(&spec, context).await?;
+        write::include_sites(context.config())?;
+        let path = write::new_site(context.config(), &spec, &found)?;
+        context.admin().record(Some(id), "site add", &format!("Added the site {id}.")).await?;
 
-        let workshop = Workshop::with(&desk.state, workshop::load(global, None, Severity::Error)?.config)?;
-        let site = workshop.site(id)?;
-        workshop.visit(&[site], async |site| site.load_all(&workshop.controls, site.timeout()).await);
-        show_tools(&workshop, site, &path, global)
+        context.gateway.apply(load::checked(global, None, Severity::Error)?.config);
+        let (snapshot, controls) = (context.gateway.snapshot(), context.controls());
+        let site = find_site(&snapshot, id)?;
+        for failure in visit(&[site], async |site| site.load(&controls, site.timeout()).await)
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+        {
+            anstream::eprintln!(
+                "Its tools could not be listed: {}",
+                output::plain(&snapshot.config.masker.text(&failure.cause))
+            );
+        }
+        show_tools(&site.compiled(&snapshot.config, None, &controls), site, &path, global)
     }
 }
 
-fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: &Global) -> CommandResult {
-    let view = site.view(workshop.config(), None, &workshop.controls);
+fn show_tools(catalog: &CompiledCatalog, site: &Site, path: &std::path::Path, global: &Global) -> CommandResult {
     let names = |reason: &dyn Fn(&crate::policy::Rules) -> bool| {
-        view.offers().filter(|offer| reason(&offer.rules)).map(|offer| offer.rules.name()).collect::<Vec<_>>()
+        catalog.tools().filter(|tool| reason(&tool.rules)).map(|tool| tool.rules.name()).collect::<Vec<_>>()
     };
     let unclassified = names(&|rules| !rules.is_on() && rules.level.is_none());
     let (on, off) = (names(&|rules| rules.is_on()), names(&|rules| !rules.is_on() && rules.level.is_some()));
@@ -182,15 +194,17 @@ fn show_tools(workshop: &Workshop, site: &Site, path: &std::path::Path, global: 
     ];
     for (style, title, tools, advice) in groups.iter().filter(|(_, _, tools, _)| !tools.is_empty()) {
         outln!("\n{style}{title}{style:#} ({}): {}", tools.len(), output::plain(&some_of(tools, 40)));
-        (!advice.is_empty()).then(|| anyhow::Ok(outln!("{advice}"))).transpose()?;
+        if !advice.is_empty() {
+            outln!("{advice}");
+        }
     }
     Ok(Exit::Success)
 }
 
-fn list(Desk { config, state }: Desk, global: &Global) -> CommandResult {
-    let nodes = NodeStatus::all(&state)?;
+async fn list(context: &CommandContext, global: &Global) -> CommandResult {
+    let (config, nodes) = (context.config(), NodeStatus::all(context.store()).await?);
     let status = |id: &str| {
-        nodes.iter().filter_map(|(_, node)| node.sites.get(id)).map(|site| site.status).max().unwrap_or_default()
+        nodes.values().filter_map(|node| node.sites.get(id)).map(|site| site.status).max().unwrap_or_default()
     };
     let policies = |site: &crate::config::SiteConfig| {
         site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies).cloned().collect::<Vec<_>>()
@@ -219,20 +233,20 @@ fn list(Desk { config, state }: Desk, global: &Global) -> CommandResult {
     Ok(Exit::Success)
 }
 
-fn remove(desk: &Desk, id: &str, global: &Global) -> CommandResult {
-    let config = &desk.config;
-    let site = config.sites.get(id).ok_or_else(|| workshop::no_such_site(config, id))?;
+async fn remove(context: &CommandContext, id: &str, global: &Global) -> CommandResult {
+    let config = context.config();
+    let site = config.sites.get(id).ok_or_else(|| load::no_such_site(config, id))?;
     let path = config.dir().join(&site.source.name);
-    desk.end_grants(|grant| grant.endpoint.as_deref() == Some(id))?;
-    desk.deny_approvals(|approval| approval.site == id)?;
-    let mut editor = Editor::open(&path)?;
+    context.admin().end_access_to(id).await?;
+    let lock = EditLock::acquire(&config.path)?;
+    let mut editor = Editor::open(&lock, &path)?;
     editor.remove("sites", id).with_context(|| format!("{} does not define it", path.display()))?;
     if editor.has_content() || path.file_stem().is_none_or(|stem| stem != id) {
         editor.save()?
     } else {
         std::fs::remove_file(&path)?
     }
-    desk.record(Some(id), "site remove", &format!("Removed the site {id}."))?;
+    context.admin().record(Some(id), "site remove", &format!("Removed the site {id}.")).await?;
     let still_used = crate::config::load(&global.config)?
         .paths
         .files
@@ -241,7 +255,7 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> CommandResult {
         .collect();
     let secrets = write::remove_secrets(config, id, &still_used)?;
     let done = format!("Removed the site {id} and {}.", count(secrets, "secret file"));
-    CatalogCache::forget_site(&desk.state, id)?;
+    context.gateway.catalog_storage().forget_site(id).await?;
     let naming: Vec<_> = config
         .accounts()
         .filter(|account| account.sites.0.iter().any(|entry| entry.value == id))
@@ -258,35 +272,26 @@ fn remove(desk: &Desk, id: &str, global: &Global) -> CommandResult {
 }
 
 /// Accepts what the store has, which is what `site review` showed, and never asks the site again.
-fn accept(desk: &Desk, id: &str, tool: Option<&str>, global: &Global) -> CommandResult {
-    let workshop = Workshop::with(&desk.state, desk.config.clone())?;
-    let site = workshop.site(id)?;
-    workshop.recall([site]);
-    let mut changes = changes_across([site].into_iter(), &workshop.controls);
-    let waiting: Vec<_> = changes.iter().map(|(changed, _)| output::plain(&changed.tool).to_string()).collect();
-    changes.retain(|(changed, _)| tool.is_none_or(|tool| tool == changed.tool));
+async fn accept(context: &CommandContext, id: &str, tool: Option<&str>, global: &Global) -> CommandResult {
+    let site = find_site(&context.snapshot, id)?;
+    site.load_stored().await?;
+    let mut changes = site.changed_definitions(&context.controls());
+    let waiting: Vec<_> = changes.iter().map(|changed| output::plain(&changed.tool).to_string()).collect();
+    changes.retain(|changed| tool.is_none_or(|tool| tool == changed.tool));
     ensure!(
         !changes.is_empty() || waiting.is_empty(),
         "that tool has not changed; these have: {}",
         some_of(&waiting, 20)
     );
-    let tools: Vec<_> = changes.iter().map(|(changed, _)| output::plain(&changed.tool)).collect();
-    let done = match tools.len() {
-        0 => format!("No definition on {id} waits to be accepted."),
-        changed => format!(
-            "Accepted {} on {id}, and wherever else the same change is: {}.",
-            count(changed, "changed definition"),
-            some_of(&tools, 20)
-        ),
+    let tools: Vec<_> = changes.iter().map(|changed| output::plain(&changed.tool)).collect();
+    let done = match changes.is_empty() {
+        true => format!("No definition on {id} waits to be accepted."),
+        false => context.admin().accept(&Vec::from_iter(&changes), &[id]).await?,
     };
-    if !changes.is_empty() {
-        desk.state.accept(changes.iter().map(|(changed, _)| changed.new.digest))?;
-        desk.record(Some(id), "site accept", &done)?;
-    }
     if global.json {
         output::json(&json!({"accepted": tools}))?
     } else {
-        outln!("{done}")
+        outln!("{}", output::plain(&done))
     }
     Ok(Exit::Success)
 }

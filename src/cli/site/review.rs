@@ -11,15 +11,18 @@ use serde_json::{Value, json};
 use toml_edit::{Array, value};
 
 use super::ask;
+use crate::call::Lookup;
 use crate::catalog;
+use crate::cli::context::{CommandContext, select_sites, visit};
 use crate::cli::output::{self, BAD, outln, plain, some_of};
-use crate::cli::workshop::{Desk, Workshop};
 use crate::cli::{BOLD, CommandResult, Exit, GOOD, Global, QUIET, WARN};
-use crate::config::edit::Editor;
-use crate::gateway::{Site, View, changes_across};
+use crate::config::edit::{EditLock, Editor};
+use crate::gateway::{Site, changes_across};
 use crate::json::Json;
 use crate::mcp::schema::has_type;
 use crate::policy::{Level, Role, Rules, Selector};
+use crate::refusal::Refusal;
+use crate::resolve::CompiledCatalog;
 use crate::text::{count, shorten};
 
 /// The policy that confirmed levels go to.
@@ -53,12 +56,11 @@ struct Unclassified {
 }
 
 impl Review {
-    pub fn run(self, desk: &Desk, global: &Global) -> CommandResult {
-        let workshop = Workshop::with(&desk.state, desk.config.clone())?;
-        let sites = workshop.sites(self.id.as_deref())?;
+    pub async fn run(self, context: &CommandContext, global: &Global) -> CommandResult {
+        let sites = select_sites(&context.snapshot, self.id.as_deref())?;
         let (mut tools, mut silent) = (BTreeMap::<String, Unclassified>::new(), Vec::new());
         for (site, (found, has_answered)) in
-            sites.iter().zip(workshop.visit(&sites, async |site| examine(&workshop, site).await))
+            sites.iter().zip(visit(&sites, async |site| examine(context, site).await).await)
         {
             silent.extend((!has_answered).then(|| site.id()));
             for one in found {
@@ -71,7 +73,7 @@ impl Review {
                 known.sites.push(site.id().into());
             }
         }
-        let changes = changes_across(sites.iter().copied(), &workshop.controls);
+        let changes = changes_across(sites.iter().copied(), &context.controls());
         if global.json {
             let changed = changes.iter().map(|(changed, sites)| json!({"tool": changed.tool, "sites": sites, "diff": catalog::diff(&changed.old, &changed.new)}));
             output::json(
@@ -103,7 +105,7 @@ impl Review {
             confirmed.extend(level.map(|level| (tool, level)));
         }
         if !confirmed.is_empty() {
-            write(desk, &confirmed)?;
+            write(context, &confirmed).await?;
         }
         let open = tools.len() - confirmed.len();
         if !global.json {
@@ -161,48 +163,46 @@ impl Review {
 }
 
 /// A site's unclassified tools and abilities, and whether it answered.
-async fn examine(workshop: &Workshop, site: &Arc<Site>) -> (Vec<Unclassified>, bool) {
-    let mut has_answered = true;
-    for feed in site.feeds() {
-        has_answered &= feed.refresh(&workshop.controls).await.is_ok();
+async fn examine(context: &CommandContext, site: &Arc<Site>) -> (Vec<Unclassified>, bool) {
+    let (mut has_answered, controls, lookup) = (true, context.controls(), context.lookup(site));
+    for cache in site.caches() {
+        has_answered &= cache.refresh(&controls).await.is_ok();
     }
-    let view = site.view(workshop.config(), None, &workshop.controls);
+    let catalog = site.compiled(context.config(), None, &controls);
     let is_open = |rules: &Rules| {
         rules.level.is_none()
             && rules.role.is_none()
             && rules.refusal_if_off().is_some_and(|refusal| refusal.code != crate::refusal::Code::ToolOff)
     };
-    let tools =
-        view.offers().filter(|offer| is_open(&offer.rules)).map(|offer| (offer.rules.clone(), offer.definition.tree()));
-    let mut open: Vec<_> = tools.collect();
-    let abilities = view.abilities_without_tools().await.into_iter().filter(|(rules, _)| is_open(rules));
-    open.extend(abilities.map(|(rules, description)| (Arc::new(rules), json!({"description": description}))));
-    let declared = if open.is_empty() { Value::Null } else { declarations(&view).await };
-    (open.iter().map(|(rules, definition)| propose(&view, rules, definition, &declared)).collect(), has_answered)
+    let mut open: Vec<_> = catalog
+        .tools()
+        .filter(|tool| is_open(&tool.rules))
+        .map(|tool| (tool.rules.clone(), tool.definition.tree()))
+        .collect();
+    let abilities = lookup.abilities_without_tools(&catalog).await;
+    has_answered &= abilities.is_ok();
+    let abilities = abilities.into_iter().flatten().filter(|(rules, _)| is_open(rules));
+    open.extend(abilities.map(|(rules, description)| (rules, json!({"description": description}))));
+    let declared = if open.is_empty() { Ok(None) } else { declarations(&lookup, &catalog).await };
+    has_answered &= declared.is_ok();
+    let declared = declared.ok().flatten().unwrap_or(Value::Null);
+    (open.iter().map(|(rules, definition)| propose(&catalog, rules, definition, &declared)).collect(), has_answered)
 }
 
 /// What the site's own context tool says of levels and batch sizes.
-async fn declarations(view: &View) -> Value {
-    for (mounted, offer) in
-        view.mounts.iter().flat_map(|mounted| view.offers_of(mounted.index).map(move |offer| (mounted, offer)))
-    {
-        if let (Some(Role::StatesLimits), true, Some(feed)) =
-            (&offer.rules.role, offer.is_listed(), view.feed(mounted.index))
-        {
-            // One release needs this argument, and an earlier one fails on any.
-            let takes_include = offer.definition.tree().pointer("/inputSchema/properties/include").is_some();
-            let arguments = if takes_include { json!({"include": ["safety", "rate_hints"]}) } else { json!({}) };
-            return feed
-                .ask_tool(&offer.definition.name, &Json::of(&arguments))
-                .await
-                .and_then(|data| data.value().deserialize())
-                .unwrap_or_default();
-        }
-    }
-    Value::Null
+async fn declarations(lookup: &Lookup, catalog: &CompiledCatalog) -> Result<Option<Value>, Refusal> {
+    let Some(tool) =
+        catalog.tools().find(|tool| matches!(tool.rules.role, Some(Role::StatesLimits)) && tool.is_listed())
+    else {
+        return Ok(None);
+    };
+    // One release needs this argument, and an earlier one fails on any.
+    let takes_include = tool.definition.tree().pointer("/inputSchema/properties/include").is_some();
+    let arguments = if takes_include { json!({"include": ["safety", "rate_hints"]}) } else { json!({}) };
+    Ok(lookup.call(tool, Json::of(&arguments)).await?.and_then(|data| data.value().deserialize()))
 }
 
-fn propose(view: &View, rules: &Rules, definition: &Value, declared: &Value) -> Unclassified {
+fn propose(catalog: &CompiledCatalog, rules: &Rules, definition: &Value, declared: &Value) -> Unclassified {
     let said = |section: &str| {
         declared.get(section)?.as_object()?.iter().find(|(name, _)| rules.target.answers_to(name)).map(|(_, said)| said)
     };
@@ -215,7 +215,7 @@ fn propose(view: &View, rules: &Rules, definition: &Value, declared: &Value) -> 
     };
     let own_level = said("safety_levels").and_then(|level| level.as_str()?.parse().ok());
     let (level, basis) = match (own_level, hint("readOnlyHint"), hint("destructiveHint")) {
-        _ if view.mounts.iter().flat_map(|mount| mount.layers.policies()).any(names_it) => {
+        _ if catalog.upstreams.iter().flat_map(|upstream| upstream.layers.policies()).any(names_it) => {
             (None, "its preset leaves it off on purpose; `deny` it to settle this")
         }
         (Some(level), ..) => (Some(level), "the site declares this level"),
@@ -251,9 +251,10 @@ fn propose(view: &View, rules: &Rules, definition: &Value, declared: &Value) -> 
     }
 }
 
-fn write(desk: &Desk, confirmed: &[(&Unclassified, Level)]) -> anyhow::Result<()> {
-    let config = &desk.config;
-    let mut policy = Editor::open(&config.policy_dir.join(format!("{POLICY}.toml")))?;
+async fn write(context: &CommandContext, confirmed: &[(&Unclassified, Level)]) -> anyhow::Result<()> {
+    let config = context.config();
+    let lock = EditLock::acquire(&config.path)?;
+    let mut policy = Editor::open(&lock, &config.policy_dir.join(format!("{POLICY}.toml")))?;
     for (tool, level) in confirmed {
         // A site chooses its tools' names, and one named `*` must not classify all the others.
         let is_plain = matches!(tool.tool.parse(), Ok(Selector::Name(_)));
@@ -276,7 +277,7 @@ fn write(desk: &Desk, confirmed: &[(&Unclassified, Level)]) -> anyhow::Result<()
         .filter_map(|id| config.sites.get(id))
         .filter(|site| !site.policies.iter().any(|name| name == POLICY))
     {
-        let mut editor = Editor::open(&config.dir().join(&site.source.name))?;
+        let mut editor = Editor::open(&lock, &config.dir().join(&site.source.name))?;
         let policies = editor
             .entry("sites", &site.id)?
             .entry("policies")
@@ -285,13 +286,13 @@ fn write(desk: &Desk, confirmed: &[(&Unclassified, Level)]) -> anyhow::Result<()
             .context("`policies` is not a list")?;
         // First, so that every other policy of the site can overrule it.
         policies.insert(0, POLICY);
-        policies
-            .get_mut(1)
-            .filter(|second| second.decor().prefix().and_then(|space| space.as_str()) == Some(""))
-            .into_iter()
-            .for_each(|second| second.decor_mut().set_prefix(" "));
+        if let Some(second) =
+            policies.get_mut(1).filter(|second| second.decor().prefix().and_then(|space| space.as_str()) == Some(""))
+        {
+            second.decor_mut().set_prefix(" ");
+        }
         editor.save()?;
     }
     let levels: Vec<_> = confirmed.iter().map(|(tool, level)| format!("{} as {level}", tool.tool)).collect();
-    desk.record(None, "site review", &format!("Classified {}.", some_of(&levels, 50)))
+    Ok(context.admin().record(None, "site review", &format!("Classified {}.", some_of(&levels, 50))).await?)
 }

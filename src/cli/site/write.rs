@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use toml_edit::{Array, ArrayOfTables, InlineTable, Item, Table, Value, value};
 
 use super::discover::{Credentials, Discovered, Server, SiteSpec};
-use crate::config::edit::Editor;
+use crate::config::edit::{EditLock, Editor};
 use crate::config::{Config, SiteConfig, is_loopback, secret_parts};
 use crate::disk::{self, Access};
 
@@ -15,7 +15,8 @@ const PATTERN: &str = "sites/*.toml";
 
 /// Makes the main file include the folder that sites are written to.
 pub fn include_sites(config: &Config) -> anyhow::Result<()> {
-    let mut editor = Editor::open(&config.path)?;
+    let lock = EditLock::acquire(&config.path)?;
+    let mut editor = Editor::open(&lock, &config.path)?;
     let include = editor
         .document
         .entry("include")
@@ -57,7 +58,8 @@ pub fn remove_secrets(config: &Config, id: &str, still_used: &HashSet<PathBuf>) 
 pub fn new_site(config: &Config, spec: &SiteSpec, found: &Discovered) -> anyhow::Result<PathBuf> {
     let path = config.dir().join(format!("sites/{}.toml", spec.id));
     ensure!(!path.exists(), "{} exists, but does not define this site: move it away first", path.display());
-    let mut editor = Editor::open(&path)?;
+    let lock = EditLock::acquire(&config.path)?;
+    let mut editor = Editor::open(&lock, &path)?;
     let site = editor.entry("sites", &spec.id)?;
     spec.name.as_ref().or(found.name.as_ref()).map(|name| site.insert("name", value(name)));
     found.home.as_ref().map(|home| site.insert("url", value(home.as_str().trim_end_matches('/'))));
@@ -127,7 +129,8 @@ pub fn update_site(config: &Config, site: &SiteConfig, spec: &SiteSpec) -> anyho
         site.source.name
     );
 
-    let mut editor = Editor::open(&config.dir().join(&site.source.name))?;
+    let lock = EditLock::acquire(&config.path)?;
+    let mut editor = Editor::open(&lock, &config.dir().join(&site.source.name))?;
     let before = editor.document.to_string();
     let entry = editor.entry("sites", &site.id)?;
     let mut set = |key: &str, new: Value| match entry.get_mut(key).and_then(Item::as_value_mut) {

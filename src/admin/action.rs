@@ -1,0 +1,44 @@
+//! What all actions share: who acts, how they fail, and their record.
+
+use crate::audit::{Entry, Unavailable};
+use crate::gateway::Gateway;
+use crate::store::StoreError;
+
+#[derive(Clone, Copy)]
+pub struct Admin<'a> {
+    pub(super) gateway: &'a Gateway,
+    /// As records name them.
+    pub(super) operator: &'a str,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("it was done, but could not be recorded in the audit log")]
+    Unrecorded(#[from] Unavailable),
+}
+
+pub(super) type Result<T> = std::result::Result<T, AdminError>;
+
+impl<'a> Admin<'a> {
+    pub fn new(gateway: &'a Gateway, operator: &'a str) -> Self {
+        Self { gateway, operator }
+    }
+
+    /// Returns once the record is on disk.
+    pub async fn record(self, site: Option<&str>, command: &str, detail: &str) -> Result<()> {
+        let entry = Entry::command(self.operator, site, command, &self.gateway.snapshot().config.masker.text(detail));
+        Ok(self.gateway.audit().record_durably(entry).await?)
+    }
+
+    /// For a change to the controls, which this node then acts on without waiting for its next poll.
+    pub(super) async fn apply_and_record(self, site: Option<&str>, command: &str, detail: &str) -> Result<()> {
+        tokio::join!(self.gateway.poll_controls(), self.record(site, command, detail)).1
+    }
+
+    /// An operator's words, fit for agents and the log.
+    pub(super) fn reason(self, text: Option<&str>) -> Option<String> {
+        text.map(|text| self.gateway.snapshot().config.reason(text))
+    }
+}

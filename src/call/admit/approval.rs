@@ -1,0 +1,128 @@
+//! Asking a person, and using their yes once.
+
+use jiff::Timestamp;
+
+use crate::audit::{Entry, Event};
+use crate::call::outcome::CallError;
+use crate::call::record::without_secrets;
+use crate::call::request::Call;
+use crate::config::Config;
+use crate::json::Json;
+use crate::mask::Masker;
+use crate::policy::Permit;
+use crate::refusal::{Code, Refusal, Rule};
+use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME, MAX_WAITING, WaitingCall};
+
+/// The approval for this very call, or the refusal that asks for one.
+pub(super) async fn find_or_ask(call: &Call, permit: &Permit, rule: &Rule) -> Result<Approval, CallError> {
+    let (requester, rules, now) = (&call.context.requester, &permit.rules, Timestamp::now());
+    let request = Approval {
+        id: String::new(),
+        status: ApprovalStatus::Waiting,
+        caller: requester.caller_name().into(),
+        subject: requester.subject().map(Into::into),
+        site: call.site.id().into(),
+        tool: call.name.to_string(),
+        ability: rules.via.as_ref().map(|_| rules.name().into()),
+        level: permit.level,
+        items: permit.items,
+        is_counted: permit.is_counted,
+        requested: now,
+        expires: now + LIFETIME,
+        decided_by: None,
+        reason: None,
+    };
+    let waiting = WaitingCall {
+        owner: call.owner().to_string(),
+        site: request.site.clone(),
+        method: call.method,
+        tool: request.tool.clone(),
+        arguments: String::from_utf8_lossy(permit.arguments.raw()).into(),
+        secrets: rules.secrets.iter().map(ToString::to_string).collect(),
+    };
+    let approval =
+        match call.gateway().store().ask_approval(request, permit.arguments.value().digest(), &waiting).await? {
+            ApprovalLookup::Existing(approval) if approval.status == ApprovalStatus::Approved => return Ok(approval),
+            ApprovalLookup::Existing(approval) => approval,
+            ApprovalLookup::New(approval) => {
+                record_request(call, &approval);
+                approval
+            }
+            ApprovalLookup::TooMany => {
+                let text =
+                    format!("{MAX_WAITING} of your calls wait for approval already, so no more can be asked for.");
+                return Err(Refusal::overloaded(&text).into());
+            }
+        };
+    Err(approval.refusal(&call.context.snapshot.config).by(rule).into())
+}
+
+fn record_request(call: &Call, approval: &Approval) {
+    let config = &call.context.snapshot.config;
+    let tool = config.masker.text(approval.action());
+    let detail =
+        format!("{} asks to run {tool} on {} ({}).", approval.actor(), call.site.label.title, approval.extent());
+    let mut entry = Entry::new(Event::Approval);
+    entry
+        .text("request_id", call.id.as_str())
+        .text("caller", &*approval.caller)
+        .text("subject", approval.subject.as_deref());
+    entry
+        .text("site", &*approval.site)
+        .text("tool", &*tool)
+        .value("level", approval.level)
+        .value("items", approval.items);
+    entry.text("approval_id", &*approval.id).text("approval_url", &*approval.url(config)).text("detail", &*detail);
+    call.gateway().audit().record(entry);
+}
+
+/// Of several identical calls one gets the approval, and the others ask anew.
+pub(super) async fn take(
+    call: &Call,
+    permit: &Permit,
+    rule: &Rule,
+    mut approval: Approval,
+) -> Result<Approval, CallError> {
+    while !call.gateway().store().take_approval(&approval.id).await? {
+        approval = find_or_ask(call, permit, rule).await?;
+    }
+    Ok(approval)
+}
+
+impl Approval {
+    pub fn url(&self, config: &Config) -> String {
+        format!("{}/console/approvals/{}", config.base_url(), self.id)
+    }
+
+    /// What the agent is told of an approval that it does not have.
+    pub fn refusal(&self, config: &Config) -> Refusal {
+        let (action, id, url) = (self.action(), &self.id, self.url(config));
+        let mut refusal = match self.status {
+            ApprovalStatus::Denied => {
+                let reason =
+                    self.reason.as_ref().map_or(String::new(), |reason| format!(" The reason given: {reason}"));
+                Refusal::new(
+                    Code::ApprovalDenied,
+                    format!("A person has denied this call of `{action}`. Do not ask again; tell the user.{reason}"),
+                )
+            }
+            _ => Refusal::new(
+                Code::ApprovalRequired,
+                format!(
+                    "This call of `{action}` needs a person's approval, and has not run. Give the user this link for an approver: {url} \
+                     Once it is approved, call sitewarden_resume with approval_id \"{id}\", or repeat this call unchanged. \
+                     The request expires at {:.0}.",
+                    self.expires
+                ),
+            ),
+        };
+        (refusal.approval_id, refusal.approval_url) = (Some(id.clone()), Some(url));
+        refusal
+    }
+}
+
+/// The whole of a call's arguments, with secrets masked but not personal data: an approver must see who gets the mail.
+pub fn shown_arguments(call: &WaitingCall, config: &Config) -> crate::store::Result<Json> {
+    let arguments = without_secrets(&Json::own(call.arguments.clone()), &call.secret_paths()?);
+    Ok(Masker::new(config.secrets.clone(), &[]).value(arguments))
+}

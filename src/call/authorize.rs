@@ -1,0 +1,187 @@
+//! Finding what a call's name stands for, and asking the policy.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use tokio::time::{Duration, timeout_at};
+use tower::BoxError;
+
+use super::lookup::Lookup;
+use super::outcome::{CallError, Report, Stopped};
+use super::request::{Call, Purpose};
+use super::revalidate::check_freezes;
+use crate::catalog::CatalogCache;
+use crate::mcp::RpcError;
+use crate::policy::{Decision, Permit, TargetKind};
+use crate::refusal::Refusal;
+use crate::resolve::{CompiledCatalog, Description, Resolved};
+use crate::text::{nearest, shorten};
+use crate::upstream::Failure;
+
+/// A name that is not in a catalog this old may be new at the site, so the catalog is read again.
+const STALE_AFTER: Duration = Duration::from_secs(10);
+
+/// A call that the policy allows, though it may still need a count, an approval or room in a budget.
+pub(super) struct Authorized {
+    pub target: Target,
+    pub decision: Decision,
+}
+
+/// A call, and where it goes.
+pub(super) struct Target {
+    pub call: Arc<Call>,
+    pub catalog: Arc<CompiledCatalog>,
+    pub resolved: Resolved,
+    /// What the ability's rules were compiled with.
+    pub description: Description,
+    pub cache: Arc<CatalogCache>,
+}
+
+impl Target {
+    /// The name of the tool, prompt or resource at the upstream.
+    pub fn upstream_name(&self) -> &str {
+        let (name, upstream) = (&self.call.name, self.catalog.upstreams.get(self.resolved.upstream));
+        upstream.map_or(name, |upstream| upstream.own_name(self.resolved.rules.target.kind, name))
+    }
+
+    pub fn report(&self) -> Report {
+        Report { resolved: Some(self.resolved.clone()), ..Report::default() }
+    }
+}
+
+impl Authorized {
+    pub fn stop(&self, error: impl Into<CallError>) -> Box<Stopped> {
+        Stopped::new(error, Report { ruling: Some(self.decision.ruling().clone()), ..self.target.report() })
+    }
+}
+
+pub(super) async fn authorize(call: Arc<Call>) -> Result<Authorized, BoxError> {
+    decide(call).await.map_err(|stopped| stopped as BoxError)
+}
+
+pub(super) async fn decide(call: Arc<Call>) -> Result<Authorized, Box<Stopped>> {
+    let (catalog, resolved) = match resolve(&call).filter(|_| call.site.is_ready()) {
+        Some(found) => found,
+        None => Box::pin(resolve_after_loading(&call)).await.map_err(|error| Stopped::new(error, Report::default()))?,
+    };
+    let no_upstream = || Stopped::new(RpcError::method_not_found(), Report::default());
+    let cache = call.site.cache(resolved.upstream).cloned().ok_or_else(no_upstream)?;
+    let mut target = Target { call, catalog, resolved, description: Description::NotAsked, cache };
+
+    let resolution = if target.resolved.rules.role.is_some() && !target.call.is_lookup() {
+        Box::pin(resolve_ability(&mut target)).await
+    } else {
+        Ok(())
+    };
+    let decision = check_mirrors(&target).and(resolution).and_then(|()| Ok(ask_policy(&target)?));
+    let decision = decision.map_err(|error| Stopped::new(error, target.report()))?;
+    let authorized = Authorized { target, decision };
+    check_beyond_policy(&authorized).map_err(|refusal| authorized.stop(refusal))?;
+    Ok(authorized)
+}
+
+fn resolve(call: &Call) -> Option<(Arc<CompiledCatalog>, Resolved)> {
+    let catalog = call.context.compiled(&call.site);
+    let resolved = catalog.resolve(call.kind(), &call.name)?;
+    Some((catalog, resolved))
+}
+
+async fn resolve_after_loading(call: &Call) -> Result<(Arc<CompiledCatalog>, Resolved), CallError> {
+    let (site, controls) = (&call.site, call.gateway().controls().clone());
+    // One upstream that hangs must not hold up the tools of another.
+    let is_ready = |(_, resolved): &(_, Resolved)| site.cache(resolved.upstream).is_some_and(|cache| cache.is_ready());
+    if let Some(found) = resolve(call).filter(is_ready) {
+        return Ok(found);
+    }
+    let search = async {
+        let (mut loads, mut failure) = (site.load_each(&controls), None);
+        while let Some(loaded) = loads.next().await {
+            failure = failure.or(loaded.err());
+            if let Some(found) = resolve(call) {
+                return Ok(Some(found));
+            }
+        }
+        for cache in
+            site.caches().filter(|cache| !cache.was_fetched_within(STALE_AFTER) && cache.check_reachable().is_ok())
+        {
+            // If this fails, the name is still not among the last that the site has listed.
+            let _ = cache.refresh(&controls).await;
+        }
+        match (resolve(call), failure) {
+            (None, Some(failure)) => Err(failure),
+            (found, _) => Ok(found),
+        }
+    };
+    let deadline = call.deadline().unwrap_or(call.started + site.timeout() + Duration::from_millis(100));
+    match timeout_at(deadline, search).await.unwrap_or_else(|_| Err(Failure::late_list())) {
+        Ok(Some(found)) => Ok(found),
+        Ok(None) => Err(not_found(call).into()),
+        Err(failure) => Err(failure.refusal(&site.label.title, false).into()),
+    }
+}
+
+fn not_found(call: &Call) -> RpcError {
+    let (name, site) = (shorten(&call.name, 128), &call.site.label.title);
+    match call.kind() {
+        TargetKind::Tool => {
+            let catalog = call.context.compiled(&call.site);
+            let close = nearest(&name, catalog.tools().filter(|tool| tool.is_listed()).map(|tool| tool.name()));
+            let hint = close.first().map_or(String::new(), |close| format!(" Did you mean `{close}`?"));
+            RpcError::invalid_params(format!("Unknown tool: {site} has no tool `{name}`.{hint}"))
+        }
+        TargetKind::Prompt => RpcError::invalid_params(format!("Unknown prompt: {site} has no prompt `{name}`.")),
+        TargetKind::Resource => {
+            RpcError::new(RpcError::RESOURCE_NOT_FOUND, format!("Resource not found: {site} has no resources."))
+                .with_data(&serde_json::json!({"uri": name}))
+        }
+    }
+}
+
+/// Finds the ability that the call names, and asks the site for its schema if the decision depends on that.
+async fn resolve_ability(target: &mut Target) -> Result<(), CallError> {
+    let (call, catalog) = (target.call.clone(), target.catalog.clone());
+    target.resolved = catalog.with_ability(target.resolved.clone(), &call.arguments, &Description::NotAsked)?;
+    // A count has its permit already.
+    let (Some(describer), Some(rules), false) =
+        (catalog.describer_to_ask(&target.resolved), &target.resolved.ability, call.is_auxiliary())
+    else {
+        return Ok(());
+    };
+    let Some(ability) = target.resolved.rules.ability_in(call.arguments.value())? else { return Ok(()) };
+    target.description = match Lookup::for_call(&call).describe(&target.cache, describer, &ability, rules).await {
+        Ok(description) => description,
+        // The schema of the ability's own tool will do.
+        Err(_) if catalog.tools_of_ability(&ability).next().is_some() => Description::Refused,
+        Err(refusal) => return Err(refusal.into()),
+    };
+    target.resolved = catalog.with_ability(target.resolved.clone(), &call.arguments, &target.description)?;
+    Ok(())
+}
+
+fn check_mirrors(Target { call, resolved, .. }: &Target) -> Result<(), CallError> {
+    if let Some((headers, tool)) = call.headers.as_ref().zip(resolved.tool.as_ref()) {
+        tool.mirrors.iter().try_for_each(|mirror| mirror.check(call.arguments.value(), headers))?;
+    }
+    Ok(())
+}
+
+fn ask_policy(Target { call, resolved, .. }: &Target) -> Result<Decision, Refusal> {
+    match call.purpose() {
+        None | Some(Purpose::Leg) => resolved.decide(call.arguments.clone()),
+        Some(Purpose::Count(permit)) => Ok(Decision::Permit(permit.clone())),
+        Some(Purpose::Lookup { .. }) => match Permit::for_lookup(&resolved.rules, call.arguments.clone()) {
+            Some(permit) => Ok(Decision::Permit(permit)),
+            None => Err(Refusal::policy_changed()),
+        },
+    }
+}
+
+fn check_beyond_policy(Authorized { target, decision }: &Authorized) -> Result<(), Refusal> {
+    let ruling = decision.ruling();
+    target.cache.upstream.check_arguments(target.upstream_name(), &ruling.arguments)?;
+    if ruling.level.is_write() && matches!(target.call.purpose(), Some(Purpose::Leg)) {
+        return Err(Refusal::write_on_several_sites());
+    }
+    check_freezes(&target.call, &target.catalog, &target.resolved, ruling)?;
+    target.resolved.check_pin()
+}

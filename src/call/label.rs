@@ -1,0 +1,94 @@
+//! Masking a reply where the policy says so, and naming the site in it.
+
+use bytes::Bytes;
+
+use super::outcome::{CallError, Outcome};
+use crate::gateway::Label;
+use crate::json::{Edit, Json, Patched, Rope, Value};
+use crate::mask::Masker;
+use crate::mcp::{Method, RpcError, meta};
+use crate::policy::SITE_PROPERTY;
+use crate::resolve::CompiledTool;
+
+pub(super) fn label(mut outcome: Outcome) -> Outcome {
+    let Outcome { call, result, report } = &mut outcome;
+    // What Sitewarden reads for itself reaches no client.
+    if call.is_lookup() {
+        return outcome;
+    }
+    let is_masked = report.ruling.as_ref().is_some_and(|ruling| ruling.rules.mask_replies.is_some());
+    let masker = is_masked.then_some(&call.context.snapshot.reply_masker);
+    match (result, masker) {
+        (Err(CallError::Rpc(error)), Some(masker)) => mask_error(error, masker),
+        (Err(_), _) => {}
+        (Ok(reply), masker) => {
+            if let Some(masked) = masker.and_then(|masker| masker.json(reply.result.base().raw())) {
+                reply.result = Patched::new(Json::shallow(call.peer.buffers.hold(masked)));
+            }
+            if call.method == Method::CallTool && reply.pause.is_none() {
+                let tool = report.resolved.as_ref().and_then(|resolved| resolved.tool.as_deref());
+                call.site.label.name_tool_result(&mut reply.result, tool);
+            } else if !reply.result.base().value().is_empty() {
+                call.site.label.name_result(&mut reply.result);
+            }
+        }
+    }
+    outcome
+}
+
+fn mask_error(error: &mut RpcError, masker: &Masker) {
+    error.data = error.data.take().map(|data| masker.json(&data).map_or(data, Bytes::from));
+    error.message = masker.text(&error.message).into();
+}
+
+/// A tool's result that has this data, as text and as structure.
+pub fn data_result(data: &impl serde::Serialize) -> Json {
+    let data = crate::json::to_bytes(data);
+    Json::shallow(text_result(&String::from_utf8_lossy(&data), false).set("structuredContent", data).to_bytes())
+}
+
+/// A tool's result that is one text.
+pub fn text_result(text: &str, is_error: bool) -> Patched {
+    let mut result = Rope::new();
+    result.push(r#"{"content":[{"type":"text","text":"#).quote(text).push(if is_error {
+        r#"}],"isError":true}"#
+    } else {
+        "}]}"
+    });
+    Patched::new(Json::shallow(result.into_bytes()))
+}
+
+impl Label {
+    pub fn name_result(&self, result: &mut Patched) {
+        // A site must not be able to pass for another, or fake a refusal.
+        let is_sites_own = |key: &str| !key.starts_with("sitewarden/") && key != meta::SERVER_INFO;
+        if let Some(own) = result.base().get("_meta").map(|own| Json::shallow(own.bytes()).value().retain(is_sites_own))
+        {
+            result.set("_meta", own);
+        }
+        result.edit("_meta", Edit::Extend(self.meta.clone()));
+    }
+
+    pub fn name_tool_result(&self, result: &mut Patched, tool: Option<&CompiledTool>) {
+        self.name_result(result);
+        // PHP writes a list with gaps in its keys as a map.
+        if let Some(map) = result.base().get("content").filter(|content| content.is_object()).map(Value::expand) {
+            let blocks: Vec<_> =
+                map.value().members().map(|(_, block)| block.raw()).filter(|block| block.starts_with(b"{")).collect();
+            result.set("content", [b"[", &*blocks.join(&b','), b"]"].concat());
+        }
+        result.edit("content", Edit::Extend(self.block.clone()));
+        let Some(data) = result.base().get("structuredContent") else { return };
+        // PHP writes an empty map as `[]`.
+        let is_object = data.is_object() || (data.is_empty() && tool.is_some_and(CompiledTool::promises_object));
+        if is_object && tool.is_none_or(CompiledTool::names_site) {
+            static OWN_NAME: std::sync::LazyLock<memchr::memmem::Finder> =
+                std::sync::LazyLock::new(|| memchr::memmem::Finder::new(b"\"_site\""));
+            if OWN_NAME.find(data.raw()).is_some() {
+                let without = Json::shallow(data.bytes()).value().retain(|key| key != SITE_PROPERTY);
+                result.set("structuredContent", without);
+            }
+            result.edit("structuredContent", Edit::Extend(self.structured.clone()));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Asking a site's own tools what it offers. Each question is a sub-call: queued, frozen and recorded.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::context::RequestContext;
+use super::outcome::CallError;
+use super::request::{Call, ClientCall, Purpose, SubCall};
+use super::service::run;
+use crate::audit::RequestId;
+use crate::catalog::{Ability, AbilitySchema, CatalogCache, data_of};
+use crate::gateway::{Gateway, Requester, Site};
+use crate::json::{self, Json};
+use crate::mcp::{Method, RpcError};
+use crate::policy::{Describes, Rules, TargetKind};
+use crate::refusal::{Code, Refusal};
+use crate::resolve::{CompiledCatalog, CompiledTool, Description};
+use crate::upstream::Peer;
+
+/// Lookups spend no rate, so this is what bounds how often a site is asked for its abilities.
+const LISTING_LIFETIME: Duration = Duration::from_secs(10);
+
+pub struct Lookup {
+    context: Arc<RequestContext>,
+    site: Arc<Site>,
+    parent: Option<RequestId>,
+    deadline: Option<Instant>,
+}
+
+impl Lookup {
+    pub(super) fn for_call(call: &Call) -> Self {
+        Self {
+            context: call.context.clone(),
+            site: call.site.clone(),
+            parent: Some(call.id),
+            deadline: call.deadline(),
+        }
+    }
+
+    pub fn for_operator(gateway: &Arc<Gateway>, operator: &str, site: &Arc<Site>, deadline: Option<Instant>) -> Self {
+        let context = Arc::new(RequestContext::new(gateway, Requester::Operator(operator.into())));
+        Self { context, site: site.clone(), parent: None, deadline }
+    }
+
+    /// The data of a tool's reply. `None` if the site answers with an error, or with no data.
+    pub async fn call(&self, tool: &CompiledTool, arguments: Json) -> Result<Option<Json>, Refusal> {
+        self.call_about(tool, arguments, None).await
+    }
+
+    async fn call_about(
+        &self,
+        tool: &CompiledTool,
+        arguments: Json,
+        about: Option<Arc<Rules>>,
+    ) -> Result<Option<Json>, Refusal> {
+        let (gateway, owner) = (&self.context.gateway, self.context.requester.owner());
+        // No client's leaving cancels it, because others may be waiting for the same answer.
+        let (peer, presence) = Peer::silent(owner.clone(), gateway.buffers().share(owner));
+        let request = ClientCall::new(self.context.clone(), Method::CallTool, tool.name(), arguments, peer);
+        let sub_call = SubCall { parent: self.parent, purpose: Purpose::Lookup { about }, deadline: self.deadline };
+        let running = run(Call { sub_call: Some(sub_call), ..request.on(&self.site) });
+        let result = gateway.calls().spawn(async move { (running.await, presence).0 }).await;
+        let failed = || {
+            let text = format!(
+                "{} could not be asked what it offers, so the call did not run. Try again later.",
+                self.site.label.title
+            );
+            Refusal::new(Code::SiteUnavailable, text)
+        };
+        match result.map_err(|_| failed())? {
+            Ok(reply) => Ok(data_of(reply.result.base().value())),
+            Err(CallError::Rpc(error)) if error.code != RpcError::UNAUTHORIZED => Ok(None),
+            // Its text would say that the caller's own call was sent.
+            Err(CallError::Refused(refusal)) if !matches!(refusal.code, Code::SiteBadReply | Code::OutcomeUnknown) => {
+                Err(refusal)
+            }
+            Err(_) => Err(failed()),
+        }
+    }
+
+    pub(super) async fn describe(
+        &self,
+        cache: &CatalogCache,
+        (describer, at): (&Arc<CompiledTool>, &Describes),
+        ability: &str,
+        rules: &Arc<Rules>,
+    ) -> Result<Description, Refusal> {
+        if let Some(schema) = cache.abilities.schema(ability) {
+            return Ok(Description::Given(schema));
+        }
+        let arguments = Json::own(at.tool.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
+        let data = self.call_about(describer, arguments, Some(rules.clone())).await?;
+        let Some(schema) = data.and_then(|data| AbilitySchema::read(&data, at)) else {
+            return Ok(Description::Refused);
+        };
+        cache.abilities.keep_schema(ability, schema.clone());
+        Ok(Description::Given(schema))
+    }
+
+    /// The abilities that one upstream lists. It has none if it has no tool for listing them.
+    pub async fn abilities(&self, catalog: &CompiledCatalog, upstream: usize) -> Result<Arc<[Ability]>, Refusal> {
+        let Some(((lister, at), cache)) = catalog.lister(upstream).zip(self.site.cache(upstream)) else {
+            return Ok([].into());
+        };
+        let mut last = cache.abilities.listing.lock().await;
+        if let Some((_, listed)) = last.as_ref().filter(|(when, _)| when.elapsed() < LISTING_LIFETIME) {
+            return listed.clone();
+        }
+        let unreadable =
+            || Refusal::new(Code::SiteBadReply, format!("{} did not list its abilities.", self.site.label.title));
+        let listed = self.call(lister, Json::empty_object()).await;
+        let listed = listed.and_then(|data| data.and_then(|data| Ability::read_all(&data, at)).ok_or_else(unreadable));
+        // Any other refusal, such as a freeze, may be this caller's alone.
+        if listed.as_ref().err().is_none_or(|refusal| refusal.code.is_site_failure()) {
+            *last = Some((Instant::now(), listed.clone()));
+        }
+        listed
+    }
+
+    /// The rules and descriptions of the abilities that can only be called through a dispatcher.
+    pub async fn abilities_without_tools(
+        &self,
+        catalog: &CompiledCatalog,
+    ) -> Result<Vec<(Arc<Rules>, Option<String>)>, Refusal> {
+        let mut all = Vec::new();
+        for upstream in (0..catalog.upstreams.len()).filter(|upstream| catalog.can_dispatch(*upstream)) {
+            let Some(lister) =
+                catalog.lister(upstream).and_then(|(tool, _)| catalog.resolve(TargetKind::Tool, tool.name()))
+            else {
+                continue;
+            };
+            for Ability { name, description } in &*self.abilities(catalog, upstream).await? {
+                if catalog.tools_of_ability(name).next().is_none() {
+                    all.extend(
+                        catalog
+                            .ability_rules(&lister, name, &Description::NotAsked)
+                            .map(|rules| (rules, description.clone())),
+                    );
+                }
+            }
+        }
+        Ok(all)
+    }
+}

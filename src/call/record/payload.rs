@@ -1,0 +1,95 @@
+//! What the policy lets the log keep of a call's arguments and output.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::audit::Entry;
+use crate::call::outcome::{CallError, CallResult, Report};
+use crate::call::request::Call;
+use crate::json::{self, Json};
+use crate::mask::{KnownSecrets, MASKED, Masker};
+use crate::policy::{Path, RecordMode, Role, Rules};
+use crate::resolve::Resolved;
+
+const MAX_ARGUMENTS_LEN: usize = 64 << 10;
+const MAX_OUTPUT_LEN: usize = 2 << 10;
+
+pub(super) struct PayloadPolicy {
+    mode: RecordMode,
+    secrets: Vec<Path>,
+}
+
+impl PayloadPolicy {
+    pub fn of(call: &Call, resolved: Option<&Resolved>) -> Self {
+        if let Some(resolved) = resolved {
+            return Self::of_rules(resolved.judging_rules());
+        }
+        // A call that was never resolved, as when its site is down, has the same secrets on whichever upstream.
+        let mut strictest = Self { mode: RecordMode::Full, secrets: Vec::new() };
+        for upstream in &call.context.compiled(&call.site).upstreams {
+            let Self { mode, secrets } = Self::of_rules(&upstream.rules_without_schema(call.kind(), &call.name));
+            strictest.mode = strictest.mode.max(mode);
+            strictest.secrets.extend(secrets);
+        }
+        strictest
+    }
+
+    fn of_rules(rules: &Rules) -> Self {
+        match rules.role {
+            // The ability is not known, and so neither is what its rules would hide.
+            Some(Role::Dispatcher(_)) if rules.via.is_none() => {
+                Self { mode: RecordMode::Metadata, secrets: Vec::new() }
+            }
+            _ => Self { mode: rules.record, secrets: rules.secrets.clone() },
+        }
+    }
+
+    pub fn write(&self, call: &Call, report: &Report, result: &CallResult, entry: &mut Entry) {
+        self.write_arguments(call, report, entry);
+        let output = match result {
+            _ if self.mode != RecordMode::Full => return,
+            Ok(reply) if reply.pause.is_some() => reply.result.base().value().retain(|key| key != "requestState"),
+            Ok(reply) => reply.result.base().value().bytes(),
+            Err(CallError::Rpc(error)) => error.to_bytes(),
+            // The cause may quote the site, and so is kept, masked and erased like any output.
+            Err(CallError::Refused(refusal)) if refusal.code.is_site_failure() => json::to_bytes(&refusal.text),
+            Err(_) => return,
+        };
+        let output = self.without_echoes(&call.arguments, output);
+        call.context.snapshot.config.masker.excerpt(&output, MAX_OUTPUT_LEN, entry.payload("output"));
+    }
+
+    pub fn write_arguments(&self, call: &Call, report: &Report, entry: &mut Entry) {
+        if self.mode == RecordMode::Metadata {
+            return;
+        }
+        let out = entry.payload("arguments");
+        if let Some(masked) = &report.intent {
+            return out.extend_from_slice(masked);
+        }
+        let arguments = report.ruling.as_ref().map_or(&call.arguments, |ruling| &ruling.arguments);
+        call.context.snapshot.config.masker.excerpt(
+            without_secrets(arguments, &self.secrets).raw(),
+            MAX_ARGUMENTS_LEN,
+            out,
+        );
+    }
+
+    /// A site often repeats what it was sent.
+    fn without_echoes(&self, arguments: &Json, output: Bytes) -> Bytes {
+        if self.secrets.is_empty() {
+            return output;
+        }
+        let texts = |json: &Json| json.value().scalars().map(String::from).collect::<HashSet<_>>();
+        let (all, kept) = (texts(arguments), texts(&without_secrets(arguments, &self.secrets)));
+        Masker::only(Arc::new(KnownSecrets::new(all.difference(&kept), 4))).json(&output).map_or(output, Bytes::from)
+    }
+}
+
+/// The arguments with those that a policy calls secret masked.
+pub fn without_secrets(arguments: &Json, secrets: &[Path]) -> Json {
+    let mask = |arguments: Json, path: &Path| Json::own(path.replace(arguments.value(), &json::to_bytes(&MASKED)));
+    secrets.iter().fold(arguments.clone(), mask)
+}

@@ -1,0 +1,138 @@
+//! What goes into the call stack.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::context::RequestContext;
+use crate::audit::RequestId;
+use crate::gateway::{Gateway, Site};
+use crate::json::Json;
+use crate::mcp::Method;
+use crate::policy::{Permit, Rules, TargetKind};
+use crate::telemetry::Trace;
+use crate::upstream::Peer;
+
+/// What a client asks for, with no trace of the revision that it asked in.
+#[derive(Clone)]
+pub struct ClientCall {
+    pub id: RequestId,
+    pub context: Arc<RequestContext>,
+    pub method: Method,
+    /// The tool, prompt or resource, as the caller knows it.
+    pub name: Arc<str>,
+    pub arguments: Json,
+    pub peer: Peer,
+    /// The request's headers, where they must mirror its arguments.
+    pub headers: Option<Arc<http::HeaderMap>>,
+    pub continuation: Continuation,
+}
+
+/// What a call carries when it goes on after the site has asked for input.
+#[derive(Clone, Debug, Default)]
+pub struct Continuation {
+    pub responses: Option<Bytes>,
+    /// The site's own `requestState`.
+    pub state: Option<Bytes>,
+    /// Whether its first round has paid for it. It is judged again all the same.
+    pub is_paid: bool,
+}
+
+/// A [`ClientCall`] on one site.
+pub struct Call {
+    pub request: ClientCall,
+    pub site: Arc<Site>,
+    pub(super) sub_call: Option<SubCall>,
+    pub(super) started: Instant,
+    /// Our own span, where spans are exported.
+    pub(super) span: Option<u64>,
+}
+
+/// Marks a call that Sitewarden makes itself. It is queued, frozen and recorded like any other.
+pub(super) struct SubCall {
+    /// `None` where an operator's page or command has caused it.
+    pub parent: Option<RequestId>,
+    pub purpose: Purpose,
+    pub deadline: Option<Instant>,
+}
+
+pub enum Purpose {
+    /// One site's share of a read across several. It is judged and charged as the caller's own.
+    Leg,
+    /// The dry run that counts its parent's items, under the permit that the parent's decision gave for it.
+    Count(Permit),
+    /// A read of what the site offers, perhaps about one ability. The caller need not be allowed it.
+    Lookup { about: Option<Arc<Rules>> },
+}
+
+impl ClientCall {
+    pub fn new(context: Arc<RequestContext>, method: Method, name: &str, arguments: Json, peer: Peer) -> Self {
+        let (id, continuation) = (RequestId::random(), Continuation::default());
+        Self { id, context, method, name: name.into(), arguments, peer, headers: None, continuation }
+    }
+
+    pub fn on(self, site: &Arc<Site>) -> Call {
+        let context = &self.context;
+        let is_traced = context.gateway.exports_spans() && context.trace.as_ref().is_some_and(Trace::is_sampled);
+        let span = is_traced.then(|| rand::random::<u64>().max(1));
+        Call { request: self, site: site.clone(), sub_call: None, started: Instant::now(), span }
+    }
+
+    /// A call of the same method and name, made on this one's behalf.
+    pub fn sub_call(&self, site: &Arc<Site>, arguments: Json, purpose: Purpose, deadline: Option<Instant>) -> Call {
+        let request = Self::new(self.context.clone(), self.method, &self.name, arguments, self.peer.muted());
+        Call { sub_call: Some(SubCall { parent: Some(self.id), purpose, deadline }), ..request.on(site) }
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        &self.context.gateway
+    }
+
+    pub fn owner(&self) -> &Arc<str> {
+        self.context.requester.owner()
+    }
+
+    pub(super) fn kind(&self) -> TargetKind {
+        let completes_prompt =
+            || self.arguments.get("ref").and_then(|about| about.get("type")).is_some_and(|kind| kind.is("ref/prompt"));
+        match self.method {
+            Method::CallTool => TargetKind::Tool,
+            Method::GetPrompt => TargetKind::Prompt,
+            Method::Complete if completes_prompt() => TargetKind::Prompt,
+            _ => TargetKind::Resource,
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn purpose(&self) -> Option<&Purpose> {
+        self.sub_call.as_ref().map(|sub_call| &sub_call.purpose)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.sub_call.as_ref()?.deadline
+    }
+
+    pub(super) fn is_lookup(&self) -> bool {
+        matches!(self.purpose(), Some(Purpose::Lookup { .. }))
+    }
+
+    /// Whether it is made for Sitewarden's own information, and so under a permit that no caller's policy gave.
+    pub(super) fn is_auxiliary(&self) -> bool {
+        matches!(self.purpose(), Some(Purpose::Count(_) | Purpose::Lookup { .. }))
+    }
+
+    /// Whether it spends rates and budgets, and needs its own approval.
+    pub(super) fn is_charged(&self) -> bool {
+        !self.continuation.is_paid && !self.is_auxiliary()
+    }
+}
+
+impl std::ops::Deref for Call {
+    type Target = ClientCall;
+
+    fn deref(&self) -> &ClientCall {
+        &self.request
+    }
+}

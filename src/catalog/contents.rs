@@ -1,0 +1,119 @@
+//! What one upstream offers.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+
+use crate::intern::{self, Interner};
+use crate::json::Value;
+use crate::mcp::definition::Definition;
+use crate::store::controls::Controls;
+use crate::upstream::ServerInfo;
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub server: ServerInfo,
+    pub tools: Vec<Tool>,
+    /// The pins of tools that are gone, so that one cannot come back changed as if it were new.
+    pub(super) retired: Vec<Arc<Definition>>,
+    pub prompts: Vec<ListEntry>,
+    pub resources: Vec<ListEntry>,
+    pub templates: Vec<ListEntry>,
+    /// What was wrong with the definitions that were repaired or left out.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub definition: Arc<Definition>,
+    pub pin: Pin,
+}
+
+/// How a definition compares with the one that was first seen or last accepted.
+#[derive(Clone, Debug)]
+pub enum Pin {
+    Matches,
+    ChangedFrom(Arc<Definition>),
+    /// The pin is in a store that cannot be reached.
+    Unknown,
+}
+
+impl Pin {
+    pub fn changed_from(&self) -> Option<&Arc<Definition>> {
+        if let Self::ChangedFrom(pinned) = self { Some(pinned) } else { None }
+    }
+}
+
+impl Tool {
+    /// Its pin, with the acceptances that have come since the catalog was read.
+    pub fn pin(&self, controls: &Controls) -> &Pin {
+        if controls.is_accepted(&self.definition.digest) { &Pin::Matches } else { &self.pin }
+    }
+}
+
+/// The lines in which two definitions differ, with some around them. Each starts with `-`, `+` or a space.
+pub fn diff(old: &Definition, new: &Definition) -> Vec<String> {
+    let (old, new) = (format!("{:#}\n", old.tree()), format!("{:#}\n", new.tree()));
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_millis(50)).diff_lines(&old, &new);
+    let changes = diff.grouped_ops(2).into_iter().flatten().flat_map(|op| diff.iter_changes(&op).collect::<Vec<_>>());
+    changes.map(|change| format!("{} {}", change.tag(), change.value().trim_end())).collect()
+}
+
+/// A prompt, a resource or a resource template.
+#[derive(Clone, Debug)]
+pub struct ListEntry {
+    /// Its name, URI or URI template.
+    pub key: String,
+    pub text: Bytes,
+}
+
+impl Catalog {
+    /// Sites with the same plugins and settings have the same catalog, and share one copy.
+    pub(super) fn shared(self) -> Arc<Self> {
+        static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
+        CATALOGS.get(self.digest(), || self)
+    }
+
+    pub(super) fn has_unknown_pins(&self) -> bool {
+        self.tools.iter().any(|tool| matches!(tool.pin, Pin::Unknown))
+    }
+
+    /// Changes whenever anything that is served or stored does.
+    pub(super) fn digest(&self) -> blake3::Hash {
+        let definitions = self
+            .tools
+            .iter()
+            .flat_map(|tool| [Some(&tool.definition), tool.pin.changed_from()])
+            .flatten()
+            .chain(&self.retired);
+        let listed =
+            [&self.prompts, &self.resources, &self.templates].into_iter().flatten().map(|listed| &*listed.text);
+        let pins: Vec<_> = self
+            .tools
+            .iter()
+            .map(|tool| (tool.pin.changed_from().is_some(), matches!(tool.pin, Pin::Unknown)))
+            .collect();
+        let rest = crate::json::to_bytes(&(&self.server, &self.problems, pins));
+        intern::digest(definitions.map(|definition| definition.digest.as_slice()).chain(listed).chain([&*rest]))
+    }
+}
+
+/// Hundreds of sites run the same plugin, so a definition is kept once, under the digest of its text.
+static DEFINITIONS: LazyLock<Interner<Definition>> = LazyLock::new(Interner::default);
+
+pub(super) fn shared_definition(text: &[u8], make: impl FnOnce() -> Definition) -> Arc<Definition> {
+    DEFINITIONS.get(blake3::hash(text), make)
+}
+
+impl ListEntry {
+    pub(super) fn read(listed: Value<'_>, key: &str) -> Option<Self> {
+        let key = listed.str_at(key).filter(|key| !key.is_empty())?.into_owned();
+        let mut tree: serde_json::Map<_, _> = listed.deserialize()?;
+        // Strict clients drop a whole list over one `null`, or over PHP's `[]` for an empty map.
+        tree.retain(|name, value| {
+            !value.is_null() && (value.is_object() || !["annotations", "_meta"].contains(&name.as_str()))
+        });
+        tree.entry("name").or_insert_with(|| key.as_str().into());
+        Some(Self { key, text: crate::json::to_bytes(&tree) })
+    }
+}

@@ -1,0 +1,157 @@
+//! The whole configuration, as it was at one moment.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::access::{Account, Caller, Operator};
+use super::file::{AuditSettings, Limits};
+use super::services::{Issuer, Login, StoreConfig, Tls, Webhook};
+use super::site::{Mount, SiteConfig};
+use crate::mask::{KnownSecrets, Masker};
+use crate::policy::{LayerSpec, Layers, Library};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The main file.
+    pub path: PathBuf,
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub public_url: url::Url,
+    pub trusted_proxies: Vec<ipnet::IpNet>,
+    pub allowed_origins: Vec<url::Url>,
+    pub data_dir: PathBuf,
+    pub policy_dir: PathBuf,
+    pub workers: Option<usize>,
+    pub tls: Option<Tls>,
+    pub audit: AuditSettings,
+    pub store: StoreConfig,
+    pub limits: Limits,
+    pub login: Option<Login>,
+    pub issuers: Vec<Issuer>,
+    pub webhooks: Vec<Webhook>,
+    pub baseline: Vec<String>,
+    pub library: Arc<Library>,
+    /// Set while the files have a mistake. Its restrictions hold beside those of `library`.
+    pub pending: Option<Arc<PendingPolicies>>,
+    pub sites: BTreeMap<String, Arc<SiteConfig>>,
+    pub callers: BTreeMap<String, Arc<Caller>>,
+    pub operators: BTreeMap<String, Arc<Operator>>,
+    /// Every configured secret.
+    pub secrets: Arc<KnownSecrets>,
+    /// For all that is written down: the audit log, logs, errors and webhooks.
+    pub masker: Masker,
+}
+
+impl Config {
+    /// The folder that relative paths start from.
+    pub fn dir(&self) -> &std::path::Path {
+        crate::disk::dir_of(&self.path)
+    }
+
+    /// `public_url` without a final slash.
+    pub fn base_url(&self) -> &str {
+        self.public_url.as_str().trim_end_matches('/')
+    }
+
+    /// An operator's reason, fit to be stored and told to agents.
+    pub fn reason(&self, text: &str) -> String {
+        crate::text::shorten(&self.masker.text(text), 500).into_owned()
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
+        self.callers
+            .values()
+            .map(|caller| &caller.account)
+            .chain(self.operators.values().map(|operator| &operator.account))
+    }
+
+    /// Those that the baseline, a site or a caller names, and all that they extend.
+    pub fn policies_in_use(&self) -> Vec<Arc<crate::policy::Policy>> {
+        let of_sites = self
+            .sites
+            .values()
+            .flat_map(|site| site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies));
+        let of_callers = self.callers.values().flat_map(|caller| &caller.policies);
+        self.library.expand(self.baseline.iter().chain(of_sites).chain(of_callers).map(String::as_str))
+    }
+
+    /// The layers between a caller, or nobody in particular, and one upstream of a site.
+    pub fn layers(&self, site: &SiteConfig, mount: &Mount, caller: Option<&Caller>) -> Layers {
+        let spec = self.layer_spec(site, mount, caller);
+        let layers = Layers::new(&self.library, spec);
+        match &self.pending {
+            Some(pending) => layers.restricted_by(pending.layers(spec, mount)),
+            None => layers,
+        }
+    }
+
+    pub fn layer_spec<'a>(
+        &'a self,
+        site: &'a SiteConfig,
+        mount: &'a Mount,
+        caller: Option<&'a Caller>,
+    ) -> LayerSpec<'a> {
+        LayerSpec {
+            baseline: &self.baseline,
+            upstream_policies: &mount.policies,
+            site_policies: &site.policies,
+            caller_policies: caller.map_or(&[], |caller| &caller.policies),
+            site: &site.id,
+            tags: &site.tags,
+            caller: caller.map_or("", |caller| &caller.account.name),
+        }
+    }
+}
+
+/// The policies of a reload that failed, and who would be under which.
+#[derive(Clone, Debug)]
+pub struct PendingPolicies {
+    pub(super) library: Arc<Library>,
+    pub(super) baseline: Vec<String>,
+    pub(super) sites: BTreeMap<String, PendingSite>,
+    pub(super) callers: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct PendingSite {
+    pub tags: Vec<String>,
+    pub policies: Vec<String>,
+    pub upstream_policies: BTreeMap<url::Url, Vec<String>>,
+}
+
+impl PendingPolicies {
+    pub(super) fn of(config: &Config) -> Self {
+        let site = |site: &SiteConfig| PendingSite {
+            tags: site.tags.clone(),
+            policies: site.policies.clone(),
+            upstream_policies: site
+                .upstreams
+                .iter()
+                .filter_map(|mount| Some((mount.url()?.clone(), mount.policies.clone())))
+                .collect(),
+        };
+        Self {
+            library: config.library.clone(),
+            baseline: config.baseline.clone(),
+            sites: config.sites.iter().map(|(id, one)| (id.clone(), site(one))).collect(),
+            callers: config.callers.iter().map(|(name, caller)| (name.clone(), caller.policies.clone())).collect(),
+        }
+    }
+
+    /// `running` fills in whatever the failed reload says nothing about.
+    fn layers(&self, running: LayerSpec<'_>, mount: &Mount) -> Layers {
+        let mut spec = LayerSpec { baseline: &self.baseline, ..running };
+        if let Some(site) = self.sites.get(running.site) {
+            (spec.tags, spec.site_policies) = (&site.tags, &site.policies);
+            if let Some(policies) = mount.url().and_then(|url| site.upstream_policies.get(url)) {
+                spec.upstream_policies = policies;
+            }
+        }
+        if let Some(policies) = self.callers.get(running.caller) {
+            spec.caller_policies = policies;
+        }
+        Layers::new(&self.library, spec)
+    }
+}

@@ -1,0 +1,138 @@
+//! Deciding which site a call is for, and whether Sitewarden answers it itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::endpoint::Endpoint;
+use super::fan_out;
+use super::fleet::{self, Destination, Targets};
+use crate::audit::RequestId;
+use crate::call::{self, Call, CallError, CallResult, ClientCall};
+use crate::gateway::Site;
+use crate::json::Json;
+use crate::mcp::{Method, RpcError};
+use crate::refusal::Refusal;
+use crate::resolve::OwnTool;
+use crate::store::approvals::{Approval, ApprovalStatus};
+
+pub(super) struct Finished {
+    pub id: RequestId,
+    pub site: Option<Arc<Site>>,
+    pub result: CallResult,
+}
+
+enum Plan {
+    Run(Call),
+    Describe(Call),
+    FanOut(ClientCall, Targets),
+    /// Ended without reaching the call stack.
+    Answered(ClientCall, Option<Arc<Site>>, CallResult),
+}
+
+pub(super) async fn dispatch(endpoint: &Endpoint, call: ClientCall) -> Finished {
+    let id = call.id;
+    match (endpoint, own_tool(&call)) {
+        (Endpoint::Site(site), None) => {
+            Finished { id, site: Some(site.clone()), result: call::run(call.on(site)).await }
+        }
+        _ => Box::pin(async { execute(plan(endpoint, call).await, id).await }).await,
+    }
+}
+
+/// Judges a held call again. `Some` is its refusal, already recorded.
+pub(super) async fn reauthorize(endpoint: &Endpoint, mut call: ClientCall) -> Option<Finished> {
+    let id = call.id;
+    call.continuation.is_paid = true;
+    match plan(endpoint, call).await {
+        Plan::Run(call) => {
+            let site = Some(call.site.clone());
+            call::reauthorize(call).await.err().map(|error| Finished { id, site, result: Err(error) })
+        }
+        plan => Some(execute(plan, id).await),
+    }
+}
+
+fn own_tool(call: &ClientCall) -> Option<OwnTool> {
+    OwnTool::ALL.iter().copied().find(|tool| call.method == Method::CallTool && tool.as_str() == &*call.name)
+}
+
+async fn plan(endpoint: &Endpoint, call: ClientCall) -> Plan {
+    let refuse = |call, error: CallError| Plan::Answered(call, None, Err(error));
+    match (endpoint, own_tool(&call)) {
+        (_, Some(OwnTool::Resume)) => match resume(endpoint, &call).await {
+            Ok(plan) => plan,
+            Err(error) => Plan::Answered(call, endpoint.site().cloned(), Err(error)),
+        },
+        (Endpoint::Site(site), Some(OwnTool::Context)) => Plan::Describe(call.on(site)),
+        (Endpoint::Site(site), _) => Plan::Run(call.on(site)),
+        (Endpoint::Fleet, _) if call.method != Method::CallTool => refuse(call, RpcError::method_not_found().into()),
+        (Endpoint::Fleet, Some(OwnTool::Sites)) => {
+            let sites = fleet::list_sites(&call).await;
+            Plan::Answered(call, None, Ok(sites.into()))
+        }
+        (Endpoint::Fleet, own) => match fleet::route_after_loading(&call).await {
+            Ok((destination, arguments)) => {
+                // The fleet's list has no `x-mcp-header`, so its clients mirror nothing.
+                let call = ClientCall { arguments, headers: None, ..call };
+                match (destination, own) {
+                    (Destination::One(site), Some(_)) => Plan::Describe(call.on(&site)),
+                    (Destination::One(site), None) => Plan::Run(call.on(&site)),
+                    (Destination::Several(_), Some(_)) => {
+                        refuse(call, Refusal::invalid_argument("site", "must name one site").into())
+                    }
+                    (Destination::Several(targets), None) => Plan::FanOut(call, targets),
+                }
+            }
+            Err(refusal) => refuse(call, refusal.into()),
+        },
+    }
+}
+
+async fn execute(plan: Plan, id: RequestId) -> Finished {
+    let (site, result) = match plan {
+        Plan::Run(call) => (Some(call.site.clone()), call::run(call).await),
+        Plan::Describe(call) => {
+            let described = call::describe_site(&call).await;
+            (Some(call.site.clone()), call::answer(call, described))
+        }
+        Plan::FanOut(call, targets) => (None, fan_out::run(&call, targets).await),
+        Plan::Answered(call, Some(site), result) => (Some(site.clone()), call::answer(call.on(&site), result)),
+        Plan::Answered(call, None, result) => {
+            call::record_fleet_call(&call, &result, None, Duration::ZERO);
+            (None, result)
+        }
+    };
+    Finished { id, site, result }
+}
+
+/// `sitewarden_resume` makes the waiting call again, which then finds its approval like any repeated call.
+async fn resume(endpoint: &Endpoint, call: &ClientCall) -> Result<Plan, CallError> {
+    let (context, store) = (&call.context, call.gateway().store());
+    let unknown = || {
+        Refusal::invalid_argument(
+            "approval_id",
+            "is not that of a call of yours that waits here: it may have run already, or expired",
+        )
+    };
+    let id = call.arguments.value().str_at("approval_id").ok_or_else(unknown)?;
+    let site = |id: &str| context.site(id).filter(|_| endpoint.site_id().is_none_or(|own| own == id));
+    let is_own = |approval: &Approval| {
+        approval.caller == context.requester.caller_name() && approval.subject.as_deref() == context.requester.subject()
+    };
+    match store.approval(&id).await? {
+        Some(approval) if approval.status != ApprovalStatus::Approved && is_own(&approval) => {
+            let site = site(&approval.site).or(endpoint.site()).cloned();
+            return Ok(Plan::Answered(call.clone(), site, Err(approval.refusal(&context.snapshot.config).into())));
+        }
+        // A later round of the call finds its approval used up.
+        None if !call.continuation.is_paid => return Err(unknown().into()),
+        _ => {}
+    }
+    let waiting = store.waiting_call(&id).await?;
+    let waiting = waiting
+        .filter(|waiting| *waiting.owner == **call.owner() && waiting.method == Method::CallTool)
+        .ok_or_else(unknown)?;
+    let site = site(&waiting.site).ok_or_else(unknown)?;
+    let (name, arguments) = (waiting.tool.into(), Json::own(waiting.arguments));
+    Ok(Plan::Run(ClientCall { name, arguments, headers: None, ..call.clone() }.on(site)))
+}

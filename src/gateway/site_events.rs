@@ -1,0 +1,78 @@
+//! Logging and recording what happens to sites, each thing once.
+
+use std::collections::{HashMap, HashSet};
+
+use super::gateway::Gateway;
+use super::site::Site;
+use crate::audit::{Entry, Event};
+use crate::upstream::HealthStatus;
+
+/// What has been said so far, by site.
+#[derive(Default)]
+pub(super) struct SiteEvents(HashMap<String, Reported>);
+
+#[derive(Default)]
+struct Reported {
+    is_down: bool,
+    catalog_version: u64,
+    /// The digests of changed definitions and of faults in its lists.
+    findings: HashSet<blake3::Hash>,
+}
+
+impl SiteEvents {
+    pub fn report(&mut self, gateway: &Gateway) {
+        let snapshot = gateway.snapshot();
+        self.0.retain(|id, _| snapshot.site(id).is_some());
+        for site in snapshot.sites() {
+            let reported = match self.0.get_mut(site.id()) {
+                Some(reported) => reported,
+                None => self.0.entry(site.id().into()).or_default(),
+            };
+            reported.report_health(gateway, site);
+            reported.report_catalogs(gateway, site);
+        }
+    }
+}
+
+fn record(gateway: &Gateway, site: &Site, event: Event, tool: Option<&str>, detail: &str) {
+    let mut entry = Entry::new(event);
+    entry.text("site", site.id()).text("tool", tool).text("detail", &*gateway.snapshot().config.masker.text(detail));
+    gateway.audit().record_if_room(entry);
+}
+
+impl Reported {
+    fn report_health(&mut self, gateway: &Gateway, site: &Site) {
+        if self.is_down && site.status() == HealthStatus::Up {
+            tracing::info!(site = site.id(), "the site is up again");
+            record(gateway, site, Event::SiteUp, None, &format!("{} is up again.", site.label.title));
+            self.is_down = false;
+        } else if !self.is_down
+            && let Some(outage) = site.outage()
+        {
+            tracing::warn!(site = site.id(), cause = outage.cause, "the site is down");
+            record(gateway, site, Event::SiteDown, None, &format!("{} is down: {outage}", site.label.title));
+            self.is_down = true;
+        }
+    }
+
+    fn report_catalogs(&mut self, gateway: &Gateway, site: &Site) {
+        let version = site.catalog_version();
+        if self.catalog_version == version {
+            return;
+        }
+        self.catalog_version = version;
+        let before = std::mem::take(&mut self.findings);
+        let mut is_new = |finding: blake3::Hash| self.findings.insert(finding) && !before.contains(&finding);
+        for changed in
+            site.changed_definitions(&gateway.controls()).into_iter().filter(|changed| is_new(changed.new.digest))
+        {
+            let tool = &changed.tool;
+            tracing::warn!(site = site.id(), tool, "a tool's definition has changed: see `sitewarden site review`");
+            let detail = format!("{} has changed the definition of {tool}.", site.label.title);
+            record(gateway, site, Event::DefinitionChanged, Some(tool), &detail);
+        }
+        for problem in site.problems().into_iter().filter(|problem| is_new(blake3::hash(problem.as_bytes()))) {
+            tracing::warn!(site = site.id(), problem, "a site's list has a fault");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Resolving the ability that a call of a dispatcher or describer names.
+
+use std::sync::Arc;
+
+use serde_json::Value as Schema;
+
+use super::catalog::CompiledCatalog;
+use super::resolved::Resolved;
+use super::tool::CompiledTool;
+use crate::catalog::AbilitySchema;
+use crate::json::Json;
+use crate::policy::{Describes, Lists, Role, Rules, TargetKind};
+use crate::refusal::Refusal;
+
+const MAX_CACHED: usize = 512;
+
+/// What the site's describer has said of an ability's schema.
+#[derive(Clone)]
+pub enum Description {
+    NotAsked,
+    Refused,
+    Given(Arc<AbilitySchema>),
+}
+
+impl CompiledCatalog {
+    /// Adds the ability that the arguments name. Any other call stays as it is.
+    pub fn with_ability(
+        &self,
+        resolved: Resolved,
+        arguments: &Json,
+        description: &Description,
+    ) -> Result<Resolved, Refusal> {
+        let Some(ability) = resolved.rules.ability_in(arguments.value())? else { return Ok(resolved) };
+        Ok(Resolved { ability: self.ability_rules(&resolved, &ability, description), ..resolved })
+    }
+
+    /// The rules of an ability that is named in a call of `via`, or listed by it.
+    ///
+    /// Its schema is the described one, or else that of the ability's own tool. Failing both, the policy's
+    /// word is taken only while the site could still be asked; otherwise nothing counts as declared, and so
+    /// no dry run is trusted.
+    pub fn ability_rules(&self, via: &Resolved, ability: &str, description: &Description) -> Option<Arc<Rules>> {
+        let upstream = self.upstreams.get(via.upstream)?;
+        let known = match description {
+            Description::NotAsked => None,
+            Description::Refused => Some(blake3::hash(b"")),
+            Description::Given(schema) => Some(schema.digest),
+        };
+        let key = (via.rules.name().to_owned(), ability.to_owned(), known);
+        if let Some(rules) = self.abilities.lock().get(&key) {
+            return Some(rules.clone());
+        }
+
+        // A rule on the listed name of its own tool, which may have another upstream's prefix, holds for it too.
+        let mut target = upstream.target(TargetKind::Tool, ability);
+        self.tools_of_ability(ability).for_each(|tool| target.add_name(tool.name()));
+        let own_tool = self.tools_of_ability(ability).next().map(|tool| tool.definition.tree());
+        let could_ask = via.tool.is_none() || self.describer(via.upstream).is_some();
+        let schema = match (description, &own_tool) {
+            (Description::Given(schema), _) => Some(&schema.tree),
+            (_, Some(tool)) => tool.get("inputSchema"),
+            (Description::NotAsked, None) if could_ask => None,
+            (Description::NotAsked | Description::Refused, None) => Some(&Schema::Null),
+        };
+        let mut candidates = [&via.rules].into_iter().chain(self.tools_of(via.upstream).map(|tool| &tool.rules));
+        let dispatcher = candidates.find(|rules| matches!(rules.role, Some(Role::Dispatcher(_)))).unwrap_or(&via.rules);
+        let rules = Arc::new(upstream.layers.ability_rules(dispatcher, &target, schema));
+
+        let mut cached = self.abilities.lock();
+        if cached.len() >= MAX_CACHED {
+            cached.clear();
+        }
+        cached.insert(key, rules.clone());
+        Some(rules)
+    }
+
+    /// The listed tools that are this ability under another spelling or prefix.
+    pub fn tools_of_ability(&self, ability: &str) -> impl Iterator<Item = &Arc<CompiledTool>> {
+        self.tools().filter(move |tool| tool.rules.target.answers_to(ability))
+    }
+
+    /// The tool to ask for the schema of the call's ability, if that schema could change the decision.
+    pub fn describer_to_ask(&self, resolved: &Resolved) -> Option<(&Arc<CompiledTool>, &Describes)> {
+        resolved.ability.as_ref().filter(|rules| rules.via.is_some() && rules.is_on() && rules.reads_arguments())?;
+        self.describer(resolved.upstream)
+    }
+
+    fn describer(&self, upstream: usize) -> Option<(&Arc<CompiledTool>, &Describes)> {
+        self.tools_of(upstream).find_map(|tool| match &tool.rules.role {
+            Some(Role::Describer(at)) => Some((tool, at)),
+            _ => None,
+        })
+    }
+
+    /// The tool that lists an upstream's abilities.
+    pub fn lister(&self, upstream: usize) -> Option<(&Arc<CompiledTool>, &Lists)> {
+        self.tools_of(upstream).find_map(|tool| match &tool.rules.role {
+            Some(Role::Lister(at)) => Some((tool, at)),
+            _ => None,
+        })
+    }
+
+    /// Whether the caller can run any ability through this upstream.
+    pub fn can_dispatch(&self, upstream: usize) -> bool {
+        self.tools_of(upstream).any(|tool| matches!(tool.rules.role, Some(Role::Dispatcher(_))) && tool.rules.is_on())
+    }
+}

@@ -1,0 +1,88 @@
+//! The lists that a caller gets, each made once and kept as ready bytes.
+
+use bytes::Bytes;
+
+use super::catalog::CompiledCatalog;
+use super::own_tools::OwnTool;
+use crate::catalog::{Catalog, ListEntry};
+use crate::intern;
+use crate::json::{self, Json, Rope};
+use crate::mcp::{List, ListKind, schema};
+use crate::policy::TargetKind;
+
+impl CompiledCatalog {
+    /// The result of a list, with only what the caller can use.
+    pub fn list(&self, kind: ListKind, is_stateless: bool) -> &Json {
+        let (cache, others) = (&self.lists, |target, list| list_result(kind, self.entries(target, list)));
+        match kind {
+            ListKind::Tools if is_stateless => {
+                cache.stateless_tools.get_or_init(|| list_result(kind, self.tool_entries(true)))
+            }
+            ListKind::Tools => cache.tools.get_or_init(|| list_result(kind, self.tool_entries(false))),
+            ListKind::Prompts => cache.prompts.get_or_init(|| others(TargetKind::Prompt, |catalog| &catalog.prompts)),
+            ListKind::Resources => {
+                cache.resources.get_or_init(|| others(TargetKind::Resource, |catalog| &catalog.resources))
+            }
+            ListKind::Templates => {
+                cache.templates.get_or_init(|| others(TargetKind::Resource, |catalog| &catalog.templates))
+            }
+        }
+    }
+
+    /// Changes when what the caller would be listed does.
+    pub fn list_digest(&self, list: List) -> blake3::Hash {
+        let ([tools, prompts, resources], text) = (&self.lists.digests, |kind| self.list(kind, false).raw());
+        *match list {
+            List::Tools => tools.get_or_init(|| blake3::hash(text(ListKind::Tools))),
+            List::Prompts => prompts.get_or_init(|| blake3::hash(text(ListKind::Prompts))),
+            List::Resources => {
+                resources.get_or_init(|| intern::digest([text(ListKind::Resources), text(ListKind::Templates)]))
+            }
+        }
+    }
+
+    fn tool_entries(&self, is_stateless: bool) -> impl Iterator<Item = Bytes> {
+        let listed = self.tools().filter(|tool| tool.is_listed()).map(move |tool| {
+            let mut definition = tool.listing().definition;
+            // Before 2026-07-28, one output schema of another type makes clients drop the whole list.
+            if !is_stateless && let Some(members) = definition.as_object_mut() {
+                members.retain(|key, value| {
+                    key != "outputSchema" || value.get("type").is_some_and(|kind| kind == "object")
+                });
+                if let Some(input) = members.get_mut("inputSchema") {
+                    schema::spell_out_booleans(input);
+                }
+            }
+            definition
+        });
+        listed.chain(OwnTool::definitions(false, self.needs_approvals())).map(|definition| json::to_bytes(&definition))
+    }
+
+    fn entries(&self, kind: TargetKind, list: fn(&Catalog) -> &Vec<ListEntry>) -> impl Iterator<Item = Bytes> {
+        let (mut names, mut entries) = (std::collections::HashSet::new(), Vec::new());
+        for upstream in &self.upstreams {
+            for entry in upstream.entries(list) {
+                let target = upstream.target(kind, &entry.key);
+                if names.insert(target.name.clone()) && upstream.layers.rules(&target, None).is_on() {
+                    entries.push(match kind {
+                        TargetKind::Prompt => {
+                            Json::own(entry.text.clone()).value().with("name", &json::to_bytes(&target.name))
+                        }
+                        _ => entry.text.clone(),
+                    });
+                }
+            }
+        }
+        entries.into_iter()
+    }
+}
+
+pub fn list_result(kind: ListKind, entries: impl Iterator<Item = Bytes>) -> Json {
+    let mut out = Rope::new();
+    out.push("{").key(kind.key()).push("[");
+    for entry in entries {
+        out.comma().push(entry);
+    }
+    out.push("]}");
+    Json::shallow(out.into_bytes())
+}

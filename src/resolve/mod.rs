@@ -1,0 +1,19 @@
+//! From a site, a caller and a name to the compiled tool and its rules. No I/O.
+//!
+//! The server, the commands and the console all resolve names here, so they cannot disagree.
+
+mod ability;
+mod catalog;
+mod compiler;
+mod lists;
+mod own_tools;
+mod resolved;
+mod tool;
+
+pub use ability::Description;
+pub use catalog::{CompiledCatalog, CompiledUpstream};
+pub use compiler::Compiler;
+pub use lists::list_result;
+pub use own_tools::OwnTool;
+pub use resolved::Resolved;
+pub use tool::CompiledTool;
