@@ -20,8 +20,8 @@ const MAX_GAP_DAYS: i32 = 2;
 
 /// The time by which things may be deleted. After a leap in the log's dates it stays where it was until
 /// the new date has lasted for two days, so that a clock that is wrong for a while destroys nothing.
-fn trusted_time(segments: &[Segment]) -> Timestamp {
-    let dates: Vec<Date> = segments.iter().map(|segment| segment.date).chain([today()]).collect();
+fn trusted_time(mut dates: Vec<Date>) -> Timestamp {
+    dates.push(today());
     let is_recent_leap = |[before, after]: &&[Date; 2]| {
         (*after - *before).get_days() > MAX_GAP_DAYS && (0..MAX_GAP_DAYS).contains(&(today() - *after).get_days())
     };
@@ -36,9 +36,16 @@ fn time_and_seq(text: &[u8]) -> ControlFlow<Option<(Timestamp, u64)>> {
     )
 }
 
+fn last_record(segment: &Segment) -> io::Result<Option<(Timestamp, u64)>> {
+    Ok(for_each_line_rev(&File::open(&segment.path)?, time_and_seq)?.break_value().flatten())
+}
+
 impl Journal {
     pub(super) fn trusted_time(&self) -> io::Result<Timestamp> {
-        Ok(trusted_time(&Segment::all(&self.dir)?))
+        let date_of = |segment: &Segment| {
+            Ok(last_record(segment)?.map_or(segment.date, |(time, _)| Offset::UTC.to_datetime(time).date()))
+        };
+        Ok(trusted_time(Segment::all(&self.dir)?.iter().map(date_of).collect::<io::Result<_>>()?))
     }
 
     /// Removes the segments whose records are all older than `retention`. Says so first if it can; if the
@@ -56,7 +63,7 @@ impl Journal {
         segments.pop();
         let (mut expired, mut through) = (0, 0);
         for (index, segment) in segments.iter().enumerate() {
-            match for_each_line_rev(&File::open(&segment.path)?, time_and_seq)?.break_value().flatten() {
+            match last_record(segment)? {
                 Some((time, seq)) if time < cutoff => (expired, through) = (index + 1, seq),
                 // Written under a wrong clock. It goes with the next segment.
                 Some((time, _)) if time > Timestamp::now() => {}
@@ -93,9 +100,8 @@ mod tests {
             (&[1, -365, 0], 0),
             (&[], 0),
         ] {
-            let segments: Vec<_> =
-                days_ago.iter().map(|days: &i32| Segment::new("".as_ref(), 1, today() - days.days())).collect();
-            let trusted = Offset::UTC.to_datetime(trusted_time(&segments)).date();
+            let dates = days_ago.iter().map(|days: &i32| today() - days.days()).collect();
+            let trusted = Offset::UTC.to_datetime(trusted_time(dates)).date();
             assert_eq!((today() - trusted).get_days(), trusted_days_ago, "{days_ago:?}");
         }
     }

@@ -197,8 +197,8 @@ impl Rules {
             }
         }
         for (path, default) in &self.defaults {
-            if let Some(keywords) = keywords_at(input, path) {
-                keywords.insert("default".into(), serde_json::from_slice(default).unwrap_or_default());
+            if let (Some(keywords), Ok(default)) = (keywords_at(input, path), serde_json::from_slice(default)) {
+                keywords.insert("default".into(), default);
             }
         }
         unsaid

@@ -127,7 +127,8 @@ proptest! {
         let of = |[site, caller]: &[String; 2]| layers(["", site, caller]);
 let (both, old, new) = (of(&old).restricted_by(of(&new)), of(&old), of(&new));
         // A default is a fact that stays the old one, so the new rules are asked about the call as it would be sent.
-        for (tool, arguments) in &calls {
+        // Where the two differ on dry runs there are none, and a flag of any form makes a real call.
+        for (tool, arguments) in calls.iter().filter(|(_, arguments)| !arguments["dry_run"].is_string()) {
             if let Ok(decision) = decide(&rules(&both, tool), parse(arguments)) {
                 let (ruling, sent) = (decision.ruling(), String::from_utf8_lossy(decision.ruling().arguments.raw()));
                 for alone in [judge(&old, tool, arguments), judge(&new, tool, &sent)] {

@@ -6,7 +6,7 @@ use crate::approvals::ask;
 use crate::oauth::{Flow, pair, refresh};
 use crate::support::*;
 
-fn nodes(site: &Site, redis: &Redis, policy: &str) -> [Proxy; 2] {
+pub fn nodes(site: &Site, redis: &Redis, policy: &str) -> [Proxy; 2] {
     let config = format!("public_url = \"http://localhost\"\n{}{}", site.config("acme"), redis.config());
     [(); 2].map(|()| Proxy::new(&config, policy).started())
 }

@@ -57,6 +57,12 @@ impl<'a> Flow<'a> {
         self.proxy.form("/oauth/token", "", &fields).json()
     }
 
+    /// The access token and the refresh token of a person.
+    pub fn tokens_of(&self, provider: &Provider, email: &str) -> [String; 2] {
+        let back = provider.sign_in(self.proxy, &self.consent("", true), email);
+        pair(&self.redeem(between(back.header("location"), "code=", "&"), VERIFIER))
+    }
+
     /// The access token and the refresh token.
     pub fn tokens(&self) -> [String; 2] {
         pair(&self.redeem(&self.code(), VERIFIER))
@@ -142,7 +148,7 @@ fn a_grant_ends_with_the_token_that_it_came_from() {
     eventually(|| proxy.status_for(&access, "acme") == 401);
 }
 
-fn jwt<S: AsRef<[u8]>>(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> S) -> String {
+pub fn jwt<S: AsRef<[u8]>>(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> S) -> String {
     let text = [&json!({"alg": algorithm}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
     format!("{text}.{}", BASE64.encode(sign(text.as_bytes())))
 }

@@ -114,7 +114,7 @@ fn changed_wording_reaches_no_agent_until_it_is_accepted() {
 fn a_rule_on_a_prefixed_name_holds_through_another_upstreams_dispatcher() {
     let (plugin, adapter) = (Site::start(), Site::start());
     adapter.inside().tools.drain(..6);
-    let second = adapter.config("acme").split_once("[[").map(|(_, upstream)| format!("[[{upstream}")).unwrap();
+    let second = adapter.upstream("acme", "");
     let proxy =
         Proxy::new(&(plugin.config_with("acme", "", "prefix = \"crm_\"") + &second), "deny = [\"crm_send_mail\"]")
             .started();

@@ -73,8 +73,8 @@ pub async fn start(plugin: Plugin, contacts: usize, token: &str) -> std::io::Res
 
 async fn answer(site: Arc<Mutex<Site>>, request: Request<Incoming>) -> Result<Response<Body>, tower::BoxError> {
     let (head, body) = request.into_parts();
-    let message: Value =
-        serde_json::from_slice(&Limited::new(body, 8 << 20).collect().await?.to_bytes()).unwrap_or_default();
+    let body = Limited::new(body, 8 << 20).collect().await?.to_bytes();
+    let message = if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? };
     let mut site = site.lock();
     let empty = |status| Ok(Response::builder().status(status).body(Body::default())?);
     if head.headers.get(AUTHORIZATION).is_none_or(|given| *given != site.authorization) {

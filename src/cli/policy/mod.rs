@@ -289,11 +289,14 @@ impl Explain {
     }
 
     fn caveats(&self, evaluator: &Evaluator, evaluation: &Evaluation) -> Vec<&'static str> {
+        let is_unlisted = !evaluator.catalog.is_partial() && evaluator.catalog.tool(&self.tool).is_none();
+        let is_respelled = evaluator.catalog.tools_of_ability(&self.tool).next().is_some();
         let caveats = [
             (evaluation.is_count_assumed, "A dry run would count this call's items first. Try a count with --matched."),
+            (is_unlisted && !is_respelled, "The site's stored list has no tool of this name."),
             (
-                !evaluator.catalog.is_partial() && evaluator.catalog.tools_of_ability(&self.tool).next().is_none(),
-                "The site's stored list has no tool of this name.",
+                is_unlisted && is_respelled,
+                "The site's stored list has no tool of this name, but one that spells it differently. That one was judged, and clients must call it by its listed name.",
             ),
         ];
         caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, caveat)| caveat).collect()

@@ -1,6 +1,7 @@
 //! The proxy under test, and the sites, stores and clients around it.
 
 mod http;
+mod provider;
 mod proxy;
 mod redis;
 mod site;
@@ -12,9 +13,10 @@ use tokio::runtime::Runtime;
 
 pub use self::http::{Answer, between, client, get, send, serve};
 pub use self::redis::Redis;
+pub use provider::Provider;
 pub use proxy::{Proxy, TOKEN};
 pub use serde_json::{Value, json};
-pub use site::{PASSWORD, Site};
+pub use site::{PASSWORD, Site, tool};
 pub use waiting::{eventually, free_port, in_parallel};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

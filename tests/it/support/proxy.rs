@@ -169,6 +169,15 @@ impl Proxy {
         self.call_as(TOKEN, "/sites/acme/mcp", tool, arguments)
     }
 
+    /// The code of a call with no arguments.
+    pub fn code(&self, tool: &str) -> String {
+        self.call(tool, json!({})).code()
+    }
+
+    pub fn readiness(&self) -> u16 {
+        get(&format!("{}/readyz", self.admin)).status
+    }
+
     /// The HTTP status of a read with this token.
     pub fn status_for(&self, token: &str, site: &str) -> u16 {
         self.call_as(token, &format!("/sites/{site}/mcp"), "read_post", json!({})).status

@@ -41,6 +41,12 @@ impl Redis {
         });
     }
 
+    pub fn run(&self, command: &str) {
+        let mut words = command.split(' ');
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::cmd(words.next().unwrap()).arg(words.collect::<Vec<_>>()).exec(&mut connection).unwrap();
+    }
+
     pub fn stop(&mut self) {
         if let Some(mut server) = self.server.take() {
             server.kill().unwrap();

@@ -1,6 +1,6 @@
 //! A site that behaves like WordPress with the MCP Adapter: Application Passwords, sessions, plain JSON replies.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -25,6 +25,9 @@ pub struct Inside {
     pub ran: Vec<(Value, HeaderMap)>,
     /// Stand in for the next replies to calls: a status, and a body in which `$ID` is the request's id.
     pub replies: VecDeque<(u16, String)>,
+    /// What these tools answer, in place of an echo.
+    pub data: HashMap<&'static str, Value>,
+    pub handshakes: usize,
     pub password: String,
     pub held_method: &'static str,
     /// Requests of that method wait while this is true.
@@ -36,7 +39,7 @@ pub struct Site {
     inside: Arc<Mutex<Inside>>,
 }
 
-fn tool(name: &str) -> Value {
+pub fn tool(name: &str) -> Value {
     let properties = json!({
         "status": {"type": "string", "enum": ["draft", "publish", "trash"]}, "text": {"type": "string"},
         "ids": {"type": "array"}, "filter": {"type": "object"}, "dry_run": {"type": "boolean"},
@@ -82,6 +85,11 @@ impl Site {
         )
     }
 
+    /// A second upstream for the site `id`.
+    pub fn upstream(&self, id: &str, of_upstream: &str) -> String {
+        self.config_with(id, "", of_upstream).split_once("[[").map(|(_, upstream)| format!("[[{upstream}")).unwrap()
+    }
+
     /// The arguments of each call that ran.
     pub fn ran(&self) -> Vec<Value> {
         self.inside().ran.iter().map(|(params, _)| params["arguments"].clone()).collect()
@@ -125,6 +133,7 @@ impl Inside {
         }
         match message["method"].as_str().unwrap_or_default() {
             "initialize" => {
+                self.handshakes += 1;
                 let session = rand::random::<u64>().to_string();
                 self.sessions.insert(session.clone());
                 let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "wp", "version": "1"}});
@@ -140,7 +149,8 @@ impl Inside {
             "tools/list" => result(json!({"tools": self.tools})).into_response(),
             "tools/call" => {
                 self.ran.push((params.clone(), headers.clone()));
-                let data = json!({"got": params["arguments"], "matched": params["arguments"]["filter"]["matches"]});
+                let echo = json!({"got": params["arguments"], "matched": params["arguments"]["filter"]["matches"]});
+                let data = self.data.get(params["name"].as_str().unwrap()).unwrap_or(&echo);
                 let Some((status, body)) = self.replies.pop_front() else {
                     return result(
                         json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}),
