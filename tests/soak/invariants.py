@@ -50,7 +50,8 @@ def check_freeze(report: Report, calls: list[CallRecord], confirmed_at: float) -
 def check_revocation(report: Report, calls: list[CallRecord], caller: str, confirmed_at: float) -> None:
     tried = [call for call in calls if call.caller == caller and call.sent_at > confirmed_at + GRACE]
     let_in = [call for call in tried if call.runs or call.outcome not in ("HTTP 401", "HTTP 503", "node killed")]
-    report.check("Calls let in with the revoked token", bool(tried) and not let_in, f"{len(let_in)} of {len(tried)}")
+    figure = f"{len(let_in)} of {len(tried)}"
+    report.check(f"Calls let in with {caller}'s revoked token", bool(tried) and not let_in, figure)
 
 
 def check_budgets(report: Report, calls: list[CallRecord], budget: int) -> None:

@@ -29,8 +29,8 @@ from workload import GUARD, GUARD_NAME, GUARD_START, SITES, CallRecord, Ledger, 
 
 # The load is light, since a busy machine would add its own delay to the times that are checked.
 CLIENTS_PER_NODE, PAUSE = 50, 0.25
-# Four of them get revoked.
-CALLERS = 8
+# Seven of them get revoked.
+CALLERS = 14
 TOOL_WEIGHTS = {"read": 30, "write": 40, "bulk": 10, "denied": 20}
 NUMERIC_SITES, NAMED_SITES = range(SITES // 2), range(SITES // 2, SITES)
 # The timeout is the longer, so that a write which has waited for its address can still be sent.
@@ -59,7 +59,7 @@ class Drills:
         self.a, self.b = node("a", self.relay_a), node("b", self.relay_b, data_dir=self.disk.folder / "data")
         self.nodes = [self.a, self.b]
         self.workload = Workload(Random(), TOOL_WEIGHTS, NUMERIC_SITES, CALLERS)
-        self.unrevoked = [f"c{number}" for number in range(CALLERS)]
+        self.revoked_at: dict[str, float] = {}
 
     async def run(self, seed: int) -> None:
         drills: dict[str, Callable[[], Awaitable[None]]] = {
@@ -86,6 +86,8 @@ class Drills:
                     await drill()
                     await self.check_writes_run()
             self.report.heading("Over all drills")
+            for caller, confirmed_at in self.revoked_at.items():
+                invariants.check_revocation(self.report, self.ledger.calls, caller, confirmed_at)
             await stop_and_check(self.report, self.ledger, self.nodes)
 
     async def kill_everything(self) -> None:
@@ -157,7 +159,8 @@ class Drills:
 
     async def empty_store(self, *down: Proxy) -> None:
         losses = self.recorded_losses()
-        async with self.revoked(), self.frozen():
+        await self.revoke_a_token()
+        async with self.frozen():
             await asyncio.sleep(GRACE)
             for node in down:
                 node.kill()
@@ -169,8 +172,9 @@ class Drills:
         self.report.check("Records of the loss", losses > 0, losses)
 
     async def empty_store_at_once(self) -> None:
-        """A node that only polls has not heard of the command yet."""
-        async with self.revoked():
+        """Races with the nodes' polls, which win about half of the time, so there are several rounds."""
+        for _ in range(4):
+            await self.revoke_a_token()
             await asyncio.to_thread(self.store.empty)
             await asyncio.sleep(GRACE)
             async with self.frozen():
@@ -187,13 +191,10 @@ class Drills:
         invariants.check_freeze(self.report, self.ledger.calls, confirmed_at)
         await self.command(self.a, "unfreeze")
 
-    @asynccontextmanager
-    async def revoked(self) -> AsyncIterator[None]:
+    async def revoke_a_token(self) -> None:
         """The command edits only node a's files, so node b depends on the store."""
-        caller = self.unrevoked.pop()
-        confirmed_at = await self.command(self.a, "token", "revoke", caller)
-        yield
-        invariants.check_revocation(self.report, self.ledger.calls, caller, confirmed_at)
+        caller = f"c{len(self.revoked_at)}"
+        self.revoked_at[caller] = await self.command(self.a, "token", "revoke", caller)
 
     async def command(self, node: Proxy, *arguments: str) -> float:
         """Returns when it was confirmed."""
