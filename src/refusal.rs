@@ -84,8 +84,9 @@ impl Refusal {
 
     /// `problem` completes a sentence that begins with the argument's name.
     pub fn invalid_argument(argument: impl std::fmt::Display, problem: &str) -> Self {
+        let stop = if problem.ends_with('?') { "" } else { "." };
         let text = format!(
-            "The argument `{argument}` {problem}. Nothing was run. Call again only if a corrected call still does what the user wants."
+            "The argument `{argument}` {problem}{stop} Nothing was run. Call again only if a corrected call still does what the user wants."
         );
         let mut refusal = Self::new(Code::InvalidArgument, text);
         refusal.argument = Some(argument.to_string());

@@ -1,15 +1,17 @@
 //! Accepting changed definitions.
 
+use std::sync::Arc;
+
 use super::action::{Admin, Result};
-use crate::gateway::ChangedDefinition;
+use crate::mcp::definition::Definition;
 use crate::text::{count, shorten};
 
 impl Admin<'_> {
     /// Acceptance is by content, so it holds on every site that has the same change. `sites` are those on
     /// which the operator has seen them. Returns what was recorded.
-    pub async fn accept(self, changes: &[&ChangedDefinition], sites: &[&str]) -> Result<String> {
-        self.gateway.store().accept(changes.iter().map(|changed| changed.new.digest)).await?;
-        let tools: Vec<_> = changes.iter().map(|changed| changed.tool.as_str()).collect();
+    pub async fn accept(self, changes: &[(String, Arc<Definition>)], sites: &[&str]) -> Result<String> {
+        self.gateway.store().accept(changes.iter().map(|(_, definition)| definition.digest)).await?;
+        let tools: Vec<_> = changes.iter().map(|(tool, _)| tool.as_str()).collect();
         let done = format!(
             "Accepted {} on {}, and wherever else the same change is: {}.",
             count(changes.len(), "changed definition"),

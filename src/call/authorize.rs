@@ -178,7 +178,9 @@ fn ask_policy(Target { call, resolved, .. }: &Target) -> Result<Decision, Refusa
 
 fn check_beyond_policy(Authorized { target, decision }: &Authorized) -> Result<(), Refusal> {
     let ruling = decision.ruling();
-    target.cache.upstream.check_arguments(target.upstream_name(), &ruling.arguments)?;
+    if let Some(tool) = &target.resolved.tool {
+        target.cache.upstream.check_arguments(&tool.definition, &ruling.arguments)?;
+    }
     if ruling.level.is_write() && matches!(target.call.purpose(), Some(Purpose::Leg)) {
         return Err(Refusal::write_on_several_sites());
     }

@@ -9,7 +9,7 @@ use tower::BoxError;
 
 use super::admit::{Admitted, Delivery};
 use super::outcome::{CallError, CallResult, Outcome, Pause, Reply};
-use super::rewrite::rewrite_reply;
+use super::rewrite::{mark_failure, rewrite_reply};
 use crate::json::{self, Json, Value};
 use crate::mcp::{Method, Revision, RpcError};
 use crate::net::Gate;
@@ -33,6 +33,11 @@ pub(super) async fn forward(admitted: Admitted) -> Result<Outcome, BoxError> {
         && let Ok(Reply { result: reply, pause: None, .. }) = &result
     {
         result = Box::pin(rewrite_reply(&admitted.target, admitted.ticket.permit(), reply.base().clone())).await;
+    }
+    if let Ok(reply) = &mut result
+        && admitted.ticket.permit().rules.reads_reply()
+    {
+        mark_failure(reply, &admitted.ticket.permit().rules);
     }
     let mut report = admitted.settle(delivery).await;
     report.waited += at_site;
@@ -64,6 +69,7 @@ async fn send(admitted: &Admitted) -> (CallResult, Delivery) {
     let gate = LastCheck { admitted, refused: OnceLock::new() };
     let options = CallOptions {
         params: &params,
+        tool: target.resolved.tool.as_ref().map(|tool| &*tool.definition),
         mirrors: target.resolved.tool.as_ref().map_or(&[], |tool| &tool.mirrors),
         trace: [traceparent.as_deref(), trace.and_then(|trace| trace.state.as_deref())],
         peer: &call.peer,

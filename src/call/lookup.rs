@@ -112,6 +112,11 @@ impl Lookup {
             || Refusal::new(Code::SiteBadReply, format!("{} did not list its abilities.", self.site.label.title));
         let listed = self.call(lister, Json::empty_object()).await;
         let listed = listed.and_then(|data| data.and_then(|data| Ability::read_all(&data, at)).ok_or_else(unreadable));
+        if let Ok(abilities) = &listed
+            && self.parent.is_none()
+        {
+            cache.store_abilities(abilities).await;
+        }
         // Any other refusal, such as a freeze, may be this caller's alone.
         if listed.as_ref().err().is_none_or(|refusal| refusal.code.is_site_failure()) {
             *last = Some((Instant::now(), listed.clone()));

@@ -1,4 +1,4 @@
-//! Some tools tell an agent what it may do. Their replies are rewritten to say what holds here.
+//! Rewriting the replies that would mislead an agent: about what it may do here, or about having succeeded.
 
 use bytes::Bytes;
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use super::authorize::Target;
 use super::describe::limits;
 use super::label::text_result;
-use super::outcome::CallResult;
+use super::outcome::{CallResult, Reply};
 use crate::catalog::data_of;
 use crate::json::{self, Edit, Json, Patched, Value};
 use crate::policy::{Describes, LIMITS_PROPERTY, Lists, Permit, Role, Rules};
@@ -35,6 +35,14 @@ pub(super) async fn rewrite_reply(target: &Target, permit: &Permit, result: Json
         rewritten.set("structuredContent", data);
     }
     Ok(Json::shallow(rewritten.to_bytes()).into())
+}
+
+/// Makes an error of what the policy's `fails_when` says is one.
+pub(super) fn mark_failure(reply: &mut Reply, rules: &Rules) {
+    if let Some(data) = data_of(reply.result.base().value()).filter(|data| rules.is_failure(data.value())) {
+        // Without its structure, which clients would hold against the tool's output schema.
+        reply.result = text_result(&String::from_utf8_lossy(data.raw()), true);
+    }
 }
 
 fn without_abilities_off(target: &Target, result: &Json, at: &Lists) -> Option<Bytes> {

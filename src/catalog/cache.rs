@@ -8,8 +8,8 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::abilities::AbilityCache;
-use super::contents::Catalog;
+use super::abilities::{Ability, AbilityCache};
+use super::contents::{Catalog, Pin};
 use super::fetch::{declared, fetch};
 use super::pins::Pins;
 use super::storage::{CatalogStorage, StoredCatalog};
@@ -58,7 +58,7 @@ struct Loading {
 impl CatalogCache {
     /// `previous` is the cache of the same server before a reload changed its settings.
     pub fn new(upstream: Upstream, storage: &CatalogStorage, site_keys: Vec<String>, previous: Option<&Self>) -> Self {
-        let declared = upstream.declared_tools().map(|tools| declared(&tools).shared());
+        let declared = (!upstream.lists_tools()).then(|| declared(&upstream).shared());
         let inherited = previous.filter(|previous| !previous.is_declared).and_then(Self::current);
         // Spread out, so that sites that nobody uses are not all asked at once.
         let first_refresh =
@@ -192,9 +192,28 @@ impl CatalogCache {
         if let Some(old) = &old {
             pins.learn_from(old, controls);
         }
-        let predecessor =
-            if pins.cover(&catalog) { Ok(None) } else { self.learn_stored_pins(&mut pins, &catalog, controls).await };
-        pins.apply(&mut catalog, controls, recalled.is_ok() && predecessor.is_ok());
+        let predecessor = if pins.lacking(&catalog).is_empty() {
+            Ok(None)
+        } else {
+            self.learn_stored_pins(&mut pins, &catalog, controls).await
+        };
+        // If the store is away, this node's own pins stand.
+        if self.storage.is_shared()
+            && let Ok(Some(shared)) = self.storage.load_shared(&self.key).await
+        {
+            pins.learn_changes_from(&shared, controls);
+        }
+        let (is_known, lacking) = (recalled.is_ok() && predecessor.is_ok(), pins.lacking(&catalog));
+        let is_first = is_known && pins.is_empty();
+        catalog.added = match &old {
+            _ if is_known && !is_first && !lacking.is_empty() => lacking.clone(),
+            Some(old) => old.added.clone(),
+            None => Vec::new(),
+        };
+        pins.apply(&mut catalog, controls, is_known);
+        if let Err(error) = self.share_trust(&mut catalog, is_first.then_some(&lacking)).await {
+            tracing::debug!(site = self.upstream.site(), %error, "definitions were not compared with other sites'");
+        }
 
         let catalog = catalog.shared();
         if let Err(error) = self.save(loading, &catalog, predecessor).await {
@@ -203,6 +222,36 @@ impl CatalogCache {
         self.abilities.forget_schemas();
         self.publish(catalog.clone());
         Ok(catalog)
+    }
+
+    /// A definition that another site was added with is no news here. `first_seen` names this one's, if it is new.
+    async fn share_trust(&self, catalog: &mut Catalog, first_seen: Option<&Vec<String>>) -> Result<(), StoreError> {
+        let site = self.upstream.site();
+        if let Some(names) = first_seen {
+            let listed =
+                catalog.tools.iter().map(|tool| &tool.definition).filter(|definition| names.contains(&definition.name));
+            return self.storage.note_first_seen(site, Vec::from_iter(listed).into_iter()).await;
+        }
+        for tool in &mut catalog.tools {
+            if tool.pin.changed_from().is_some()
+                && self.storage.was_first_seen_elsewhere(site, &tool.definition).await?
+            {
+                tool.pin = Pin::Matches;
+            }
+        }
+        Ok(())
+    }
+
+    /// The abilities that its dispatcher last listed.
+    pub async fn stored_abilities(&self) -> Result<Option<Vec<String>>, StoreError> {
+        self.storage.ability_names(&self.key).await
+    }
+
+    pub async fn store_abilities(&self, abilities: &[Ability]) {
+        let names: Vec<_> = abilities.iter().map(|ability| ability.name.as_str()).collect();
+        if let Err(error) = self.storage.save_ability_names(&self.key, &names).await {
+            tracing::debug!(site = self.upstream.site(), %error, "the names of its abilities could not be stored");
+        }
     }
 
     fn note_fetch(&self) {

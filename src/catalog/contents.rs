@@ -16,6 +16,8 @@ pub struct Catalog {
     pub tools: Vec<Tool>,
     /// The pins of tools that are gone, so that one cannot come back changed as if it were new.
     pub(super) retired: Vec<Arc<Definition>>,
+    /// The names of the tools that came with the last update that brought any.
+    pub added: Vec<String>,
     pub prompts: Vec<ListEntry>,
     pub resources: Vec<ListEntry>,
     pub templates: Vec<ListEntry>,
@@ -93,7 +95,7 @@ impl Catalog {
             .iter()
             .map(|tool| (tool.pin.changed_from().is_some(), matches!(tool.pin, Pin::Unknown)))
             .collect();
-        let rest = crate::json::to_bytes(&(&self.server, &self.problems, pins));
+        let rest = crate::json::to_bytes(&(&self.server, &self.problems, &self.added, pins));
         intern::digest(definitions.map(|definition| definition.digest.as_slice()).chain(listed).chain([&*rest]))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::contents::{Catalog, ListEntry, Pin, Tool, shared_definition};
-use crate::json::{self, Json, Value};
+use crate::json::{self, Value};
 use crate::mcp::definition::Definition;
 use crate::mcp::{ListKind, RpcError};
 
@@ -16,10 +16,10 @@ const MAX_BYTES: usize = 32 << 20;
 
 const MAX_PROBLEMS: usize = 100;
 
-/// The catalog as the site lists it now. No tool has been compared with its pin yet.
+/// The catalog as the site lists it now. No listed tool has been compared with its pin yet.
 pub(super) async fn fetch(upstream: &Upstream, old: Option<&Catalog>) -> Result<Catalog, Failure> {
-    let mut catalog = Catalog { server: upstream.server_info().await?, ..Catalog::default() };
-    let mut names = HashSet::new();
+    let mut catalog = Catalog { server: upstream.server_info().await?, ..declared(upstream) };
+    let mut names = catalog.tools.iter().map(|tool| tool.definition.name.clone()).collect();
     let note =
         read_list(upstream, ListKind::Tools, |listed| add_tool(&mut catalog, &mut names, listed, Pin::Unknown)).await?;
     catalog.problems.extend(note);
@@ -46,10 +46,10 @@ pub(super) async fn fetch(upstream: &Upstream, old: Option<&Catalog>) -> Result<
     Ok(catalog)
 }
 
-/// The catalog of tools that the operator's own files declare. Changes to those need no acceptance.
-pub(super) fn declared(tools: &[Json]) -> Catalog {
+/// The catalog of tools that Sitewarden or the operator's own files declare. Changes to those need no acceptance.
+pub(super) fn declared(upstream: &Upstream) -> Catalog {
     let (mut catalog, mut names) = (Catalog::default(), HashSet::new());
-    for tool in tools {
+    for tool in upstream.declared_tools() {
         add_tool(&mut catalog, &mut names, tool.value(), Pin::Matches);
     }
     catalog

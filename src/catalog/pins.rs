@@ -26,8 +26,21 @@ impl Pins {
         }
     }
 
-    pub fn cover(&self, catalog: &Catalog) -> bool {
-        catalog.tools.iter().all(|tool| self.0.contains_key(&tool.definition.name))
+    /// Another node may hold a tool back that this one has only ever seen changed.
+    pub fn learn_changes_from(&mut self, catalog: &Catalog, controls: &Controls) {
+        for pinned in catalog.tools.iter().filter_map(|tool| tool.pin(controls).changed_from()) {
+            self.0.insert(pinned.name.clone(), pinned.clone());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The listed tools that have no pin.
+    pub fn lacking(&self, catalog: &Catalog) -> Vec<String> {
+        let listed = catalog.tools.iter().filter(|tool| !matches!(tool.pin, Pin::Matches));
+        listed.map(|tool| &tool.definition.name).filter(|name| !self.0.contains_key(*name)).cloned().collect()
     }
 
     /// How well these pins fit a list: by the names that they know, and then by the definitions that match.
@@ -41,8 +54,13 @@ impl Pins {
     pub fn apply(mut self, catalog: &mut Catalog, controls: &Controls, are_complete: bool) {
         for tool in &mut catalog.tools {
             tool.pin = match self.0.remove(&tool.definition.name) {
-                _ if controls.is_accepted(&tool.definition.digest) => Pin::Matches,
-                Some(pinned) if pinned.digest != tool.definition.digest => Pin::ChangedFrom(pinned),
+                _ if matches!(tool.pin, Pin::Matches) || controls.is_accepted(&tool.definition.digest) => Pin::Matches,
+                Some(pinned)
+                    if pinned.digest != tool.definition.digest
+                        && !pinned.differs_only_in_post_types(&tool.definition) =>
+                {
+                    Pin::ChangedFrom(pinned)
+                }
                 None if !are_complete => Pin::Unknown,
                 Some(_) | None => Pin::Matches,
             };

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -12,10 +13,13 @@ use super::contents::{Catalog, ListEntry, Pin, Tool, shared_definition};
 use crate::clock::now_ms;
 use crate::json::Json;
 use crate::mcp::definition::Definition;
-use crate::store::{Result, Store, StoreError, StoredValue, Table};
+use crate::store::{Result, Store, StoreError, StoredValue, Table, Update};
 use crate::upstream::ServerInfo;
 
 const COPY_FILE: &str = "catalogs.db";
+/// No site's id is empty, so no catalog's key starts so.
+const FIRST_SEEN: &str = "/first-seen/";
+const ABILITIES: &str = "/abilities";
 const FETCHED_AT: &str = "/asked";
 
 #[derive(Clone)]
@@ -73,7 +77,7 @@ impl CatalogStorage {
         let read_all = async {
             for store in self.stores() {
                 for (key, text) in store.backend(Table::Catalogs).list(Table::Catalogs, &format!("{site}/")).await? {
-                    if !key.ends_with(FETCHED_AT) && !in_use.contains(&key) {
+                    if !key.ends_with(FETCHED_AT) && !key.ends_with(ABILITIES) && !in_use.contains(&key) {
                         orphans.push((key, decode(&text)?));
                     }
                 }
@@ -115,7 +119,48 @@ impl CatalogStorage {
         Ok(())
     }
 
+    /// Notes the definitions that a site had when it was added, and that the operator has so taken on trust.
+    pub(super) async fn note_first_seen(
+        &self,
+        site: &str,
+        definitions: impl Iterator<Item = &Arc<Definition>>,
+    ) -> Result<()> {
+        let note = async |definition: &Arc<Definition>| {
+            let key = format!("{FIRST_SEEN}{}", definition.digest);
+            self.store
+                .update(Table::Catalogs, &key, |known: Option<String>| {
+                    (known.map_or(Update::Put(site.into(), None), |_| Update::Keep), ())
+                })
+                .await
+        };
+        try_join_all(definitions.map(note).collect::<Vec<_>>()).await.map(drop)
+    }
+
+    pub(super) async fn was_first_seen_elsewhere(&self, site: &str, definition: &Definition) -> Result<bool> {
+        let first: Option<String> =
+            self.store.read(Table::Catalogs, &format!("{FIRST_SEEN}{}", definition.digest)).await?;
+        Ok(first.is_some_and(|first| first != site))
+    }
+
+    /// The abilities that a dispatcher last listed, for commands that reach no site.
+    pub(super) async fn ability_names(&self, key: &str) -> Result<Option<Vec<String>>> {
+        self.store.read(Table::Catalogs, &format!("{key}{ABILITIES}")).await
+    }
+
+    pub(super) async fn save_ability_names(&self, key: &str, names: &[&str]) -> Result<()> {
+        self.store.write(Table::Catalogs, &format!("{key}{ABILITIES}"), &names, None).await
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.store.is_shared
+    }
+
     pub async fn forget_site(&self, site: &str) -> Result<()> {
+        for (key, first) in self.store.read_all::<String>(Table::Catalogs, FIRST_SEEN).await? {
+            if first == site {
+                self.store.remove(Table::Catalogs, &key).await?;
+            }
+        }
         self.remove(&format!("{site}/")).await
     }
 
@@ -143,6 +188,8 @@ struct Encoded<'a> {
     /// Prompts, resources and templates.
     listed: [Vec<(String, &'a RawValue)>; 3],
     problems: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    added: Vec<String>,
 }
 
 fn encode(catalog: &Catalog) -> Result<bytes::Bytes> {
@@ -161,6 +208,7 @@ fn encode(catalog: &Catalog) -> Result<bytes::Bytes> {
         retired: catalog.retired.iter().map(|definition| raw(&definition.text)).collect::<Result<_>>()?,
         listed: [entries(&catalog.prompts)?, entries(&catalog.resources)?, entries(&catalog.templates)?],
         problems: catalog.problems.clone(),
+        added: catalog.added.clone(),
     }))
 }
 
@@ -184,5 +232,6 @@ fn decode(text: &[u8]) -> Result<Catalog> {
         resources,
         templates,
         problems: encoded.problems,
+        added: encoded.added,
     })
 }

@@ -1,6 +1,6 @@
 //! `check`: every mistake in the files, and the rules that cannot do what they say.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::json;
 
@@ -33,7 +33,7 @@ impl Check {
         if !loaded.problems.has_at_least(Severity::Error) {
             let context = OfflineContext::new(loaded.config.clone()).await?;
             load_stored(&context.snapshot).await?;
-            warn_of_unmatched_rules(&context, &mut loaded.problems);
+            warn_of_unmatched_rules(&context, &mut loaded.problems).await?;
             warn_of_unknown_arguments(&context, &mut loaded.problems);
         }
         let (config, problems) = (&loaded.config, loaded.problems.sorted());
@@ -61,8 +61,9 @@ impl Check {
     }
 }
 
+/// A cap that counts on one site is sound: the others may well lack the tool.
 fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
-    let mut seen = HashSet::new();
+    let (mut seen, mut caps) = (HashSet::new(), BTreeMap::new());
     for site in config.sites.values() {
         let callers =
             config.callers.values().filter(|caller| caller.account.sites.includes(site)).map(|caller| Some(&**caller));
@@ -70,9 +71,17 @@ fn warn_of_uncountable_caps(config: &Config, problems: &mut Problems) {
             callers.chain([None]).flat_map(|caller| site.upstreams.iter().map(move |mount| (mount, caller)))
         {
             if seen.insert((&mount.policies, &site.policies, caller.map(|caller| &caller.policies))) {
-                config.layers(site, mount, caller).warn_of_uncountable_caps(problems);
+                for (policy, span, tool, can_count) in config.layers(site, mount, caller).named_caps() {
+                    caps.entry((policy.name.clone(), span.start))
+                        .or_insert_with(|| (policy.clone(), span, tool.to_owned(), false))
+                        .3 |= can_count;
+                }
             }
         }
+    }
+    for (policy, span, tool, _) in caps.into_values().filter(|(.., can_count)| !can_count) {
+        let message = format!("`max_per_call` has nothing to count, so every call of `{tool}` is refused");
+        problems.warning(&policy.source, span, message).help("say which arguments hold the items: items = [\"ids\"]");
     }
 }
 
@@ -121,8 +130,8 @@ fn names_in(policy: &Policy) -> impl Iterator<Item = &str> {
 
 /// With every site's catalog at hand, a rule that matches nothing is reported. With fewer, only one
 /// that is a slip away from a known name is.
-fn warn_of_unmatched_rules(context: &OfflineContext, problems: &mut Problems) {
-    let library = &context.config().library;
+async fn warn_of_unmatched_rules(context: &OfflineContext, problems: &mut Problems) -> anyhow::Result<()> {
+    let (library, mut knows_abilities) = (&context.config().library, true);
     let (mut listed, mut is_complete) = (BTreeSet::new(), !context.config().sites.is_empty());
     for (mount, catalog) in context.snapshot.sites().flat_map(|site| site.catalogs()) {
         is_complete &= catalog.is_some();
@@ -135,13 +144,25 @@ fn warn_of_unmatched_rules(context: &OfflineContext, problems: &mut Problems) {
             listed.extend(names.map(|name| (mount.prefix.as_str(), name.clone())));
         }
     }
+    for site in context.snapshot.sites() {
+        let compiled = site.compiled(context.config(), None, &context.controls);
+        for (index, mount) in
+            site.config.upstreams.iter().enumerate().filter(|(index, _)| compiled.can_dispatch(*index))
+        {
+            let Some(cache) = site.cache(index) else { continue };
+            let abilities = cache.stored_abilities().await?;
+            knows_abilities &= abilities.is_some();
+            listed.extend(abilities.into_iter().flatten().map(|name| (mount.prefix.as_str(), name)));
+        }
+    }
     let prefixes: BTreeSet<_> =
         context.config().sites.values().flat_map(|site| &site.upstreams).map(|mount| mount.prefix.as_str()).collect();
     let classifies = |policy: &Policy, name: &str| {
         policy.file.tools.iter().any(|(key, entry)| entry.level.is_some() && key.to_string() == name)
     };
     for policy in library.policies() {
-        let names = names_in(policy).filter(|name| policy.is_preset() || (!is_complete && classifies(policy, name)));
+        let names = names_in(policy)
+            .filter(|name| policy.is_preset() || (!(is_complete && knows_abilities) && classifies(policy, name)));
         listed.extend(names.flat_map(|name| prefixes.iter().chain([&""]).map(|prefix| (*prefix, name.to_owned()))));
     }
     let known: Vec<_> = listed.iter().map(|(prefix, name)| Target::named(TargetKind::Tool, prefix, name)).collect();
@@ -155,10 +176,10 @@ fn warn_of_unmatched_rules(context: &OfflineContext, problems: &mut Problems) {
                 continue;
             }
             let close = nearest(&text, known.iter().map(|target| target.name.as_str())).first().copied();
-            // No list holds a dispatcher's abilities.
-            let is_ability =
-                policy.source.text().get(selector.span.clone()).is_some_and(|written| written.contains('/'));
-            if (is_complete && !is_ability) || close.is_some() {
+            // Where a dispatcher's abilities have not been listed, a name that is near another may well be one of them.
+            let is_slip = close
+                .is_some_and(|close| knows_abilities || strsim::osa_distance(&text, &close.replace('/', "-")) <= 2);
+            if (is_complete && knows_abilities) || is_slip {
                 let problem =
                     problems.warning(&policy.source, selector.span.clone(), format!("`{text}` matches no known tool"));
                 if let Some(close) = close {
@@ -167,4 +188,5 @@ fn warn_of_unmatched_rules(context: &OfflineContext, problems: &mut Problems) {
             }
         }
     }
+    Ok(())
 }

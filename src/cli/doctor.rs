@@ -67,7 +67,7 @@ pub async fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
         }
         for (index, cache) in site.caches().enumerate() {
             let mut found =
-                Examination { site: site.id().into(), upstream: cache.upstream.config.origin(), steps: Vec::new() };
+                Examination { site: site.id().into(), upstream: cache.upstream.config.public_url(), steps: Vec::new() };
             if reach(&cache.upstream.config, &mut found).await.is_some() {
                 talk(&context, site, index, cache, &mut found).await;
             }
@@ -124,37 +124,42 @@ async fn reach(config: &UpstreamConfig, found: &mut Examination) -> Option<()> {
 
 async fn talk(context: &CommandContext, site: &Arc<Site>, index: usize, cache: &CatalogCache, found: &mut Examination) {
     let config = &cache.upstream.config;
-    if cache.upstream.declared_tools().is_some() {
-        return found.passed("List", "its tools are declared in a file, and none was called");
-    }
-    let server = cache.upstream.server_info().await;
-    if let Err(failure @ Failure { diagnosis: Some(Diagnosis::Tls), .. }) = &server {
+    let checked = cache.upstream.check_sign_in().await;
+    if let Err(failure @ Failure { diagnosis: Some(Diagnosis::Tls), .. }) = &checked {
         return found.failed(
             "TLS",
             &failure.cause,
             "Renew the certificate, or have it cover this host name. For a private certificate, set `ca_file`.",
         );
     }
-    if let Err(failure @ Failure { kind: FailureKind::Unreachable, .. }) = &server {
+    if let Err(failure @ Failure { kind: FailureKind::Unreachable, .. }) = &checked {
         return found.failed("Connection", &failure.cause, MEND_CONNECTION);
     }
     found.passed("TLS", if config.url.scheme() == "https" { "the certificate is trusted" } else { "not used" });
-    let server = match server {
-        Ok(server) => server,
+    let is_checked = match checked {
+        Ok(is_checked) => is_checked,
         Err(failure) if failure.kind == FailureKind::SignIn => {
             return found.failed("Sign-in", &failure.cause, mend_sign_in(config, &failure));
         }
         Err(failure) => return found.failed("Handshake", &failure.cause, mend_handshake(&failure)),
     };
-    found.passed(
-        "Sign-in",
-        if config.auth_headers.is_empty() { "none is configured, and none was asked for" } else { "accepted" },
-    );
-    found.passed("Handshake", server.revision.map(|revision| format!("MCP {revision}")).unwrap_or_default());
+    let sign_in = match (config.auth_headers.is_empty(), is_checked) {
+        (true, _) => "none is configured",
+        (false, true) => "accepted",
+        (false, false) => "not checked: this API has no known way to ask",
+    };
+    found.passed("Sign-in", sign_in);
+    if !cache.upstream.lists_tools() {
+        return found.passed("List", "its tools are declared in a file, and none was called");
+    }
     let catalog = match cache.refresh(&context.controls()).await {
         Ok(catalog) => catalog,
         Err(failure) => return found.failed("List", &failure.cause, mend_handshake(&failure)),
     };
+    found.passed(
+        "Handshake",
+        catalog.server.revision.map_or("WordPress's REST API".into(), |revision| format!("MCP {revision}")),
+    );
     let compiled = site.compiled(context.config(), None, &context.controls());
     let on = compiled.tools_of(index).filter(|tool| tool.is_listed()).count();
     found.passed("List", format!("{}, {on} on under the site's policies", count(catalog.tools.len(), "tool")));
@@ -202,6 +207,9 @@ fn mend_handshake(failure: &Failure) -> &'static str {
         Some(Diagnosis::NoRoute) => {
             "Activate the MCP plugin and switch its server on. If the site has renamed the route, use the new one."
         }
+        Some(Diagnosis::NoRestApi) => {
+            "Put the site's home page in the upstream's url. If a security plugin turns the REST API off, let it serve signed-in users."
+        }
         Some(Diagnosis::Maintenance) => "Wait for the update to end, or remove the site's .maintenance file.",
         Some(Diagnosis::ServerError) => "A plugin has a fatal error: look in the site's PHP error log.",
         Some(Diagnosis::EmptyBody) => {
@@ -214,7 +222,7 @@ fn mend_handshake(failure: &Failure) -> &'static str {
             "Give Sitewarden a WordPress user of its own, and set session = \"shared\": a user has only 32 sessions."
         }
         Some(Diagnosis::Firewall) => MEND_FIREWALL,
-        Some(Diagnosis::Tls) | None => {
+        Some(Diagnosis::Tls | Diagnosis::NotFound) | None => {
             "Check that the URL is the site's MCP endpoint, and that `protocol` is \"auto\"."
         }
     }

@@ -49,7 +49,7 @@ const EXAMPLES: &str = "\
 Examples:
   sitewarden demo                                       See it work, with no set-up
   sitewarden init                                       Write a starter configuration
-  sitewarden site add acme https://acme.example --user agent
+  sitewarden site add acme https://acme.example
   sitewarden token new pat --sites acme                 Make a token for a new caller
   sitewarden serve
   sitewarden connect claude-code                        Print a client's set-up
@@ -148,7 +148,10 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            anstream::eprintln!("{BAD}error{BAD:#}: {}", crate::telemetry::log::masked(&format!("{error:#}")));
+            anstream::eprintln!(
+                "{BAD}error{BAD:#}: {}",
+                crate::text::visible(&crate::telemetry::log::masked(&format!("{error:#}")))
+            );
             ExitCode::FAILURE
         }
     }

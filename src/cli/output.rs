@@ -82,3 +82,13 @@ pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
         if names.len() > max { format!(" and {} more", names.len() - max) } else { String::new() }
     )
 }
+
+/// Asks on the terminal, if there is one.
+pub fn ask(question: &str) -> anyhow::Result<Option<String>> {
+    if !std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+        return Ok(None);
+    }
+    anstream::eprint!("{question}");
+    let mut answer = String::new();
+    Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
+}

@@ -39,7 +39,7 @@ pub fn init(global: &Global) -> CommandResult {
         outln!("Wrote {}", path.strip_prefix(".").unwrap_or(path).display());
     }
     outln!("\n{BOLD}Next{BOLD:#}");
-    outln!("  sitewarden site add acme https://acme.example --user agent");
+    outln!("  sitewarden site add acme https://acme.example");
     outln!("  sitewarden token new pat\n  sitewarden serve\n  sitewarden connect claude-code");
     Ok(Exit::Success)
 }

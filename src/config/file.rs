@@ -210,7 +210,7 @@ pub struct SiteFile {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpstreamFile {
-    /// The MCP server's URL, used whole.
+    /// The MCP server's URL, used whole. With protocol = "wordpress", the site's home page.
     pub url: Spanned<SecretSource>,
     pub auth: Option<Spanned<AuthFile>>,
     #[serde(default)]
@@ -220,7 +220,7 @@ pub struct UpstreamFile {
     /// How old the catalog may get.
     pub refresh: Option<Period>,
     #[serde(default)]
-    pub protocol: Protocol,
+    pub protocol: UpstreamProtocol,
     #[serde(default)]
     pub session: SessionMode,
     /// Put before this upstream's tool names.
@@ -233,7 +233,7 @@ pub struct UpstreamFile {
     /// Needed for http:// off loopback.
     #[serde(default)]
     pub insecure_http: bool,
-    /// Serve the HTTP tools that this file declares, in place of an MCP server's.
+    /// Serve the HTTP tools that this file declares, in place of an MCP server's, or beside WordPress's.
     pub tools_file: Option<Spanned<PathBuf>>,
 }
 
@@ -259,6 +259,26 @@ string_enum! {
 pub enum Protocol {
     Named(Negotiation),
     Revision(Revision),
+}
+
+string_enum! {
+    pub enum WordPress {
+        /// The core REST API and the abilities that it publishes. It needs no plugin.
+        WordPress = "wordpress",
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum UpstreamProtocol {
+    Mcp(Protocol),
+    WordPress(WordPress),
+}
+
+impl Default for UpstreamProtocol {
+    fn default() -> Self {
+        Self::Mcp(Protocol::default())
+    }
 }
 
 impl Default for Protocol {

@@ -20,7 +20,7 @@ pub use file::{
     ConfigFile, Expiry, Limits, Name, Negotiation, OperatorRole, Protocol, SessionMode, SiteId, WebhookEvent,
     WebhookFormat,
 };
-pub use http_tools::{HttpTool, HttpTools, HttpToolsFile, ParameterLocation};
+pub use http_tools::{HttpMethod, HttpTool, HttpTools, HttpToolsFile, Parameter, ParameterLocation, RouteOf, Upload};
 pub use load::{Loaded, load, load_defaults, load_with_policies};
 pub use people::{People, Person};
 pub use services::{Acme, Issuer, Login, Tls, Webhook};

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::context::{FileContext, Roots};
-use super::file::{AuthFile, Protocol, SessionMode, SiteFile, SiteId, UpstreamFile};
+use super::file::{AuthFile, Protocol, SessionMode, SiteFile, SiteId, UpstreamFile, UpstreamProtocol};
 use super::http_tools::HttpTools;
 use super::secret::SecretSource;
 use crate::mcp::definition::OWN_PREFIX;
@@ -58,6 +58,8 @@ impl Mount {
 pub enum TransportConfig {
     Mcp(McpConfig),
     Rest(Arc<HttpTools>),
+    /// With the tools of its `tools_file`.
+    WordPress(Option<Arc<HttpTools>>),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -107,6 +109,12 @@ impl UpstreamConfig {
     /// The part of the URL that is no secret.
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
+    }
+
+    /// The URL with its secrets masked, which tells a site's upstreams apart.
+    pub fn public_url(&self) -> String {
+        let url = percent_encoding::percent_decode_str(self.url.as_str()).decode_utf8_lossy().into_owned();
+        secret_parts(&self.url).iter().fold(url, |url, secret| url.replace(secret, crate::mask::MASKED))
     }
 
     /// Returns false for a value that no header can hold.
@@ -226,9 +234,15 @@ impl FileContext<'_> {
             }
         }
         self.secrets.extend(upstream.secrets.iter().cloned());
-        let transport = match &file.tools_file {
-            Some(path) => TransportConfig::Rest(self.http_tools(path)?),
-            None => TransportConfig::Mcp(McpConfig { protocol: file.protocol, sessions: file.session }),
+        let transport = match (file.protocol, &file.tools_file) {
+            (UpstreamProtocol::WordPress(_), None) => TransportConfig::WordPress(None),
+            (UpstreamProtocol::WordPress(_), Some(path)) => {
+                TransportConfig::WordPress(Some(self.http_tools(path, true)?))
+            }
+            (UpstreamProtocol::Mcp(_), Some(path)) => TransportConfig::Rest(self.http_tools(path, false)?),
+            (UpstreamProtocol::Mcp(protocol), None) => {
+                TransportConfig::Mcp(McpConfig { protocol, sessions: file.session })
+            }
         };
         let upstream = UpstreamConfig {
             timeout: file.timeout.map_or(upstream.timeout, |period| period.0),

@@ -58,6 +58,6 @@ pub(super) async fn accept(session: OperatorSession, Form(form): Form<Chosen>) -
             "Only an administrator of all sites can accept it.",
         ));
     }
-    session.admin().accept(&[changed], &sites).await?;
+    session.admin().accept(&[(changed.tool.clone(), changed.new.clone())], &sites).await?;
     Ok(pages::redirect("/console/definitions"))
 }

@@ -114,7 +114,7 @@ fn check_is_read(call: &ClientCall, sites: &[Arc<Site>]) -> Result<Option<Refusa
         let level = rules.apparent_level(call.arguments.value());
         match rules.refusal_if_off() {
             Some(refusal) => (off, where_off) = (Some(refusal), level.max(where_off)),
-            None => where_on = level.or(Some(Level::HIGHEST)).max(where_on),
+            None => where_on = level.or(Some(Level::UNCLASSIFIED)).max(where_on),
         }
     }
     if where_on.or(where_off).is_some_and(Level::is_write) {

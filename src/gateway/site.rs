@@ -1,6 +1,6 @@
 //! A site at run time.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -242,15 +242,36 @@ impl Site {
         changed
     }
 
+    /// The tools that came with the last update of a list, and that nobody has accepted since.
+    pub fn added_definitions(&self, controls: &Controls) -> Vec<(String, Arc<Definition>)> {
+        let mut added = Vec::new();
+        for (mount, catalog) in self.catalogs().filter_map(|(mount, catalog)| Some((mount, catalog?))) {
+            let definitions = catalog.tools.iter().map(|tool| &tool.definition);
+            let new = definitions.filter(|definition| {
+                catalog.added.contains(&definition.name) && !controls.is_accepted(&definition.digest)
+            });
+            added.extend(new.map(|definition| (format!("{}{}", mount.prefix, definition.name), definition.clone())));
+        }
+        added
+    }
+
     /// Definitions that were repaired or left out, and names that clash.
     pub fn problems(&self) -> Vec<String> {
-        let (mut problems, mut names) = (Vec::new(), HashSet::new());
+        let (mut problems, mut names) = (Vec::new(), HashMap::new());
         for (mount, catalog) in self.catalogs().filter_map(|(mount, catalog)| Some((mount, catalog?))) {
             problems.extend(catalog.problems.iter().cloned());
-            for name in catalog.tools.iter().map(|tool| format!("{}{}", mount.prefix, tool.definition.name)) {
+            for tool in &catalog.tools {
+                let name = format!("{}{}", mount.prefix, tool.definition.name);
                 if name.starts_with(OWN_PREFIX) {
                     problems.push(format!("`{name}` is left out: such names are kept for Sitewarden's own tools"));
-                } else if !names.insert(name.clone()) {
+                    continue;
+                }
+                // An ability that an MCP server has too is one tool.
+                let is_ability = tool.definition.is_ability();
+                if names
+                    .insert(name.clone(), is_ability)
+                    .is_some_and(|is_other_ability| !is_ability && !is_other_ability)
+                {
                     problems.push(format!(
                         "`{name}` clashes with a tool of an earlier upstream, which is served: give one a `prefix`"
                     ));

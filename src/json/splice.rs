@@ -215,6 +215,17 @@ impl Value<'_> {
         out.into_bytes()
     }
 
+    /// The object with `change` applied to each member's value.
+    pub fn map_values(self, change: impl Fn(Self) -> Bytes) -> Bytes {
+        let mut out = Rope::new();
+        out.push("{");
+        for (key, value) in self.members() {
+            out.comma().push(key.raw()).push(":").share(&change(value));
+        }
+        out.push("}");
+        out.into_bytes()
+    }
+
     /// The object with one member set, in its old place or at the end.
     pub fn with(self, name: &str, new: &Bytes) -> Bytes {
         let mut out = Rope::new();

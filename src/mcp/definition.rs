@@ -10,6 +10,9 @@ use crate::json::{self, Json};
 /// Names that begin so are kept for Sitewarden's own tools.
 pub const OWN_PREFIX: &str = "sitewarden_";
 
+/// Under `_meta`: the name of the ability that a tool of a WordPress upstream runs.
+pub const ABILITY_KEY: &str = "wordpress/ability";
+
 #[derive(Debug)]
 pub struct Definition {
     pub name: String,
@@ -60,6 +63,10 @@ impl Definition {
     pub fn new(tool: json::Value<'_>) -> Self {
         let name = tool.str_at("name").unwrap_or_default().into_owned();
         Self { name, digest: tool.digest(), text: Bytes::copy_from_slice(tool.raw()) }
+    }
+
+    pub fn is_ability(&self) -> bool {
+        Json::own(self.text.clone()).get("_meta").is_some_and(|meta| meta.get(ABILITY_KEY).is_some())
     }
 
     pub fn tree(&self) -> Value {

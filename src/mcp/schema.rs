@@ -82,6 +82,26 @@ pub fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
     ["anyOf", "oneOf"].into_iter().filter_map(|keyword| schema.get(keyword)?.as_array()).flatten()
 }
 
+/// The names of an object's properties, in any of its forms.
+pub fn declared_properties(root: &Value) -> Vec<String> {
+    const MAX_FORMS: usize = 256;
+    let (mut names, mut forms) = (Vec::new(), vec![root]);
+    for _ in 0..MAX_FORMS {
+        let Some(form) = forms.pop() else { break };
+        names.extend(
+            form.get("properties")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flat_map(|properties| properties.keys().cloned()),
+        );
+        forms.extend(alternatives(form).chain(form.get("allOf").and_then(Value::as_array).into_iter().flatten()));
+        forms.extend(form.get("$ref").and_then(|to| root.pointer(to.as_str()?.strip_prefix('#')?)));
+    }
+    names.sort();
+    names.dedup();
+    names
+}
+
 /// The object under `key`, made first if it is missing or something else.
 pub fn object_at<'a>(parent: &'a mut Keywords, key: &str) -> Option<&'a mut Keywords> {
     let value = parent.entry(key).or_insert(Value::Null);

@@ -20,6 +20,14 @@ const NUMBERS_AND_FLAGS: &str = "minimum maximum exclusiveMinimum exclusiveMaxim
     const readOnlyHint destructiveHint idempotentHint openWorldHint";
 
 impl Definition {
+    /// Plugins list a site's post types as choices, so installing any other plugin changes their definitions.
+    pub fn differs_only_in_post_types(&self, other: &Self) -> bool {
+        let [mut own, mut other] = [self, other].map(Self::tree);
+        drop_post_types(&mut own);
+        drop_post_types(&mut other);
+        own == other
+    }
+
     /// With `None`, nothing has been accepted.
     pub fn worded_as(&self, accepted: Option<&Self>) -> Value {
         const PARTS: [&str; 3] = ["inputSchema", "outputSchema", "annotations"];
@@ -37,6 +45,31 @@ impl Definition {
             });
         }
         tool
+    }
+}
+
+/// A list of choices is one of post types if it has both of WordPress's own, and nothing but a few slugs.
+fn drop_post_types(tool: &mut Value) {
+    const MAX_TYPES: usize = 100;
+    let is_slug = |choice: &Value| {
+        choice.as_str().is_some_and(|slug| {
+            slug.len() <= 20 && slug.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+        })
+    };
+    let are_types = |choices: &Vec<Value>| {
+        choices.len() <= MAX_TYPES
+            && choices.iter().all(is_slug)
+            && ["post", "page"].iter().all(|own| choices.iter().any(|choice| choice == own))
+    };
+    for part in ["inputSchema", "outputSchema"] {
+        let Some(schema) = tool.get_mut(part) else { continue };
+        schema::visit(schema, &mut |keywords, _| {
+            if let Some(Value::Array(choices)) = keywords.get_mut("enum")
+                && are_types(choices)
+            {
+                choices.clear();
+            }
+        });
     }
 }
 

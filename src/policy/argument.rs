@@ -49,12 +49,12 @@ impl Literal {
 }
 
 /// PHP's `trim` takes NUL too.
-fn trim(text: &str) -> &str {
+pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || c == '\0')
 }
 
 /// Whether the value is among `listed`. An error says which type it should have had.
-fn is_among(listed: &[Literal], value: Value<'_>, loosely: bool) -> Result<bool, String> {
+pub(super) fn is_among(listed: &[Literal], value: Value<'_>, loosely: bool) -> Result<bool, String> {
     let compared = listed.iter().filter_map(|literal| literal.equals(value, loosely)).reduce(|a, b| a || b);
     match (compared, listed.first()) {
         (None, Some(first)) => Err(format!("must be {}", first.type_name())),
@@ -62,7 +62,7 @@ fn is_among(listed: &[Literal], value: Value<'_>, loosely: bool) -> Result<bool,
     }
 }
 
-fn list(literals: &[Literal]) -> String {
+pub(super) fn list(literals: &[Literal]) -> String {
     let texts: Vec<_> =
         literals.iter().map(|literal| String::from_utf8_lossy(&json::to_bytes(literal)).into_owned()).collect();
     texts.join(", ")
@@ -70,8 +70,8 @@ fn list(literals: &[Literal]) -> String {
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    anywhere: Regex,
-    whole: Regex,
+    pub(super) anywhere: Regex,
+    pub(super) whole: Regex,
 }
 
 text_format!(Pattern, "regular expression");
@@ -153,12 +153,7 @@ impl ArgumentCheck {
 
     pub fn admits(&self, value: Value<'_>) -> Result<bool, String> {
         let text = || value.as_str().ok_or("must be a string");
-        let number = || {
-            let is_decimal = |text: &str| text.trim_start_matches('-').bytes().all(|b| b.is_ascii_digit() || b == b'.');
-            let written = value.as_str().filter(|text| self.argument.is_text && is_decimal(text));
-            let number = value.as_number().or_else(|| written?.parse().ok());
-            number.filter(|number: &f64| number.is_finite()).ok_or("must be a number")
-        };
+        let number = || number_in(value, &self.argument);
         Ok(match &self.constraint {
             Constraint::Required => true,
             Constraint::Forbidden => false,
@@ -172,38 +167,10 @@ impl ArgumentCheck {
     }
 }
 
-/// A `when`: arguments, and the values that each must be among.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Condition {
-    pub terms: Vec<(Argument, Vec<Literal>)>,
-    /// A condition that makes a call riskier must not be missed: it ignores letter case and outer
-    /// white space, and one matching element is enough. Any other must hold exactly, for all.
-    pub raises: bool,
-}
-
-impl Condition {
-    pub fn holds(&self, arguments: Value<'_>) -> Result<bool, Refusal> {
-        let mut holds = true;
-        for (argument, listed) in &self.terms {
-            let (mut some, mut all) = (false, true);
-            argument.each_given(arguments, |given| {
-                let value = given.or(argument.default.as_ref().map(json::Json::value));
-                let found = value.map_or(Ok(false), |value| is_among(listed, value, self.raises));
-                let found = found.map_err(|wrong_type| argument.invalid(&wrong_type))?;
-                (some, all) = (some || found, all && found);
-                Ok(())
-            })?;
-            holds &= some && (all || self.raises);
-        }
-        Ok(holds)
-    }
-}
-
-impl std::fmt::Display for Condition {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let term = |(argument, listed): &(Argument, Vec<Literal>)| {
-            format!("`{}` is {}", argument.name, list(listed).replace(", ", " or "))
-        };
-        f.write_str(&self.terms.iter().map(term).collect::<Vec<_>>().join(" and "))
-    }
+/// A tool that takes a number as text, as WooCommerce takes prices, may be given it as text.
+pub(super) fn number_in(value: Value<'_>, argument: &Argument) -> Result<f64, &'static str> {
+    let is_decimal = |text: &str| text.trim_start_matches('-').bytes().all(|b| b.is_ascii_digit() || b == b'.');
+    let written = value.as_str().filter(|text| argument.is_text && is_decimal(text));
+    let number = value.as_number().or_else(|| written?.parse().ok());
+    number.filter(|number: &f64| number.is_finite()).ok_or("must be a number")
 }

@@ -91,6 +91,7 @@ impl Rules {
         let raising =
             self.cases.iter().filter(|case| case.when.raises).map(|case| format!("{} when {}", case.level, case.when));
         let others = [
+            self.strict.is_some().then(|| "undeclared arguments are refused".into()),
             self.mask_replies.is_some().then(|| "replies are masked".into()),
             (self.definitions > super::Definitions::Accept).then(|| "changed wording waits for acceptance".into()),
             (self.definitions > super::Definitions::KeepWording).then(|| "a changed definition blocks it".into()),

@@ -2,13 +2,15 @@
 
 use serde_json::Value as Schema;
 
-use super::argument::{ArgumentCheck, Condition, Constraint};
-use super::file::{ArgumentRule, ToolEntry, When};
+use super::argument::{ArgumentCheck, Constraint};
+use super::condition::{Condition, When};
+use super::file::{ArgumentRule, ToolEntry};
 use super::layers::{Effect, Layer, MergedEntry};
 use super::path::Argument;
-use super::rules::{Cap, Case, DryRun};
+use super::rules::{Cap, Case, DryRun, Strict};
 use super::{Counter, LayerKind, Layers, Level, MaxLevel, Path, Per, Quota, Role, Rules, Switch, Target, TargetKind};
 use crate::json;
+use crate::mcp::schema::declared_properties;
 use crate::refusal::Rule;
 use crate::toml_schema::Spanned;
 
@@ -63,7 +65,7 @@ impl<'a> Compiler<'a> {
         let (level, cases) = self.levels();
         let highest = level
             .as_ref()
-            .map_or(Level::HIGHEST, |(level, _)| cases.iter().map(|case| case.level).fold(*level, Ord::max));
+            .map_or(Level::UNCLASSIFIED, |(level, _)| cases.iter().map(|case| case.level).fold(*level, Ord::max));
         let reachable = || self.limiting().filter(move |entry| entry.from <= highest);
         let mask_replies = layers.iter().find_map(|layer| {
             layer
@@ -80,6 +82,10 @@ impl<'a> Compiler<'a> {
             approval: approvals.filter(|(from, _)| *from <= highest).min_by_key(|(from, _)| *from),
             defaults: self.defaults(),
             checks: self.checks(),
+            strict: self.strict(highest),
+            drops_call_id: self.dispatcher.is_some()
+                || self.declared().is_some_and(|declared| declared.iter().all(|name| name != super::decide::CALL_ID)),
+            fails_when: self.fails_when(),
             items: self.counted(|entry| entry.items.as_ref()),
             selects: self.counted(|entry| entry.selects.as_ref()),
             dry_run: self.dry_run(),
@@ -126,7 +132,7 @@ impl<'a> Compiler<'a> {
 
     /// The entries that may state what only a site's layer can, those that name the tool last.
     fn site_facts(&self) -> Vec<&MergedEntry<'a>> {
-        let own_level = self.layer_level(LayerKind::Site).map_or(Level::HIGHEST, |(level, ..)| level);
+        let own_level = self.layer_level(LayerKind::Site).map_or(Level::UNCLASSIFIED, |(level, ..)| level);
         let mut entries: Vec<_> = self.of_layer(LayerKind::Site).filter(|entry| entry.from <= own_level).collect();
         entries.sort_by_key(|entry| entry.is_exact);
         entries
@@ -138,7 +144,7 @@ impl<'a> Compiler<'a> {
 
     fn condition(&self, when: &When, raises: bool) -> Condition {
         Condition {
-            terms: when.iter().map(|(path, choices)| (self.argument(path), choices.as_slice().to_vec())).collect(),
+            terms: when.iter().map(|(path, expected)| (self.argument(path), expected.comparison())).collect(),
             raises,
         }
     }
@@ -252,6 +258,28 @@ impl<'a> Compiler<'a> {
             }
         }
         checks
+    }
+
+    fn declared(&self) -> Option<Vec<String>> {
+        self.schema.filter(|schema| !schema.is_null()).map(declared_properties)
+    }
+
+    fn strict(&self, highest: Level) -> Option<Strict> {
+        let strict = self.entries.iter().filter(|entry| entry.from <= highest).filter_map(|entry| {
+            let (_, rule) = entry.ruled(|entry| entry.strict.as_ref()).filter(|(is_strict, _)| **is_strict)?;
+            Some((entry.from, rule))
+        });
+        strict.min_by_key(|(from, _)| *from).map(|(from, rule)| Strict { declared: self.declared(), from, rule })
+    }
+
+    fn fails_when(&self) -> Vec<Condition> {
+        let condition = |when: &Spanned<When>| {
+            let terms = when
+                .iter()
+                .map(|(path, expected)| (Argument::new(path, &Path::default(), None), expected.comparison()));
+            Condition { terms: terms.collect(), raises: false }
+        };
+        self.limiting().filter_map(|entry| entry.value(|entry| entry.fails_when.as_ref())).map(condition).collect()
     }
 
     fn secrets(&self) -> Vec<Path> {

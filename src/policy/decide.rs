@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::path::Argument;
-use super::rules::Case;
+use super::rules::{Case, Strict};
 use super::{Decision, Level, Path, Role, Rules, Ruling, TargetKind};
 use crate::json::{Json, Kind, Value};
 use crate::mask::MASKED;
 use crate::refusal::{Code, Refusal, Rule};
+
+/// n8n adds this to every call's arguments.
+pub(super) const CALL_ID: &str = "toolCallId";
 
 /// Decides a call of any tool. `ability` has the rules of the ability that [`Rules::ability_in`] finds in it.
 pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: Json) -> Result<Decision, Refusal> {
@@ -21,6 +24,9 @@ pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: J
 }
 
 pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Decision, Refusal> {
+    if rules.drops_call_id && arguments.get(CALL_ID).is_some() {
+        arguments = Json::own(arguments.value().retain(|key| key != CALL_ID));
+    }
     for (path, default) in &rules.defaults {
         arguments = Json::own(path.put(arguments.value(), default, false));
     }
@@ -28,9 +34,10 @@ pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Decision, Refus
 
     let level = rules.level_of(given).map_err(|invalid| rules.refusal_if_off().unwrap_or(invalid))?;
     rules.switch(level)?;
-    let level = level.unwrap_or(Level::HIGHEST);
+    let level = level.unwrap_or(Level::UNCLASSIFIED);
 
     rules.check_shape(given)?;
+    rules.check_declared(given, level)?;
     rules.checks.iter().filter(|check| level >= check.from).try_for_each(|check| check.apply(given))?;
     if let Some(rule) = rules.mask_replies.as_ref().filter(|_| level.is_write()) {
         refuse_placeholders(rules.within.find(given).unwrap_or(given)).map_err(|refusal| refusal.by(rule))?;
@@ -154,6 +161,45 @@ impl Rules {
         }
     }
 
+    /// A site may act on an argument that its schema leaves out, and no rule would have read it.
+    fn check_declared(&self, arguments: Value<'_>, level: Level) -> Result<(), Refusal> {
+        let Some(Strict { declared: Some(declared), rule, .. }) =
+            self.strict.as_ref().filter(|strict| level >= strict.from)
+        else {
+            return Ok(());
+        };
+        let given =
+            self.within.find(arguments).into_iter().flat_map(Value::members).filter_map(|(key, _)| key.as_str());
+        let Some(unknown) =
+            given.into_iter().find(|key| declared.binary_search_by(|name| name.as_str().cmp(key)).is_err())
+        else {
+            return Ok(());
+        };
+        let advice = crate::text::suggestion(
+            &unknown,
+            declared.iter().map(String::as_str).filter(|name| name.len() <= 40 && !name.contains(' ')),
+        );
+        Err(Refusal::invalid_argument(
+            crate::text::shorten(&unknown, 64),
+            &format!("is not an argument of this tool; {advice}"),
+        )
+        .by(rule))
+    }
+
+    pub fn reads_reply(&self) -> bool {
+        !self.fails_when.is_empty()
+    }
+
+    /// Whether a reply's data is an error, although the site has reported a success.
+    pub fn is_failure(&self, data: Value<'_>) -> bool {
+        // A dispatcher wraps the ability's reply.
+        let wrapped = data.get("data").filter(|_| self.via.is_some());
+        [data]
+            .into_iter()
+            .chain(wrapped)
+            .any(|data| self.fails_when.iter().any(|condition| condition.holds(data) == Ok(true)))
+    }
+
     fn is_dry_run(&self, arguments: Value<'_>) -> Result<bool, Refusal> {
         let Some(dry_run) = &self.dry_run else { return Ok(false) };
         let mut is_set = false;
@@ -202,8 +248,12 @@ impl Rules {
     pub(super) fn selection(&self, arguments: Value<'_>) -> Result<Option<&Argument>, Refusal> {
         let mut selection = None;
         for (argument, rule) in &self.selects {
-            let note = |_: Value<'_>| {
-                selection = Some(argument);
+            // A list that is counted too picks unlisted items only when it is empty, which some sites take for "all".
+            let is_counted = self.items.iter().any(|(counted, _)| counted.path == argument.path);
+            let note = |value: Value<'_>| {
+                if !is_counted || value.is_empty() {
+                    selection = Some(argument);
+                }
                 Ok(())
             };
             argument.each(arguments, note).map_err(|refusal| refusal.by(rule))?;

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::argument::{Literal, Pattern};
+use super::condition::When;
+use super::plugin::Plugin;
 use super::{Level, MaxLevel, Path, Selector};
 use crate::refusal::Code;
 use crate::string_enum::string_enum;
@@ -35,6 +37,8 @@ pub struct PolicyFile {
     pub definitions: Option<Definitions>,
     /// Callers and sites that this file's own rules skip.
     pub except: Except,
+    /// How `site add` finds the plugin that this policy is for.
+    pub plugin: Option<Spanned<Plugin>>,
     /// Named sets of tools, for use as `group:NAME`.
     pub groups: OrderedTable<String, Vec<Spanned<Selector>>>,
     /// Facts and limits, by selector.
@@ -86,6 +90,10 @@ pub struct ToolEntry {
     /// Rules for arguments, by dotted path.
     #[serde(default)]
     pub args: OrderedTable<Path, ArgumentRule>,
+    /// Refuse arguments that the tool's schema does not declare.
+    pub strict: Option<Spanned<bool>>,
+    /// A reply like this is an error, although the site reports a success.
+    pub fails_when: Option<Spanned<When>>,
     /// Other names of this tool, such as its ability's.
     pub aliases: Option<Spanned<Vec<String>>>,
     /// The tool runs another that its arguments name, and is judged as that one.
@@ -117,24 +125,6 @@ pub struct Case {
     pub when: When,
     /// The level of a call that matches.
     pub level: Level,
-}
-
-pub type When = OrderedTable<Path, Choices>;
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Choices {
-    One(Literal),
-    Any(Vec<Literal>),
-}
-
-impl Choices {
-    pub fn as_slice(&self) -> &[Literal] {
-        match self {
-            Self::One(one) => std::slice::from_ref(one),
-            Self::Any(all) => all,
-        }
-    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

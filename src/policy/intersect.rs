@@ -15,6 +15,8 @@ impl Rules {
             switches,
             approval,
             checks,
+            strict,
+            fails_when,
             items,
             selects,
             dry_run,
@@ -30,6 +32,7 @@ impl Rules {
             within: _,
             other_levels: _,
             defaults: _,
+            drops_call_id: _,
             declares_dry_run: _,
             recommended_batch: _,
             notes: _,
@@ -46,6 +49,8 @@ impl Rules {
         add_missing(&mut self.checks, checks, |check| {
             (check.argument.path.clone(), check.constraint.to_string(), check.from)
         });
+        self.strict = self.strict.into_iter().chain(strict).min_by_key(|strict| strict.from);
+        self.fails_when.extend(fails_when);
         add_missing(&mut self.items, items, |(argument, _)| argument.path.clone());
         add_missing(&mut self.selects, selects, |(argument, _)| argument.path.clone());
         add_missing(&mut self.caps, caps, |cap| (cap.max, cap.from, cap.can_count));

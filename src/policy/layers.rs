@@ -1,5 +1,6 @@
 //! The three layers that judge one caller's calls on one site.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::file::ToolEntry;
@@ -7,7 +8,7 @@ use super::{Level, Library, Policy, PolicyFile, Selector, Target, TargetKind};
 use crate::refusal::Rule;
 use crate::string_enum::string_enum;
 use crate::text::has_tag;
-use crate::toml_schema::{Problems, Spanned};
+use crate::toml_schema::Spanned;
 
 string_enum! {
     pub enum LayerKind {
@@ -119,20 +120,19 @@ impl Layers {
             || self.pending.as_ref().is_some_and(|pending| pending.need_approvals())
     }
 
-    /// Reports each `max_per_call` that names a tool with nothing to count.
-    pub fn warn_of_uncountable_caps(&self, problems: &mut Problems) {
+    /// Each `max_per_call` that names a tool, with that name, and whether it has something to count here.
+    pub fn named_caps(&self) -> Vec<(&Arc<Policy>, Range<usize>, &str, bool)> {
+        let mut caps = Vec::new();
         for policy in self.policies() {
             for (selector, entry) in policy.file.tools.iter() {
-                if let (Selector::Name(name), Some(cap)) = (&selector.value, &entry.max_per_call)
-                    && self.rules(&Target::tool(name), None).uncountable_cap() == Some(&policy.rule(&cap.span))
-                {
-                    let message = format!("`max_per_call` has nothing to count, so every call of `{name}` is refused");
-                    problems
-                        .warning(&policy.source, cap.span.clone(), message)
-                        .help("say which arguments hold the items: items = [\"ids\"]");
+                if let (Selector::Name(name), Some(cap)) = (&selector.value, &entry.max_per_call) {
+                    let can_count =
+                        self.rules(&Target::tool(name), None).uncountable_cap() != Some(&policy.rule(&cap.span));
+                    caps.push((policy, cap.span.clone(), &**name, can_count));
                 }
             }
         }
+        caps
     }
 
     /// Whether a selector names the target, with groups read as the site's layer has them.

@@ -12,13 +12,15 @@ string_enum! {
         MutatingWithDryRun = "mutating_with_dry_run",
         DestructiveSend = "destructive_send",
         DestructiveIrrecoverable = "destructive_irrecoverable",
+        /// Users, roles, options, plugins, code, SQL and files.
+        Administers = "administers",
     }
 }
 
 impl Level {
     pub const LOWEST: Self = Self::SafeRender;
-    /// Also what an unclassified tool counts as.
-    pub const HIGHEST: Self = Self::DestructiveIrrecoverable;
+    /// What an unclassified tool counts as, where it is allowed by name.
+    pub const UNCLASSIFIED: Self = Self::DestructiveIrrecoverable;
 
     pub fn is_write(self) -> bool {
         self > Self::Readonly

@@ -4,17 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use super::{Level, PolicyFile, Selector};
+use super::{Level, Plugin, PolicyFile, Selector, SignIn};
 use crate::refusal::Rule;
 use crate::text::suggestion;
 use crate::toml_schema::{Problems, Reader, Source, Spanned};
 
-const PRESETS: [(&str, &str); 4] = [
-    (Library::WORDPRESS, include_str!("../../policies/wordpress.toml")),
-    ("builtin:fluentcrm", include_str!("../../policies/fluentcrm.toml")),
-    ("builtin:flowmattic", include_str!("../../policies/flowmattic.toml")),
-    ("builtin:uncanny-automator", include_str!("../../policies/uncanny-automator.toml")),
-];
+/// Each file in `policies/`, by name.
+const PRESETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/presets.rs"));
 
 #[derive(Debug)]
 pub struct Policy {
@@ -101,11 +97,14 @@ impl Library {
     /// Part of every site's layer.
     pub const WORDPRESS: &str = "builtin:wordpress";
 
+    /// Classifies the built-in tools of `protocol = "wordpress"`.
+    pub const WORDPRESS_CORE: &str = "builtin:wordpress-core";
+
     /// The presets and these files, by name.
     pub fn new(files: impl IntoIterator<Item = (String, Arc<Source>)>, problems: &mut Problems) -> Self {
-        let presets = PRESETS.map(|(name, text)| (name.to_owned(), Source::new(name, text)));
+        let presets = PRESETS.iter().map(|&(name, text)| (name.to_owned(), Source::new(name, text)));
         let read = |(name, source): (String, _)| (name.clone(), Policy::read(&name, source, problems));
-        let library = Self(presets.into_iter().chain(files).map(read).collect());
+        let library = Self(presets.chain(files).map(read).collect());
         library.policies().for_each(|policy| library.check(policy, problems));
         library
     }
@@ -125,6 +124,11 @@ impl Library {
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
         self.0.values().flat_map(Policy::versions)
+    }
+
+    /// The policies that say how their plugin is found, by name.
+    pub fn plugins(&self) -> impl Iterator<Item = (&str, &Plugin)> {
+        self.0.values().filter_map(|policy| Some((policy.name.as_str(), &policy.file.plugin.as_ref()?.value)))
     }
 
     /// This library, with `earlier` standing in for whatever is missing or cannot be believed.
@@ -213,6 +217,19 @@ impl Library {
                 error(&selector.span, &format!("there is no group `{name}`"), &suggestion(name, known));
             }
         }
+        if let Some(plugin) = &policy.file.plugin {
+            let is_sound = |server: &super::PluginServer| {
+                let has_header = server.header.as_ref().is_some_and(|name| http::HeaderName::try_from(name).is_ok());
+                server.route.starts_with('/') && has_header == (server.sign_in == SignIn::Header)
+            };
+            if !plugin.servers.iter().all(is_sound) {
+                error(
+                    &plugin.span,
+                    "a server of this plugin cannot be tried",
+                    "start its `route` with /, and give a `header` exactly where sign_in = \"header\"",
+                );
+            }
+        }
         let is_level = |selector: &&Spanned<Selector>| matches!(selector.value, Selector::Level(_));
         for selector in policy.file.allow.iter().filter(is_level) {
             error(
@@ -234,6 +251,23 @@ impl Library {
             }
             for case in entry.cases.iter().filter(|case| case.when.is_empty()) {
                 error(&case.span, "a case needs an argument in `when`", "to set the level of every call, use `level`");
+            }
+            let conditions = entry.cases.iter().map(|case| &case.when).chain(entry.fails_when.as_deref());
+            for (path, _) in
+                conditions.flat_map(|when| when.iter()).filter(|(_, expected)| expected.comparison().is_empty())
+            {
+                error(
+                    &path.span,
+                    "this compares nothing",
+                    "give a value, a list, or keys such as `one_of`, `min` or `present`",
+                );
+            }
+            if let Some(when) = entry.fails_when.as_ref().filter(|when| when.is_empty()) {
+                error(
+                    &when.span,
+                    "`fails_when` needs a path into the reply",
+                    "as it stands, every reply would be an error",
+                );
             }
             for (_, rule) in entry.args.iter() {
                 let is_set = |flag: &Option<Spanned<bool>>| flag.as_ref().is_some_and(|flag| flag.value);

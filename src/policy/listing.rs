@@ -55,7 +55,7 @@ impl Rules {
 
     /// Calls of a lower level than this are bound by no more than is told.
     fn highest_callable(&self) -> Level {
-        self.callable_levels().into_iter().max().unwrap_or(Level::HIGHEST)
+        self.callable_levels().into_iter().max().unwrap_or(Level::UNCLASSIFIED)
     }
 
     pub fn hints(&self) -> Hints {

@@ -7,6 +7,7 @@
 mod argument;
 mod compare;
 mod compile;
+mod condition;
 mod decide;
 mod file;
 mod intersect;
@@ -16,6 +17,7 @@ mod library;
 mod listing;
 mod path;
 mod permit;
+mod plugin;
 mod rules;
 mod selector;
 
@@ -28,6 +30,7 @@ pub use library::{Library, Policy, Soundness};
 pub use listing::{Hints, LIMITS_PROPERTY, Listing, SITE_PROPERTY, annotate};
 pub use path::Path;
 pub use permit::{Decision, Permit, Ruling, Uncounted};
+pub use plugin::{Plugin, PluginServer, SignIn};
 pub use rules::{Counter, Role, Rules, Switch};
 pub use selector::{Selector, Target, TargetKind};
 

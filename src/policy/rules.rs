@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::argument::{ArgumentCheck, Condition};
+use super::argument::ArgumentCheck;
+use super::condition::Condition;
 use super::file::{Describes, Dispatch, Lists};
 use super::path::Argument;
 use super::{Definitions, LayerKind, Level, MaxLevel, Path, Per, Quota, RecordMode, Target};
@@ -27,6 +28,11 @@ pub struct Rules {
     pub approval: Option<(Level, Rule)>,
     pub(super) defaults: Vec<(Path, Bytes)>,
     pub(super) checks: Vec<ArgumentCheck>,
+    pub(super) strict: Option<Strict>,
+    /// Whether `toolCallId` is none of the tool's own arguments.
+    pub(super) drops_call_id: bool,
+    /// A reply that meets any of these is an error.
+    pub(super) fails_when: Vec<Condition>,
     pub(super) items: Vec<(Argument, Rule)>,
     pub(super) selects: Vec<(Argument, Rule)>,
     pub(super) dry_run: Option<DryRun>,
@@ -68,6 +74,14 @@ pub(super) struct Case {
     pub level: Level,
     /// A case of the site's layer replaces the level. Any other can only raise it.
     pub replaces: bool,
+    pub rule: Rule,
+}
+
+#[derive(Debug)]
+pub(super) struct Strict {
+    /// The arguments that the schema declares. `None` where no schema is known.
+    pub declared: Option<Vec<String>>,
+    pub from: Level,
     pub rule: Rule,
 }
 
@@ -114,7 +128,7 @@ pub struct Switch {
 impl Switch {
     /// The rule that lets a call of this level through, if the layer has one; or the one that stops it.
     pub fn verdict(&self, level: Option<Level>) -> Result<Option<&Rule>, (Code, Option<&Rule>)> {
-        let counts_as = level.unwrap_or(Level::HIGHEST);
+        let counts_as = level.unwrap_or(Level::UNCLASSIFIED);
         match (&self.deny, &self.allow, &self.max_level) {
             (Some((from, rule)), ..) if counts_as >= *from => Err((Code::ToolOff, Some(rule))),
             (_, Some(rule), _) => Ok(Some(rule)),
@@ -155,7 +169,7 @@ impl Rules {
                 format!("`{name}` is off because no policy has given it a safety level yet. {advice}")
             }
             (Code::LevelTooHigh, Some((max, _))) => {
-                let level = level.unwrap_or(Level::HIGHEST);
+                let level = level.unwrap_or(Level::UNCLASSIFIED);
                 let milder = match self.callable_levels().is_empty() {
                     true => advice,
                     false => "Milder calls of this tool are allowed: see its description.",
@@ -191,7 +205,7 @@ impl Rules {
         }
         let is_countable = |level: &Level| self.caps.iter().all(|cap| cap.can_count || *level < cap.from);
         let on = self.possible_levels().filter(|level| self.is_enabled_at(*level));
-        on.map(|level| level.unwrap_or(Level::HIGHEST)).filter(is_countable).collect()
+        on.map(|level| level.unwrap_or(Level::UNCLASSIFIED)).filter(is_countable).collect()
     }
 
     /// Whether the tool's schema can change a decision.
@@ -199,6 +213,7 @@ impl Rules {
         self.other_levels.as_ref().is_some_and(|(_, cases)| !cases.is_empty())
             || !(self.cases.is_empty() && self.checks.is_empty() && self.items.is_empty() && self.selects.is_empty())
             || self.declares_dry_run
+            || self.strict.is_some()
     }
 
     pub fn is_on(&self) -> bool {

@@ -85,7 +85,7 @@ impl CompiledCatalog {
         self.describer(resolved.upstream)
     }
 
-    fn describer(&self, upstream: usize) -> Option<(&Arc<CompiledTool>, &Describes)> {
+    pub fn describer(&self, upstream: usize) -> Option<(&Arc<CompiledTool>, &Describes)> {
         self.tools_of(upstream).find_map(|tool| match &tool.rules.role {
             Some(Role::Describer(at)) => Some((tool, at)),
             _ => None,

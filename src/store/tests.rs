@@ -117,7 +117,7 @@ async fn budgets_are_spent_together_or_not_at_all(store: &Store) {
 
 async fn an_approval_is_taken_once(store: &Store) {
     let request: Approval = serde_json::from_value(serde_json::json!({
-        "id": "", "status": "waiting", "caller": "agent", "site": "acme", "tool": "send", "level": Level::HIGHEST, "items": 1,
+        "id": "", "status": "waiting", "caller": "agent", "site": "acme", "tool": "send", "level": Level::DestructiveIrrecoverable, "items": 1,
         "is_counted": false, "requested": Timestamp::now(), "expires": Timestamp::now() + approvals::LIFETIME,
     }))
     .unwrap();

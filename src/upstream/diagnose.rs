@@ -46,7 +46,18 @@ impl BadReply<'_> {
             self.error_member("message").map_or(String::new(), |message| format!(" ({})", client.quote(&message)));
         let (status, is_html) = (self.head.status.as_u16(), self.is_html());
         let failure = |kind, cause: &str| Failure::new(kind, cause);
+        let is_challenge = ["sg-captcha", "cf-mitigated"]
+            .iter()
+            .any(|name| header::text(&self.head.headers, *name) == Some("challenge"));
         match status {
+            _ if is_challenge => failure(
+                NotRun,
+                "its host answered with a challenge for browsers: is this server's address allowed there?",
+            )
+            .diagnosed(Firewall),
+            503 if is_html && memchr::memmem::find(self.body, b"Wordfence").is_some() => {
+                failure(NotRun, "Wordfence has locked this server out, often for failed logins").diagnosed(Firewall)
+            }
             300..=399 => {
                 let target = header::text(&self.head.headers, LOCATION).and_then(|to| client.config.url.join(to).ok());
                 let target = target.map_or("nowhere".into(), |target| client.quote(target.as_str()));
@@ -79,7 +90,10 @@ impl BadReply<'_> {
                 failure(if is_certain { SessionGone } else { SessionInDoubt }, "it keeps forgetting our session")
                     .diagnosed(LostSession)
             }
-            404..=407 | 411 | 413..=415 | 429 | 431 => {
+            404 => {
+                failure(NotRun, &format!("it answered HTTP {}{said}", self.head.status)).diagnosed(Diagnosis::NotFound)
+            }
+            405..=407 | 411 | 413..=415 | 429 | 431 => {
                 failure(NotRun, &format!("it answered HTTP {}{said}", self.head.status))
             }
             503 => {

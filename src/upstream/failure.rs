@@ -47,6 +47,10 @@ pub enum Diagnosis {
     Firewall,
     PlainPermalinks,
     NoRoute,
+    /// A bare 404, from a server that is no WordPress.
+    NotFound,
+    /// The URL is not that of a WordPress site, or its REST API is off.
+    NoRestApi,
     Maintenance,
     ServerError,
     EmptyBody,
@@ -80,6 +84,13 @@ impl From<SendError> for Failure {
             SendError::Unanswered(_) => return Self::bad_reply("it closed the connection without answering"),
         };
         Self::new(kind, error.to_string())
+    }
+}
+
+/// For arguments that cannot be put into a request.
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(FailureKind::Withheld, refusal.text.clone())
     }
 }
 

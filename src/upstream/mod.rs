@@ -21,6 +21,7 @@ mod transport;
 #[expect(clippy::module_inception, reason = "this file only lists the module's parts")]
 mod upstream;
 mod watch;
+mod wordpress;
 
 pub use changes::{Change, ChangeEvent};
 pub use failure::{Diagnosis, Failure, FailureKind};
@@ -32,3 +33,4 @@ pub use server_info::ServerInfo;
 pub use shared::UpstreamResources;
 pub use upstream::Upstream;
 pub use watch::Watch;
+pub use wordpress::sign_in::rest_roots;

@@ -12,6 +12,7 @@ use super::peer::Peer;
 use crate::call::Ticket;
 use crate::json::Json;
 use crate::mask::Masker;
+use crate::mcp::definition::Definition;
 use crate::mcp::header::Mirror;
 use crate::mcp::{ListKind, Method};
 use crate::net::Gate;
@@ -26,6 +27,7 @@ pub enum Introspection {
 pub struct CallOptions<'a> {
     /// Parameters beside the name and the arguments, as JSON.
     pub params: &'a [(&'static str, Bytes)],
+    pub tool: Option<&'a Definition>,
     pub mirrors: &'a [Mirror],
     /// `traceparent` and `tracestate`.
     pub trace: [Option<&'a str>; 2],
@@ -78,6 +80,10 @@ impl<'a> Request<'a> {
         matches!(self.method, Method::CallTool | Method::GetPrompt).then(|| &ticket.permit().arguments)
     }
 
+    pub fn tool(&self) -> Option<&'a Definition> {
+        self.options()?.tool
+    }
+
     /// A write runs to its reply even if the client goes, because PHP does too.
     pub fn is_write(&self) -> bool {
         self.call.is_some_and(|(ticket, _)| ticket.permit().level.is_write())
@@ -108,6 +114,17 @@ impl<'a> Request<'a> {
 
     pub fn deadline(&self, start: Instant, timeout: Duration) -> Instant {
         self.options().and_then(|options| options.deadline).map_or(start + timeout, |given| given.min(start + timeout))
+    }
+
+    pub async fn within<T>(
+        &self,
+        timeout: Duration,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let start = Instant::now();
+        tokio::time::timeout_at(self.deadline(start, timeout), work)
+            .await
+            .map_err(|_| self.timed_out(start, timeout))?
     }
 
     /// The failure once [`Self::deadline`] has passed.

@@ -10,6 +10,7 @@ use super::peer::Answer;
 use super::request::Request;
 use super::server_info::ServerInfo;
 use crate::json::Json;
+use crate::mcp::definition::Definition;
 use crate::refusal::Refusal;
 
 /// Why [`Transport::listen`] has returned.
@@ -29,13 +30,23 @@ pub(super) trait Transport: Send + Sync {
         Ok(ServerInfo::default())
     }
 
-    /// The tools' definitions, where the configuration declares them and the site lists none.
-    fn declared_tools(&self) -> Option<Vec<Json>> {
-        None
+    /// Whether the credentials could be checked without calling a tool.
+    async fn check_sign_in(&self) -> Result<bool, Failure> {
+        self.server_info().await.map(|_| true)
+    }
+
+    /// The definitions of the tools that are Sitewarden's or the operator's, and not the site's word.
+    fn declared_tools(&self) -> Vec<Json> {
+        Vec::new()
+    }
+
+    /// Whether the site has a list of its own.
+    fn lists_tools(&self) -> bool {
+        true
     }
 
     /// Refuses arguments that cannot be put into a request.
-    fn check_arguments(&self, _tool: &str, _arguments: &Json) -> Result<(), Refusal> {
+    fn check_arguments(&self, _tool: &Definition, _arguments: &Json) -> Result<(), Refusal> {
         Ok(())
     }
 

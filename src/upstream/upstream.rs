@@ -11,14 +11,16 @@ use super::http::SiteClient;
 use super::mcp::{HandshakeLock, McpTransport};
 use super::peer::Answer;
 use super::request::{CallOptions, Introspection, Request};
-use super::rest::RestTransport;
+use super::rest::transport::RestTransport;
 use super::server_info::ServerInfo;
 use super::shared::UpstreamResources;
 use super::transport::Transport;
 use super::watch::{Watch, Watches};
+use super::wordpress::transport::WordPressTransport;
 use crate::call::Ticket;
 use crate::config::{TransportConfig, UpstreamConfig};
 use crate::json::Json;
+use crate::mcp::definition::Definition;
 use crate::refusal::Refusal;
 
 pub struct Upstream {
@@ -41,6 +43,7 @@ impl Upstream {
         let client = Arc::new(SiteClient::new(config.clone(), resources.clone()));
         let transport: Arc<dyn Transport> = match &config.transport {
             TransportConfig::Mcp(mcp) => Arc::new(McpTransport::new(*mcp, client, notifier.clone(), handshakes)),
+            TransportConfig::WordPress(tools) => Arc::new(WordPressTransport::new(tools.clone(), client)),
             TransportConfig::Rest(tools) => Arc::new(RestTransport::new(tools.clone(), client)),
         };
         Self { config, health: Health::default(), transport, notifier, watches: Watches::default() }
@@ -74,12 +77,20 @@ impl Upstream {
         self.transport.server_info().await
     }
 
-    /// The tools' definitions, where the configuration declares them and the site lists none.
-    pub fn declared_tools(&self) -> Option<Vec<Json>> {
+    /// Whether the credentials could be checked without calling a tool.
+    pub async fn check_sign_in(&self) -> Result<bool, Failure> {
+        self.transport.check_sign_in().await
+    }
+
+    pub fn declared_tools(&self) -> Vec<Json> {
         self.transport.declared_tools()
     }
 
-    pub fn check_arguments(&self, tool: &str, arguments: &Json) -> Result<(), Refusal> {
+    pub fn lists_tools(&self) -> bool {
+        self.transport.lists_tools()
+    }
+
+    pub fn check_arguments(&self, tool: &Definition, arguments: &Json) -> Result<(), Refusal> {
         self.transport.check_arguments(tool, arguments)
     }
 

@@ -84,7 +84,7 @@ impl Evaluator {
         if let Some((cache, tool)) =
             self.site.as_ref().and_then(|site| site.cache(resolved.upstream)).zip(resolved.tool.as_ref())
         {
-            cache.upstream.check_arguments(&tool.definition.name, &decision.ruling().arguments)?;
+            cache.upstream.check_arguments(&tool.definition, &decision.ruling().arguments)?;
             resolved.check_pin()?;
         }
         Ok(decision)

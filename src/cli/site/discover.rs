@@ -1,328 +1,376 @@
-//! Finding a site's MCP servers from its home page, and which presets fit them.
+//! Finding what a site offers: WordPress itself, and the MCP servers that add something to it.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashSet;
 
-use anyhow::{Context, anyhow, ensure};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use serde_json::Value;
+use anyhow::anyhow;
 use url::Url;
 
+use super::index::RestIndex;
+use super::plugins::{known_server, presets_for};
+use super::probe::{Offered, probe};
+use super::spec::{Auth, Credentials, SiteSpec, home_of, route_of};
 use crate::cli::context::CommandContext;
-use crate::config::{Mount, Roots, SiteConfig, UpstreamConfig, is_loopback};
-use crate::gateway::Site;
-use crate::net::{Client, ConnectOptions};
-use crate::toml_schema::Source;
-use crate::upstream::{Diagnosis, Failure, FailureKind};
+use crate::config::{Roots, TransportConfig, UpstreamConfig};
+use crate::policy::{Library, SignIn};
+use crate::upstream::{Diagnosis, Failure, FailureKind, rest_roots};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-
-/// A WordPress plugin with an MCP server.
-pub struct Plugin {
-    /// Its route under the REST API, or the start of one that ends in a secret.
-    route: &'static str,
-    /// Parts of the names of its tools or abilities.
-    signs: &'static [&'static str],
-    pub preset: Option<&'static str>,
-    /// For one whose tools have bare names. Its preset then binds its own upstream only.
-    pub prefix: Option<&'static str>,
-    pub token_header: Option<&'static str>,
-}
-
-const fn plugin(route: &'static str, signs: &'static [&'static str], preset: Option<&'static str>) -> Plugin {
-    Plugin { route, signs, preset, prefix: None, token_header: None }
-}
-
-const PLUGINS: [Plugin; 4] = [
-    plugin("/fluent-crm/mcp", &["fluent-crm"], Some("builtin:fluentcrm")),
-    Plugin {
-        prefix: Some("automator_"),
-        ..plugin("/automator/v1/mcp", &["list_recipes", "save_recipe"], Some("builtin:uncanny-automator"))
-    },
-    plugin("/mcp/mcp-adapter-default-server", &["mcp-adapter-"], None),
-    Plugin {
-        token_header: Some("x-flowmattic-mcp-token"),
-        ..plugin(
-            "/flowmattic/v1/mcp-server/",
-            &["wf_list_", "tables_get_rows", "flowmattic/"],
-            Some("builtin:flowmattic"),
-        )
-    },
-];
-
-pub enum Credentials {
-    None,
-    Password { user: String, password: String },
-    Token(String),
-}
-
-/// A site that is to be added.
-pub struct SiteSpec {
-    pub id: String,
-    pub name: Option<String>,
-    /// Its home page, though it may turn out to be an MCP URL.
-    pub home: Option<Url>,
-    pub upstream: Option<Url>,
-    pub credentials: Credentials,
-    pub tags: Vec<String>,
-    pub policies: Vec<String>,
-    pub ca_file: Option<PathBuf>,
-}
+/// A hostile index could list any number of routes.
+const MAX_ROUTES: usize = 64;
 
 pub struct Server {
     pub url: Url,
-    pub plugins: Vec<&'static Plugin>,
+    pub auth: Auth,
+    pub kind: ServerKind,
+    pub prefix: Option<String>,
+    /// The policies that bind this upstream alone.
+    pub policies: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ServerKind {
+    WordPress,
+    /// An MCP server within WordPress.
+    Plugin,
+    /// One whose URL was given, and so may hold a secret.
+    Given {
+        is_plugin: bool,
+    },
 }
 
 #[derive(Default)]
 pub struct Discovered {
     pub servers: Vec<Server>,
-    /// `None` where the URL that was given is the MCP server's, which may be a secret.
+    /// The policies for the whole site.
+    pub presets: Vec<String>,
+    /// `None` where only an MCP server's URL is known, which may be a secret.
     pub home: Option<Url>,
     /// The name that WordPress gives itself.
     pub name: Option<String>,
-    /// Set where a given upstream was taken on trust.
-    pub warning: Option<String>,
+    /// What was found but not taken, and why.
+    pub notes: Vec<String>,
 }
 
-/// A URL as people type it, which is often without a scheme.
-pub fn address(text: &str, insecure_http: bool) -> anyhow::Result<Url> {
-    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("https://{text}")) };
-    let url = url.ok().filter(|url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.host_str().is_some_and(|host| text.contains("://") || host.contains('.'))
-    });
-    let url = url
-        .filter(|url| url.as_str().parse::<http::Uri>().is_ok())
-        .context("the URL is not a web address, such as https://acme.example")?;
-    ensure!(url.username().is_empty() && url.password().is_none(), "the URL holds a user or password: give them apart");
-    ensure!(
-        url.scheme() == "https" || insecure_http || is_loopback(&url),
-        "http:// would send the password in the clear: use https://"
-    );
-    Ok(url)
+/// What a site that exists has already.
+#[derive(Default)]
+pub struct Existing {
+    pub urls: Vec<Url>,
+    /// As callers know them.
+    pub names: HashSet<String>,
+    /// Whether it has the `wp_*` tools, built in or from a file.
+    pub has_core: bool,
 }
 
-impl Server {
-    /// Its plugins are known by its route, and by the names that it lists.
-    fn new(url: Url, names: &[String]) -> Self {
-        let route = percent_encoding::percent_decode_str(url.as_str()).decode_utf8_lossy().into_owned();
-        let is_here = |plugin: &&Plugin| {
-            route.contains(plugin.route)
-                || plugin.signs.iter().any(|sign| names.iter().any(|name| name.starts_with(sign)))
-        };
-        Self { plugins: PLUGINS.iter().filter(is_here).collect(), url }
-    }
-
-    pub fn token_header(&self) -> Option<&'static str> {
-        self.plugins
-            .iter()
-            .filter(|plugin| self.url.as_str().contains(plugin.route))
-            .find_map(|plugin| plugin.token_header)
-    }
+#[derive(Debug, thiserror::Error)]
+pub enum DiscoverError {
+    #[error("the site asks for a sign-in: give a user and its Application Password, or a token")]
+    NeedsSignIn,
+    #[error("the site refused the sign-in: {0}")]
+    Refused(Failure),
+    #[error("the site cannot be reached: {0}")]
+    Unreachable(Failure),
+    #[error("nothing was found to connect to: {0}")]
+    NothingFound(Failure),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
 }
 
-/// Returns false for a token that no header can hold.
-fn sign_in(upstream: &mut UpstreamConfig, credentials: &Credentials, token_header: Option<&'static str>) -> bool {
-    match (credentials, token_header) {
-        (Credentials::None, _) => true,
-        (Credentials::Password { user, password }, _) => upstream.sign_in_as(user, password),
-        (Credentials::Token(token), Some(header)) => upstream.add_header(http::HeaderName::from_static(header), token),
-        (Credentials::Token(token), None) => upstream.sign_in_with(token),
-    }
-}
-
-/// A site that has only this upstream, and no policies of its own.
-fn trial_site(context: &CommandContext, id: &str, upstream: UpstreamConfig) -> anyhow::Result<Arc<Site>> {
-    context.gateway.trial_site(SiteConfig {
-        id: id.into(),
-        name: id.into(),
-        url: upstream.origin(),
-        tags: Vec::new(),
-        policies: Vec::new(),
-        max_concurrency: 1,
-        upstreams: vec![Mount { prefix: String::new(), policies: Vec::new(), upstream: Some(Arc::new(upstream)) }],
-        source: Source::new(id, ""),
-        offset: 0,
-    })
-}
-
-/// Whether these credentials differ from those that a site has, and the site turns them away.
-pub async fn refuses_new(
-    credentials: &Credentials,
-    site: &SiteConfig,
-    context: &CommandContext,
-) -> anyhow::Result<bool> {
-    let Some(current) = site.upstreams.iter().find_map(|mount| mount.upstream.as_deref()) else { return Ok(false) };
-    let mut upstream = current.clone();
-    let header =
-        PLUGINS.iter().filter_map(|plugin| plugin.token_header).find(|name| current.auth_headers.contains_key(*name));
-    if !sign_in(&mut upstream, credentials, header) || upstream.auth_headers == current.auth_headers {
-        return Ok(false);
-    }
-    let trial = trial_site(context, &site.id, upstream)?;
-    let greeted = trial.cache(0).context("the site has no upstream")?.upstream.server_info().await;
-    trial.close_idle_sessions(Duration::ZERO).await;
-    Ok(greeted.is_err_and(|failure| failure.kind == FailureKind::SignIn))
-}
-
-struct Prober<'a> {
-    spec: &'a SiteSpec,
+pub struct Prober<'a> {
     context: &'a CommandContext,
-    roots: Roots,
+    spec: &'a SiteSpec,
+    credentials: &'a Credentials,
+    roots: &'a Roots,
+    existing: Existing,
+    found: Discovered,
+    /// The failure that best explains why nothing was found.
+    failure: Option<Failure>,
 }
 
-pub async fn discover(spec: &SiteSpec, context: &CommandContext) -> anyhow::Result<Discovered> {
-    let read_roots = |path: &PathBuf| {
-        CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .with_context(|| format!("cannot read {}", path.display()))
-    };
-    let prober = Prober { spec, context, roots: spec.ca_file.as_ref().map(read_roots).transpose()? };
-    let explain = |failure: Failure| match failure.kind {
-        FailureKind::SignIn if matches!(spec.credentials, Credentials::None) => {
-            anyhow!("the site asks for a sign-in: give a user and its Application Password, or a token")
-        }
-        FailureKind::SignIn => anyhow!("the site refused the sign-in: {failure}"),
-        FailureKind::Unreachable => anyhow!("the site cannot be reached: {failure}"),
-        _ => anyhow!("no MCP server was found: {failure}"),
-    };
-    if let Some(url) = &spec.upstream {
-        let (server, warning) = match prober.probe(url).await {
-            Ok(server) => (server, None),
-            Err(failure) if failure.kind == FailureKind::SignIn => return Err(explain(failure)),
-            Err(failure) => {
-                (Server::new(url.clone(), &[]), Some(format!("it was added, but does not answer yet: {failure}")))
-            }
-        };
-        return Ok(Discovered { servers: vec![server], home: spec.home.clone(), name: None, warning });
+impl<'a> Prober<'a> {
+    pub fn new(
+        context: &'a CommandContext,
+        spec: &'a SiteSpec,
+        credentials: &'a Credentials,
+        roots: &'a Roots,
+        existing: Existing,
+    ) -> Self {
+        Self { context, spec, credentials, roots, existing, found: Discovered::default(), failure: None }
     }
-    let url = spec.home.as_ref().context("a site needs a url or an upstream")?;
-    let is_bare = url.path() == "/" && url.query().is_none();
-    if !is_bare {
-        match prober.probe(url).await {
-            Ok(server) => return Ok(Discovered { servers: vec![server], ..Discovered::default() }),
-            Err(failure) if url.as_str().contains("mcp") || url.as_str().contains("wp-json") => {
-                return Err(explain(failure));
+
+    pub async fn discover(mut self) -> Result<Discovered, DiscoverError> {
+        let url = self
+            .spec
+            .upstream
+            .as_ref()
+            .or(self.spec.home.as_ref())
+            .ok_or_else(|| anyhow!("a site needs a url or an upstream"))?;
+        let (home, is_new_site) = (home_of(url), self.existing.urls.is_empty());
+        let may_be_server = self.spec.upstream.is_some()
+            || route_of(url).map_or(may_name_a_server(url, &home), |route| !route.is_empty());
+        if may_be_server && self.try_given(url).await? {
+            self.found.home = self.spec.home.clone().filter(|_| self.spec.upstream.is_some());
+        } else {
+            self.explore(&home).await?;
+        }
+        match self.failure.take() {
+            _ if !self.found.servers.is_empty() || !is_new_site => Ok(self.found),
+            Some(failure) => Err(self.explain(failure)),
+            None => {
+                let cause = "neither WordPress's REST API nor a known MCP route answers. For any other server, give its own URL";
+                Err(DiscoverError::NothingFound(Failure::new(FailureKind::NotRun, cause)))
             }
-            Err(_) => {}
         }
     }
-    prober.explore(url).await.map_err(explain)
-}
 
-impl Prober<'_> {
-    async fn explore(&self, home: &Url) -> Result<Discovered, Failure> {
-        // People paste the address of the page that they are on.
-        let folder = ["/wp-admin", "/wp-login.php"].iter().find_map(|page| Some(home.path().split_once(page)?.0));
-        let base =
-            format!("{}{}", home.origin().ascii_serialization(), folder.unwrap_or(home.path()).trim_end_matches('/'));
-        let forms = |route: &str| {
-            [format!("{base}/wp-json{route}"), format!("{base}/?rest_route={route}")]
-                .into_iter()
-                .flat_map(|url| Url::parse(&url))
-        };
-        let index = self.index(forms("/")).await;
-        let mut routes: Vec<_> =
-            PLUGINS.iter().map(|plugin| plugin.route).filter(|route| !route.ends_with('/')).collect();
-        // A site can rename a route, and other plugins bring their own.
-        let listed =
-            index.get("routes").and_then(Value::as_object).into_iter().flatten().map(|(route, _)| route.as_str());
-        let is_new = |route: &&str| {
-            (route.ends_with("/mcp") || route.starts_with("/mcp/"))
-                && *route != "/mcp"
-                && !route.contains('(')
-                && !routes.contains(route)
-        };
-        routes.extend(listed.filter(is_new).take(8).collect::<Vec<_>>());
+    fn library(&self) -> &'a Library {
+        &self.context.config().library
+    }
 
-        let name = index
-            .get("name")
-            .and_then(Value::as_str)
-            .filter(|name| !name.is_empty())
-            .map(|name| name.replace("&#039;", "'").replace("&amp;", "&"));
-        let (mut found, mut failures) =
-            (Discovered { home: Url::parse(&base).ok(), name, ..Discovered::default() }, Vec::new());
+    fn explain(&self, failure: Failure) -> DiscoverError {
+        match failure.kind {
+            FailureKind::SignIn if self.credentials.password.is_none() && self.credentials.token.is_none() => {
+                DiscoverError::NeedsSignIn
+            }
+            FailureKind::SignIn => DiscoverError::Refused(failure),
+            FailureKind::Unreachable => DiscoverError::Unreachable(failure),
+            _ => DiscoverError::NothingFound(failure),
+        }
+    }
+
+    /// Returns false for a URL that seems to be a home page in a folder after all.
+    async fn try_given(&mut self, url: &Url) -> Result<bool, DiscoverError> {
+        let is_plugin = route_of(url).is_some();
+        if is_plugin {
+            self.try_core(&home_of(url)).await?;
+        }
+        if self.existing.urls.contains(url) {
+            return Ok(true);
+        }
+        let (auth, offered) = self.try_server(url).await?;
+        let offered = match offered {
+            Ok(offered) => offered,
+            Err(failure)
+                if self.spec.upstream.is_some()
+                    && failure.kind != FailureKind::SignIn
+                    && self.existing.urls.is_empty() =>
+            {
+                self.found.notes.push(format!("it was added, but does not answer yet: {failure}"));
+                Offered::default()
+            }
+            Err(failure) if is_plugin || self.spec.upstream.is_some() || url.as_str().contains("mcp") => {
+                return Err(self.explain(failure));
+            }
+            Err(_) => return Ok(false),
+        };
+        if !self.existing.urls.is_empty() && !self.adds_something(url, &offered) {
+            return Err(anyhow!(
+                "`{}` exists, and has all that this server offers. To change an address, edit its file",
+                self.spec.id
+            )
+            .into());
+        }
+        self.take(url, auth, ServerKind::Given { is_plugin }, offered);
+        Ok(true)
+    }
+
+    async fn explore(&mut self, home: &Url) -> Result<(), DiscoverError> {
+        let index = RestIndex::find(home, self.roots).await;
+        (self.found.home, self.found.name) = (Some(home.clone()), index.as_ref().and_then(RestIndex::name));
+        self.try_core(home).await?;
+
+        let known =
+            self.library().plugins().flat_map(|(_, plugin)| &plugin.servers).map(|server| server.route.as_str());
+        let mut seen: HashSet<_> = self.existing.urls.iter().filter_map(route_of).collect();
+        let routes = known.filter(|route| !route.ends_with('/')).chain(index.iter().flat_map(RestIndex::mcp_routes));
+        let mut routes: Vec<_> = routes.filter(|route| seen.insert((*route).into())).collect();
+        if routes.len() > MAX_ROUTES {
+            self.found
+                .notes
+                .push(format!("{} further routes were not tried: add each by its own URL", routes.len() - MAX_ROUTES));
+            routes.truncate(MAX_ROUTES);
+        }
+        let roots =
+            index.as_ref().map_or_else(|| rest_roots(home, &http::HeaderMap::new()), |index| vec![index.root.clone()]);
+        let mut answering = Vec::new();
         for route in routes {
-            for url in forms(route) {
-                match self.probe(&url).await {
-                    Ok(server) => found.servers.push(server),
-                    Err(failure) if failure.kind == FailureKind::Unreachable => return Err(failure),
-                    // The route is there, so its other form would be refused too.
-                    Err(failure) if failure.kind == FailureKind::SignIn => failures.push(failure),
-                    Err(failure) => {
-                        failures.push(failure);
-                        continue;
-                    }
+            answering.extend(self.try_route(route, &roots).await?);
+        }
+        // A server that only dispatches is needed only for what no other has.
+        answering.sort_by_key(|(url, ..)| {
+            known_server(self.library(), url).is_some_and(|(plugin, _)| self.is_wordpress_own(plugin))
+        });
+        for (url, auth, offered) in answering {
+            if self.adds_something(&url, &offered) || (self.found.servers.is_empty() && self.existing.urls.is_empty()) {
+                self.take(&url, auth, ServerKind::Plugin, offered);
+            } else if self.existing.urls.is_empty() {
+                self.found.notes.push(format!(
+                    "{} is not needed: the site offers all its tools without it",
+                    route_of(&url).unwrap_or(url.into())
+                ));
+            }
+        }
+
+        if index.is_some() && self.credentials.password.is_none() && !self.existing.has_core {
+            self.found.notes.push(format!(
+                "WordPress's own tools need an Application Password: run `sitewarden site add {} {home}` to get one",
+                self.spec.id
+            ));
+            self.note_failure(Failure::new(FailureKind::SignIn, "WordPress's own tools need an Application Password"));
+        }
+        for url in [home.join("mcp").map_err(anyhow::Error::from)?, home.clone()] {
+            if self.found.servers.is_empty()
+                && self.existing.urls.is_empty()
+                && self.failure.as_ref().is_none_or(|failure| failure.kind != FailureKind::SignIn)
+            {
+                match self.try_server(&url).await? {
+                    (auth, Ok(offered)) => self.take(&url, auth, ServerKind::Given { is_plugin: false }, offered),
+                    (_, Err(failure)) => self.note_failure(failure),
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_wordpress_own(&self, plugin: &crate::policy::Plugin) -> bool {
+        self.library().plugins().any(|(name, own)| name == Library::WORDPRESS && std::ptr::eq(own, plugin))
+    }
+
+    /// A wrong password ends the search, because security plugins lock out an address that keeps trying one.
+    async fn try_core(&mut self, home: &Url) -> Result<(), DiscoverError> {
+        if self.credentials.password.is_none() || self.existing.has_core {
+            return Ok(());
+        }
+        let upstream =
+            UpstreamConfig { transport: TransportConfig::WordPress(None), ..self.upstream(home, &Auth::Password)? };
+        match probe(self.context, &self.spec.id, upstream).await? {
+            Ok(offered) => self.take(home, Auth::Password, ServerKind::WordPress, offered),
+            Err(failure) if failure.kind == FailureKind::Unreachable && self.spec.upstream.is_none() => {
+                return Err(self.explain(failure));
+            }
+            Err(failure) if failure.kind == FailureKind::SignIn && failure.diagnosis.is_none() => {
+                return Err(self.explain(failure));
+            }
+            Err(failure) if failure.diagnosis == Some(Diagnosis::NoRestApi) => {}
+            Err(failure) => {
+                self.found.notes.push(format!("WordPress's own tools were not added: {failure}"));
+                self.failure = Some(failure);
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries a route under each root until one has it.
+    async fn try_route(&mut self, route: &str, roots: &[Url]) -> Result<Option<(Url, Auth, Offered)>, DiscoverError> {
+        for root in roots {
+            let url: Url =
+                format!("{}{route}", root.as_str().trim_end_matches('/')).parse().map_err(anyhow::Error::from)?;
+            let failure = match self.try_server(&url).await? {
+                (auth, Ok(offered)) => return Ok(Some((url, auth, offered))),
+                (_, Err(failure)) if failure.kind == FailureKind::Unreachable => return Err(self.explain(failure)),
+                (_, Err(failure)) => failure,
+            };
+            let is_absent = failure.diagnosis == Some(Diagnosis::NoRoute)
+                || (failure.kind != FailureKind::SignIn
+                    && (roots.len() > 1 || failure.diagnosis == Some(Diagnosis::NotFound)));
+            if !is_absent {
+                self.found.notes.push(self.why_unusable(route, &url, &failure));
+            }
+            self.note_failure(failure);
+            if !is_absent {
                 break;
             }
         }
-        for url in [format!("{base}/mcp"), format!("{base}/")].iter().flat_map(|url| Url::parse(url)) {
-            if found.servers.is_empty() && failures.iter().all(|failure| failure.kind != FailureKind::SignIn) {
-                match self.probe(&url).await {
-                    Ok(server) => found.servers.push(server),
-                    Err(failure) => failures.push(failure),
-                }
-            }
-        }
-        let telling = failures
-            .into_iter()
-            .filter(|failure| failure.kind == FailureKind::SignIn || failure.diagnosis == Some(Diagnosis::Redirect));
-        let nothing = || {
-            Failure::new(
-                FailureKind::NotRun,
-                "none of the known routes answers. Is an MCP plugin active? For FlowMattic, give the server's own URL",
-            )
+        Ok(None)
+    }
+
+    fn why_unusable(&self, route: &str, url: &Url, failure: &Failure) -> String {
+        let Some((plugin, server)) = known_server(self.library(), url) else {
+            return format!("{route} cannot be used: {failure}");
         };
-        if found.servers.is_empty() {
-            Err(telling.max_by_key(|failure| failure.kind == FailureKind::SignIn).unwrap_or_else(nothing))
-        } else {
-            Ok(found)
+        let help = server.help.as_ref().map_or(String::new(), |help| format!(" {help}"));
+        if failure.kind == FailureKind::SignIn && server.sign_in != SignIn::Password {
+            let header = server.header.as_ref().map_or(String::new(), |header| format!(" --header {header}"));
+            let (id, home) = (&self.spec.id, home_of(url));
+            return format!(
+                "{}'s server at {route} needs a token of its own.{help} Then run `sitewarden site add {id} {home} --token{header}`",
+                plugin.name
+            );
+        }
+        format!("{}'s server at {route} cannot be used: {}{help}", plugin.name, crate::text::sentence(&failure.cause))
+    }
+
+    fn note_failure(&mut self, failure: Failure) {
+        let is_telling = failure.kind == FailureKind::SignIn
+            || (self.failure.is_none() && matches!(failure.diagnosis, Some(Diagnosis::Redirect | Diagnosis::Firewall)));
+        if is_telling && self.failure.as_ref().is_none_or(|known| known.kind != FailureKind::SignIn) {
+            self.failure = Some(failure);
         }
     }
 
-    /// WordPress's list of its routes, or `null`.
-    async fn index(&self, urls: impl Iterator<Item = Url>) -> Value {
-        for url in urls {
-            if let Ok(index) =
-                Client::shared(ConnectOptions::of(&url, &self.roots)).get_json(url.as_str(), 16 << 20, TIMEOUT).await
-            {
-                return index;
+    /// The ways of signing in to try at a URL, likeliest first.
+    fn auths(&self, url: &Url) -> Vec<Auth> {
+        let Credentials { password, token, header } = self.credentials;
+        let server = known_server(self.library(), url)
+            .map(|(_, server)| server)
+            .filter(|server| server.sign_in != SignIn::Password);
+        let own_header = server.and_then(|server| server.header.as_ref()?.parse().ok());
+        let by_token = token.as_ref().map(|_| header.clone().or(own_header).map_or(Auth::Bearer, Auth::Header));
+        let by_password = password.as_ref().map(|_| Auth::Password);
+        let auths: Vec<_> = if server.is_some() {
+            by_token.into_iter().chain(by_password).collect()
+        } else {
+            by_password.into_iter().chain(by_token).collect()
+        };
+        if auths.is_empty() { vec![Auth::None] } else { auths }
+    }
+
+    fn upstream(&self, url: &Url, auth: &Auth) -> anyhow::Result<UpstreamConfig> {
+        let mut upstream = UpstreamConfig { roots: self.roots.clone(), ..UpstreamConfig::new(url.clone()) };
+        self.credentials.sign_in(&mut upstream, auth)?;
+        Ok(upstream)
+    }
+
+    async fn try_server(&self, url: &Url) -> anyhow::Result<(Auth, Result<Offered, Failure>)> {
+        let mut tried = (Auth::None, Err(Failure::late_list()));
+        for auth in self.auths(url) {
+            let offered = probe(self.context, &self.spec.id, self.upstream(url, &auth)?).await?;
+            tried = (auth, offered);
+            if tried.1.as_ref().err().is_none_or(|failure| failure.kind != FailureKind::SignIn) {
+                break;
             }
         }
-        Value::Null
+        Ok(tried)
     }
 
-    async fn probe(&self, url: &Url) -> Result<Server, Failure> {
-        let mut config =
-            UpstreamConfig { timeout: TIMEOUT, roots: self.roots.clone(), ..UpstreamConfig::new(url.clone()) };
-        if !sign_in(&mut config, &self.spec.credentials, Server::new(url.clone(), &[]).token_header()) {
-            return Err(Failure::new(FailureKind::SignIn, "the token is not a single line"));
+    fn prefix_for(&self, url: &Url, offered: &Offered) -> Option<&'a str> {
+        presets_for(self.library(), url, &offered.names).into_iter().find_map(|(_, plugin)| plugin.prefix())
+    }
+
+    fn adds_something(&self, url: &Url, offered: &Offered) -> bool {
+        let prefix = self.prefix_for(url, offered).unwrap_or("");
+        let is_new = |name: &String| !self.existing.names.contains(&format!("{prefix}{name}"));
+        offered.has_prompts_or_resources || offered.unlisted.is_some() || offered.names.iter().any(is_new)
+    }
+
+    fn take(&mut self, url: &Url, auth: Auth, kind: ServerKind, offered: Offered) {
+        let is_core = kind == ServerKind::WordPress;
+        let prefix = self.prefix_for(url, &offered).filter(|_| !is_core);
+        let mut policies = Vec::from_iter(is_core.then(|| Library::WORDPRESS_CORE.to_owned()));
+        for (preset, plugin) in presets_for(self.library(), url, &offered.names) {
+            if plugin.prefix().is_some() { &mut policies } else { &mut self.found.presets }.push(preset.into());
         }
-        let site = trial_site(self.context, &self.spec.id, config)
-            .map_err(|error| Failure::new(FailureKind::Exhausted, error.to_string()))?;
-        let names = self.names(&site).await;
-        site.close_idle_sessions(Duration::ZERO).await;
-        Ok(Server::new(url.clone(), &names?))
-    }
-
-    /// The names of a server's tools, and of its dispatcher's abilities.
-    async fn names(&self, site: &Arc<Site>) -> Result<Vec<String>, Failure> {
-        let controls = self.context.controls();
-        site.load(&controls, 4 * TIMEOUT).await?;
-        let catalog = site.compiled(self.context.config(), None, &controls);
-        let mut names: Vec<_> = catalog.tools().map(|tool| tool.name().to_owned()).collect();
-        match self.context.lookup(site).abilities(&catalog, 0).await {
-            Ok(abilities) => names.extend(abilities.iter().map(|ability| ability.name.clone())),
-            Err(refusal) => anstream::eprintln!(
-                "The abilities of {} could not be listed ({}), so a preset may be missing.",
-                site.id(),
+        if let Some(refusal) = offered.unlisted {
+            self.found.notes.push(format!(
+                "a dispatcher's abilities could not be listed ({}), so a preset may be missing",
                 refusal.code
-            ),
+            ));
         }
-        Ok(names)
+        self.existing.names.extend(offered.names.iter().map(|name| format!("{}{name}", prefix.unwrap_or(""))));
+        self.found.servers.push(Server { url: url.clone(), auth, kind, prefix: prefix.map(Into::into), policies });
     }
+}
+
+/// Whether a URL is more than a bare origin or one of WordPress's own pages.
+fn may_name_a_server(url: &Url, home: &Url) -> bool {
+    let is_own_page = home.path().trim_end_matches('/') != url.path().trim_end_matches('/');
+    !is_own_page && (url.path() != "/" || url.query().is_some())
 }

@@ -9,29 +9,20 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::discover::{SiteSpec, discover, refuses_new};
-use super::{sheet, write};
+use super::onboard::{Outcome, onboard};
+use super::sheet;
+use super::spec::SiteSpec;
 use crate::cli::context::{CONCURRENCY, CommandContext};
 use crate::cli::output::{self, BAD, outln, plain, progress};
 use crate::cli::{CommandResult, Exit, Global, WARN};
 
-use crate::string_enum::string_enum;
 use crate::text::count;
-
-string_enum! {
-    enum RowOutcome {
-        Added = "added",
-        Updated = "updated",
-        Unchanged = "unchanged",
-        Failed = "failed",
-    }
-}
 
 #[derive(Serialize)]
 struct Row {
     row: u64,
     id: Option<String>,
-    outcome: RowOutcome,
+    outcome: Outcome,
     problem: Option<String>,
 }
 
@@ -42,9 +33,10 @@ pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> Comm
         }
         _ => error.into(),
     });
-    let sheet = text.and_then(|text| sheet::read(&text)).with_context(|| format!("cannot read {}", file.display()))?;
+    let sheet = text
+        .and_then(|text| sheet::read(&text, context.config()))
+        .with_context(|| format!("cannot read {}", file.display()))?;
     ensure!(!sheet.rows.is_empty(), "{} has a header, but no sites under it", file.display());
-    write::include_sites(context.config())?;
 
     let (bar, mut first_rows) = (progress("Importing", sheet.rows.len() as u64), HashMap::new());
     let once = |(row, spec): (u64, anyhow::Result<SiteSpec>)| {
@@ -58,10 +50,15 @@ pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> Comm
     let import = async |(row, spec, first): (u64, anyhow::Result<SiteSpec>, Option<u64>)| {
         let id = spec.as_ref().ok().map(|spec| spec.id.clone());
         let imported = async {
-            import_row(context, &first.map_or(spec, |first| Err(anyhow!("row {first} has the same id")))?).await
+            let spec = first.map_or(spec, |first| Err(anyhow!("row {first} has the same id")))?;
+            let onboarded = onboard(&spec, context).await?;
+            let notes = &onboarded.found.notes;
+            anyhow::Ok((
+                onboarded.outcome,
+                (!notes.is_empty()).then(|| context.config().masker.text(&notes.join("; ")).into()),
+            ))
         };
-        let (outcome, problem) =
-            imported.await.unwrap_or_else(|error| (RowOutcome::Failed, Some(format!("{error:#}"))));
+        let (outcome, problem) = imported.await.unwrap_or_else(|error| (Outcome::Failed, Some(format!("{error:#}"))));
         bar.inc(1);
         Row { row, id, outcome, problem }
     };
@@ -70,22 +67,22 @@ pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> Comm
     rows.sort_by_key(|row| row.row);
     bar.finish_and_clear();
 
-    let changed = rows.iter().filter(|row| matches!(row.outcome, RowOutcome::Added | RowOutcome::Updated));
+    let changed = rows.iter().filter(|row| matches!(row.outcome, Outcome::Added | Outcome::Updated));
     let record = async |row: &Row| {
         context.admin().record(row.id.as_deref(), "site import", &format!("The site was {}.", row.outcome)).await
     };
     try_join_all(changed.map(record)).await?;
-    let totals = RowOutcome::ALL
+    let totals = Outcome::ALL
         .iter()
         .map(|outcome| (outcome.as_str(), rows.iter().filter(|row| row.outcome == *outcome).count()));
-    let exit = Exit::finding_if(rows.iter().any(|row| row.outcome == RowOutcome::Failed));
+    let exit = Exit::finding_if(rows.iter().any(|row| row.outcome == Outcome::Failed));
     if global.json {
         let details = [("ignored_columns", json!(sheet.ignored)), ("rows", json!(rows))];
         return output::json(&Value::from_iter(totals.map(|(outcome, total)| (outcome, total.into())).chain(details)))
             .map(|()| exit);
     }
     for (Row { row, id, outcome, .. }, problem) in rows.iter().filter_map(|row| Some((row, row.problem.as_ref()?))) {
-        let style = if *outcome == RowOutcome::Failed { BAD } else { WARN };
+        let style = if *outcome == Outcome::Failed { BAD } else { WARN };
         outln!(
             "{style}Row {row}{style:#}{}: {}",
             id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default(),
@@ -101,23 +98,4 @@ pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> Comm
         totals.map(|(outcome, total)| format!("{total} {outcome}")).collect::<Vec<_>>().join(", ")
     );
     Ok(exit)
-}
-
-async fn import_row(context: &CommandContext, spec: &SiteSpec) -> anyhow::Result<(RowOutcome, Option<String>)> {
-    let config = context.config();
-    config.library.find_all(&spec.policies)?;
-    if let Some(site) = config.sites.get(&spec.id) {
-        // An old copy of a sheet must not replace the only copy of a password that works.
-        ensure!(
-            !refuses_new(&spec.credentials, site, context).await?,
-            "the site refuses this row's password or token, so the site was left as it is"
-        );
-        return Ok((
-            if write::update_site(config, site, spec)? { RowOutcome::Updated } else { RowOutcome::Unchanged },
-            None,
-        ));
-    }
-    let found = discover(spec, context).await?;
-    write::new_site(config, spec, &found)?;
-    Ok((RowOutcome::Added, found.warning))
 }

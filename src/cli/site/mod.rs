@@ -1,42 +1,46 @@
 //! `site`: bringing sites in and out.
 
+mod add;
+mod authorize;
+mod changes;
 mod discover;
 mod import;
+mod index;
+mod onboard;
+mod plugins;
+mod probe;
+mod propose;
 mod review;
 mod sheet;
+mod spec;
 mod write;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::context::{CommandContext, find_site, visit};
-use super::load;
+use super::context::{CommandContext, find_site};
 use super::output::{self, outln, some_of};
-use super::{BOLD, CommandResult, Exit, GOOD, Global, WARN};
-
-use crate::config::SiteId;
+use super::{CommandResult, Exit, Global, load};
 use crate::config::edit::{EditLock, Editor};
-use crate::gateway::{NodeStatus, Site};
-use crate::resolve::CompiledCatalog;
+use crate::gateway::NodeStatus;
 use crate::text::count;
-use crate::toml_schema::Severity;
-use discover::{Credentials, SiteSpec};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Find a site's MCP servers, pick their presets and write sites/ID.toml
+    /// Add a WordPress site or an MCP server, with its presets. Run again, it adds what is new
     #[command(
-        after_help = "The password is asked for, or taken from SITEWARDEN_SITE_PASSWORD; a token from SITEWARDEN_SITE_TOKEN.\n\n\
-        Examples:\n  sitewarden site add acme https://acme.example --user agent --tags retail\n  \
+        after_help = "With no password, it prints the site's own link for making one. A script sets SITEWARDEN_SITE_PASSWORD, or\n\
+        SITEWARDEN_SITE_TOKEN.\n\n\
+        Examples:\n  sitewarden site add acme https://acme.example --tags retail\n  \
+        sitewarden site add acme https://acme.example --token --header X-MCP-API-Key\n  \
         sitewarden site add shop https://shop.example/wp-json/flowmattic/v1/mcp-server/ID --token"
     )]
-    Add(Add),
+    Add(add::Add),
     /// Add or update many sites from a spreadsheet. It is safe to run again
     #[command(
-        after_help = "Columns: id, name, url, upstream, user, password, token, tags, policies.\nOnly id and one of url (the home page) and upstream (the MCP URL) are needed."
+        after_help = "Columns: id, name, url, upstream, user, password, token, header, tags, policies.\nOnly one of url (the home page) and upstream (an MCP URL) is needed."
     )]
     Import { file: PathBuf },
     /// List the sites
@@ -54,35 +58,6 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Add {
-    /// A short name in a-z, 0-9 and -, which becomes part of its URL here
-    id: SiteId,
-    /// The site's home page, or the URL of its MCP server
-    url: String,
-    /// The name that replies give it [default: the site's own]
-    #[arg(long)]
-    name: Option<String>,
-    /// The WordPress user whose Application Password is used
-    #[arg(long, env = "SITEWARDEN_SITE_USER")]
-    user: Option<String>,
-    /// Sign in with a token, in place of a user and password
-    #[arg(long)]
-    token: bool,
-    /// For reaching sites by group, as in sites = ["tag:retail"]
-    #[arg(long, value_delimiter = ',')]
-    tags: Vec<String>,
-    /// Policies of yours, beside the presets
-    #[arg(long, value_delimiter = ',')]
-    policies: Vec<String>,
-    /// Roots for a private certificate
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// Allow http:// off loopback
-    #[arg(long)]
-    insecure_http: bool,
-}
-
 impl Command {
     pub async fn run(self, global: &Global) -> CommandResult {
         match self {
@@ -96,109 +71,6 @@ impl Command {
             }
         }
     }
-}
-
-/// Asks on the terminal, if there is one.
-fn ask(question: &str) -> anyhow::Result<Option<String>> {
-    if !std::io::stdin().is_terminal() {
-        return Ok(None);
-    }
-    anstream::eprint!("{question}");
-    let mut answer = String::new();
-    Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
-}
-
-impl Add {
-    fn credentials(&self) -> anyhow::Result<Credentials> {
-        let secret = |variable: &str, question: &str| match std::env::var(variable) {
-            Ok(secret) => Ok(secret),
-            Err(_) if std::io::stdin().is_terminal() => Ok(rpassword::prompt_password(question)?.trim().to_owned()),
-            Err(_) => Err(anyhow::anyhow!("there is no terminal to ask on: set {variable}")),
-        };
-        if self.token || (self.user.is_none() && std::env::var("SITEWARDEN_SITE_TOKEN").is_ok()) {
-            return secret("SITEWARDEN_SITE_TOKEN", "Token: ").map(Credentials::Token);
-        }
-        let user =
-            if self.user.is_some() { self.user.clone() } else { ask("WordPress user (empty for no sign-in): ")? };
-        match user.filter(|user| !user.is_empty()) {
-            Some(user) => Ok(Credentials::Password {
-                user,
-                password: secret("SITEWARDEN_SITE_PASSWORD", "Application Password: ")?,
-            }),
-            None => Ok(Credentials::None),
-        }
-    }
-
-    async fn run(self, context: &CommandContext, global: &Global) -> CommandResult {
-        let id = &self.id.0;
-        ensure!(
-            !context.config().sites.contains_key(id),
-            "the site `{id}` exists already: edit its file, or remove it first"
-        );
-        context.config().library.find_all(&self.policies)?;
-        let url = discover::address(&self.url, self.insecure_http)?;
-        let spec = SiteSpec {
-            id: id.clone(),
-            name: self.name.clone(),
-            home: Some(url),
-            upstream: None,
-            credentials: self.credentials()?,
-            tags: self.tags,
-            policies: self.policies,
-            ca_file: self.ca_file.map(std::path::absolute).transpose()?,
-        };
-        let found = discover::discover(&spec, context).await?;
-        write::include_sites(context.config())?;
-        let path = write::new_site(context.config(), &spec, &found)?;
-        context.admin().record(Some(id), "site add", &format!("Added the site {id}.")).await?;
-
-        context.gateway.apply(load::checked(global, None, Severity::Error)?.config);
-        let (snapshot, controls) = (context.gateway.snapshot(), context.controls());
-        let site = find_site(&snapshot, id)?;
-        for failure in visit(&[site], async |site| site.load(&controls, site.timeout()).await)
-            .await
-            .into_iter()
-            .filter_map(Result::err)
-        {
-            anstream::eprintln!(
-                "Its tools could not be listed: {}",
-                output::plain(&snapshot.config.masker.text(&failure.cause))
-            );
-        }
-        show_tools(&site.compiled(&snapshot.config, None, &controls), site, &path, global)
-    }
-}
-
-fn show_tools(catalog: &CompiledCatalog, site: &Site, path: &std::path::Path, global: &Global) -> CommandResult {
-    let names = |reason: &dyn Fn(&crate::policy::Rules) -> bool| {
-        catalog.tools().filter(|tool| reason(&tool.rules)).map(|tool| tool.rules.name()).collect::<Vec<_>>()
-    };
-    let unclassified = names(&|rules| !rules.is_on() && rules.level.is_none());
-    let (on, off) = (names(&|rules| rules.is_on()), names(&|rules| !rules.is_on() && rules.level.is_some()));
-    if global.json {
-        return output::json(
-            &json!({"id": site.id(), "file": path, "on": on, "off": off, "unclassified": unclassified}),
-        )
-        .map(|()| Exit::Success);
-    }
-    outln!(
-        "Added {BOLD}{}{BOLD:#} with {}, in {}.",
-        output::plain(&site.label.title),
-        count(site.config.upstreams.len(), "MCP server"),
-        path.display()
-    );
-    let groups = [
-        (GOOD, "On", on, ""),
-        (WARN, "Off", off, "To allow changes, add a policy with a `max_level` to the site's `policies`."),
-        (WARN, "Off, because no policy knows them", unclassified, "`sitewarden site review` proposes levels."),
-    ];
-    for (style, title, tools, advice) in groups.iter().filter(|(_, _, tools, _)| !tools.is_empty()) {
-        outln!("\n{style}{title}{style:#} ({}): {}", tools.len(), output::plain(&some_of(tools, 40)));
-        if !advice.is_empty() {
-            outln!("{advice}");
-        }
-    }
-    Ok(Exit::Success)
 }
 
 async fn list(context: &CommandContext, global: &Global) -> CommandResult {
@@ -275,18 +147,20 @@ async fn remove(context: &CommandContext, id: &str, global: &Global) -> CommandR
 async fn accept(context: &CommandContext, id: &str, tool: Option<&str>, global: &Global) -> CommandResult {
     let site = find_site(&context.snapshot, id)?;
     site.load_stored().await?;
-    let mut changes = site.changed_definitions(&context.controls());
-    let waiting: Vec<_> = changes.iter().map(|changed| output::plain(&changed.tool).to_string()).collect();
-    changes.retain(|changed| tool.is_none_or(|tool| tool == changed.tool));
+    let controls = context.controls();
+    let changed = site.changed_definitions(&controls).into_iter().map(|changed| (changed.tool, changed.new));
+    let mut changes: Vec<_> = changed.chain(site.added_definitions(&controls)).collect();
+    let waiting: Vec<_> = changes.iter().map(|(name, _)| output::plain(name).to_string()).collect();
+    changes.retain(|(name, _)| tool.is_none_or(|tool| tool == name));
     ensure!(
         !changes.is_empty() || waiting.is_empty(),
         "that tool has not changed; these have: {}",
         some_of(&waiting, 20)
     );
-    let tools: Vec<_> = changes.iter().map(|changed| output::plain(&changed.tool)).collect();
+    let tools: Vec<_> = changes.iter().map(|(name, _)| output::plain(name)).collect();
     let done = match changes.is_empty() {
         true => format!("No definition on {id} waits to be accepted."),
-        false => context.admin().accept(&Vec::from_iter(&changes), &[id]).await?,
+        false => context.admin().accept(&changes, &[id]).await?,
     };
     if global.json {
         output::json(&json!({"accepted": tools}))?

@@ -4,13 +4,17 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use toml_edit::{Array, ArrayOfTables, InlineTable, Item, Table, Value, value};
+use toml_edit::{Array, ArrayOfTables, InlineTable, Item, Table, TableLike, Value, value};
 
-use super::discover::{Credentials, Discovered, Server, SiteSpec};
+use super::discover::{Discovered, Server, ServerKind};
+use super::spec::{Auth, Password, SiteSpec};
 use crate::config::edit::{EditLock, Editor};
 use crate::config::{Config, SiteConfig, is_loopback, secret_parts};
 use crate::disk::{self, Access};
 
+/// The policy that `site review` writes.
+pub const REVIEWED: &str = "reviewed";
+const MAX_SECRETS_OF_A_KIND: usize = 9;
 const PATTERN: &str = "sites/*.toml";
 
 /// Makes the main file include the folder that sites are written to.
@@ -33,102 +37,196 @@ pub fn include_sites(config: &Config) -> anyhow::Result<()> {
     editor.save()
 }
 
-/// Returns whether the file changed, and how a site's file refers to it.
-fn keep_secret(config: &Config, name: &str, secret: &str) -> anyhow::Result<(bool, InlineTable)> {
-    let (dir, text) = (config.dir().join("secrets"), format!("{secret}\n"));
-    let is_new = std::fs::read_to_string(dir.join(name)).ok().is_none_or(|old| old != text);
-    for (name, text) in [(name, &*text), (".gitignore", "*\n")]
-        .into_iter()
-        .filter(|(own, _)| if *own == name { is_new } else { !dir.join(own).exists() })
-    {
+fn keep_secret(config: &Config, name: &str, secret: &str) -> anyhow::Result<()> {
+    let dir = config.dir().join("secrets");
+    let write = |name, text: &str| {
         disk::replace(&dir.join(name), text.as_bytes(), Access::Private)
-            .with_context(|| format!("cannot write in {}", dir.display()))?;
+            .with_context(|| format!("cannot write in {}", dir.display()))
+    };
+    if !dir.join(".gitignore").exists() {
+        write(".gitignore", "*\n")?;
     }
-    Ok((is_new, InlineTable::from_iter([("file", format!("../secrets/{name}"))])))
+    write(name, &format!("{secret}\n"))
+}
+
+/// `acme.token`, and for the tokens of further servers `acme.2.token` and so on.
+fn secret_names(id: &str, kind: &str) -> impl Iterator<Item = String> {
+    (1..=MAX_SECRETS_OF_A_KIND)
+        .map(move |number| if number == 1 { format!("{id}.{kind}") } else { format!("{id}.{number}.{kind}") })
 }
 
 /// Removes a site's secret files, but for those that another part of the configuration reads.
 pub fn remove_secrets(config: &Config, id: &str, still_used: &HashSet<PathBuf>) -> std::io::Result<usize> {
-    let files = ["password", "token", "url"].map(|kind| config.dir().join(format!("secrets/{id}.{kind}")));
+    let names = ["password", "token", "url"].into_iter().flat_map(|kind| secret_names(id, kind));
+    let files: Vec<_> = names.map(|name| config.dir().join("secrets").join(name)).collect();
     let unused: Vec<_> =
         files.iter().filter(|file| file.canonicalize().is_ok_and(|file| !still_used.contains(&file))).collect();
     unused.iter().try_for_each(std::fs::remove_file).map(|()| unused.len())
 }
 
 pub fn new_site(config: &Config, spec: &SiteSpec, found: &Discovered) -> anyhow::Result<PathBuf> {
-    let path = config.dir().join(format!("sites/{}.toml", spec.id));
+    let (path, lock) = (config.dir().join(format!("sites/{}.toml", spec.id)), EditLock::acquire(&config.path)?);
     ensure!(!path.exists(), "{} exists, but does not define this site: move it away first", path.display());
-    let lock = EditLock::acquire(&config.path)?;
     let mut editor = Editor::open(&lock, &path)?;
     let site = editor.entry("sites", &spec.id)?;
-    spec.name.as_ref().or(found.name.as_ref()).map(|name| site.insert("name", value(name)));
-    found.home.as_ref().map(|home| site.insert("url", value(home.as_str().trim_end_matches('/'))));
-    (!spec.tags.is_empty()).then(|| site.insert("tags", value(Array::from_iter(&spec.tags))));
-
-    let plugins = || found.servers.iter().flat_map(|server| &server.plugins);
-    let presets = plugins().filter(|plugin| plugin.prefix.is_none()).filter_map(|plugin| plugin.preset);
-    let is_an_upstreams = |name: &&str| plugins().any(|plugin| plugin.prefix.is_some() && plugin.preset == Some(name));
-    let mut seen = HashSet::new();
-    let policies = presets
-        .chain(spec.policies.iter().map(String::as_str).filter(|name| !is_an_upstreams(name)))
-        .filter(|name| seen.insert(*name));
-    site.insert("policies", value(Array::from_iter(policies)));
-
-    let upstreams = found
-        .servers
-        .iter()
-        .map(|server| upstream(config, spec, server, found.servers.len() == 1))
-        .collect::<anyhow::Result<ArrayOfTables>>()?;
-    site.insert("upstreams", Item::ArrayOfTables(upstreams));
+    if let Some(name) = spec.name.as_ref().or(found.name.as_ref()) {
+        site.insert("name", value(name));
+    }
+    if let Some(home) = &found.home {
+        site.insert("url", value(home.as_str().trim_end_matches('/')));
+    }
+    if !spec.tags.is_empty() {
+        site.insert("tags", value(Array::from_iter(&spec.tags)));
+    }
+    let is_an_upstreams = |name: &&String| found.servers.iter().any(|server| server.policies.contains(name));
+    add_policies(site, found.presets.iter().chain(spec.policies.iter().filter(|name| !is_an_upstreams(name))))?;
+    add_upstreams(site, &SiteFile { config, spec, to_secrets: "../secrets".into() }, &found.servers)?;
     editor.save()?;
     Ok(path.strip_prefix(".").map_or(path.clone(), Path::to_owned))
 }
 
-fn upstream(config: &Config, spec: &SiteSpec, server: &Server, is_only: bool) -> anyhow::Result<Table> {
-    let secret = |kind: &str, text: &str| {
-        keep_secret(config, &format!("{}.{kind}", spec.id), text).map(|(_, reference)| Value::from(reference))
-    };
-    let mut table = Table::new();
-    let is_secret = is_only && !secret_parts(&server.url).is_empty();
-    table
-        .insert("url", value(if is_secret { secret("url", server.url.as_str())? } else { server.url.as_str().into() }));
-    let (key, entries) = match (&spec.credentials, server.token_header()) {
-        (Credentials::None, _) => ("auth", vec![]),
-        (Credentials::Password { user, password }, _) => {
-            ("auth", vec![("user".into(), user.into()), ("password".into(), secret("password", password)?)])
-        }
-        (Credentials::Token(token), None) => ("auth", vec![("bearer".into(), secret("token", token)?)]),
-        (Credentials::Token(token), Some(header)) => {
-            ("headers", vec![(header.to_uppercase(), secret("token", token)?)])
+/// Adds to a site's or an upstream's `policies`. Whatever a person wrote can overrule a preset, and a preset
+/// what was only reviewed, so the list keeps that order.
+pub fn add_policies<'a>(table: &mut dyn TableLike, names: impl IntoIterator<Item = &'a String>) -> anyhow::Result<()> {
+    let rank = |name: &str| {
+        if name == REVIEWED {
+            0
+        } else if name.starts_with("builtin:") {
+            1
+        } else {
+            2
         }
     };
-    (!entries.is_empty()).then(|| table.insert(key, value(InlineTable::from_iter(entries))));
-    (!server.plugins.is_empty()).then(|| table.insert("session", value("shared")));
-    if let Some((prefix, preset)) = server.plugins.iter().find_map(|plugin| plugin.prefix.zip(plugin.preset)) {
-        table.insert("prefix", value(prefix));
-        table.insert("policies", value(Array::from_iter([preset])));
+    let list =
+        table.entry("policies").or_insert(value(Array::new())).as_array_mut().context("`policies` is not a list")?;
+    for name in names {
+        if list.iter().all(|own| own.as_str() != Some(name)) {
+            let index = list.iter().position(|own| own.as_str().is_some_and(|own| rank(own) > rank(name)));
+            list.insert(index.unwrap_or(list.len()), name);
+            if !list.to_string().contains('\n') {
+                list.fmt();
+            }
+        }
     }
-    spec.ca_file.as_ref().map(|path| table.insert("ca_file", value(&*path.to_string_lossy())));
-    (server.url.scheme() == "http" && !is_loopback(&server.url)).then(|| table.insert("insecure_http", value(true)));
-    Ok(table)
+    Ok(())
 }
 
-/// Brings a site that exists up to date with a row's filled cells, and leaves all else in its file
-/// alone. Returns whether anything changed.
-pub fn update_site(config: &Config, site: &SiteConfig, spec: &SiteSpec) -> anyhow::Result<bool> {
-    let urls: Vec<_> = site.upstreams.iter().filter_map(|mount| Some(&mount.upstream.as_ref()?.url)).collect();
-    let is_on_its_host = |home: &url::Url| {
-        urls.iter().any(|url| url.origin() == home.origin()) || home.as_str().trim_end_matches('/') == site.url
-    };
-    let is_same_site =
-        spec.upstream.as_ref().map_or_else(|| spec.home.as_ref().is_none_or(is_on_its_host), |url| urls.contains(&url));
-    ensure!(
-        urls.is_empty() || is_same_site,
-        "`{}` exists with another address: edit {}, or remove the site first",
-        site.id,
-        site.source.name
-    );
+pub fn upstream_tables(site: &mut dyn TableLike) -> Vec<&mut dyn TableLike> {
+    match site.get_mut("upstreams") {
+        Some(Item::ArrayOfTables(tables)) => tables.iter_mut().map(|table| table as _).collect(),
+        Some(Item::Value(Value::Array(tables))) => {
+            tables.iter_mut().filter_map(|table| Some(table.as_inline_table_mut()? as _)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
 
+struct SiteFile<'a> {
+    config: &'a Config,
+    spec: &'a SiteSpec,
+    /// The folder of secrets, as the site's file must name it.
+    to_secrets: String,
+}
+
+impl SiteFile<'_> {
+    /// Keeps a secret under the first name that holds it already, or that `written` does not refer to.
+    fn secret(&self, kind: &str, secret: &str, written: &str) -> anyhow::Result<Value> {
+        let holds_it = |name: &String| {
+            std::fs::read_to_string(self.config.dir().join("secrets").join(name))
+                .is_ok_and(|own| own.trim_end() == secret)
+        };
+        let name = secret_names(&self.spec.id, kind)
+            .find(|name| holds_it(name) || !written.contains(&format!("secrets/{name}")));
+        let name = name.with_context(|| {
+            format!("the site has {MAX_SECRETS_OF_A_KIND} such secrets already: add this {kind} to its file")
+        })?;
+        keep_secret(self.config, &name, secret)?;
+        Ok(InlineTable::from_iter([("file", format!("{}/{name}", self.to_secrets))]).into())
+    }
+
+    /// `others` are the site's upstreams so far, whose password and certificate a new one shares.
+    fn upstream(&self, server: &Server, others: &[Table]) -> anyhow::Result<Table> {
+        let (mut table, credentials) = (Table::new(), &self.spec.credentials);
+        let written: String = others.iter().map(Table::to_string).collect();
+        let shared = |key: &str, fits: fn(&Item) -> bool| {
+            others.iter().filter_map(|other| other.get(key)).find(|item| fits(item)).cloned()
+        };
+        let is_secret = matches!(server.kind, ServerKind::Given { .. }) && !secret_parts(&server.url).is_empty();
+        let url = if server.kind == ServerKind::WordPress {
+            server.url.as_str().trim_end_matches('/')
+        } else {
+            server.url.as_str()
+        };
+        table.insert("url", value(if is_secret { self.secret("url", url, &written)? } else { url.into() }));
+        match server.kind {
+            ServerKind::WordPress => _ = table.insert("protocol", value("wordpress")),
+            ServerKind::Plugin | ServerKind::Given { is_plugin: true } => _ = table.insert("session", value("shared")),
+            ServerKind::Given { is_plugin: false } => {}
+        }
+        let token = || self.secret("token", credentials.token.as_deref().context("there is no token")?, &written);
+        let inline = |entries: Vec<(String, Value)>| value(InlineTable::from_iter(entries));
+        match (&server.auth, shared("auth", |auth| auth.get("user").is_some())) {
+            (Auth::None, _) => None,
+            (Auth::Password, Some(auth)) => table.insert("auth", auth),
+            (Auth::Password, None) => {
+                let Password { user, password } =
+                    credentials.password.as_ref().context("the site's password is not in an `auth`: give it again")?;
+                table.insert(
+                    "auth",
+                    inline(vec![
+                        ("user".into(), user.into()),
+                        ("password".into(), self.secret("password", password, &written)?),
+                    ]),
+                )
+            }
+            (Auth::Bearer, _) => table.insert("auth", inline(vec![("bearer".into(), token()?)])),
+            (Auth::Header(name), _) => table.insert("headers", inline(vec![(name.as_str().to_uppercase(), token()?)])),
+        };
+        if let Some(prefix) = &server.prefix {
+            table.insert("prefix", value(prefix));
+        }
+        if !server.policies.is_empty() {
+            add_policies(&mut table, &server.policies)?;
+        }
+        if let Some(roots) = self
+            .spec
+            .ca_file
+            .as_ref()
+            .map(|path| value(&*path.to_string_lossy()))
+            .or_else(|| shared("ca_file", |_| true))
+        {
+            table.insert("ca_file", roots);
+        }
+        if server.url.scheme() == "http" && !is_loopback(&server.url) {
+            table.insert("insecure_http", value(true));
+        }
+        Ok(table)
+    }
+}
+
+fn add_upstreams(site: &mut dyn TableLike, file: &SiteFile<'_>, servers: &[Server]) -> anyhow::Result<()> {
+    for server in servers {
+        let copy = |other: &mut dyn TableLike| {
+            Table::from_iter(other.iter().filter_map(|(key, item)| Some((key, item.clone().into_value().ok()?))))
+        };
+        let table = file.upstream(server, &upstream_tables(site).into_iter().map(copy).collect::<Vec<_>>())?;
+        match site.entry("upstreams").or_insert(Item::ArrayOfTables(ArrayOfTables::new())) {
+            Item::ArrayOfTables(tables) => tables.push(table),
+            list => list.as_array_mut().context("`upstreams` is not a list")?.push(table.into_inline_table()),
+        }
+    }
+    Ok(())
+}
+
+/// Brings a site that exists up to date with what is given and what was found, and leaves all else in its
+/// file alone. Returns whether anything changed.
+pub fn update_site(
+    config: &Config,
+    site: &SiteConfig,
+    spec: &SiteSpec,
+    found: &Discovered,
+    replaces_token: bool,
+) -> anyhow::Result<bool> {
     let lock = EditLock::acquire(&config.path)?;
     let mut editor = Editor::open(&lock, &config.dir().join(&site.source.name))?;
     let before = editor.document.to_string();
@@ -136,51 +234,63 @@ pub fn update_site(config: &Config, site: &SiteConfig, spec: &SiteSpec) -> anyho
     let mut set = |key: &str, new: Value| match entry.get_mut(key).and_then(Item::as_value_mut) {
         // A comment after the value stays.
         Some(old) => {
-            *old = new.decorated(
-                old.decor().prefix().cloned().unwrap_or_default(),
-                old.decor().suffix().cloned().unwrap_or_default(),
-            )
+            let decor = old.decor().clone();
+            *old = new;
+            *old.decor_mut() = decor;
         }
         None => _ = entry.insert(key, value(new)),
     };
-    spec.name.as_ref().filter(|name| **name != site.name).into_iter().for_each(|name| set("name", name.into()));
+    if let Some(name) = spec.name.as_ref().filter(|name| **name != site.name) {
+        set("name", name.into());
+    }
     if !spec.tags.is_empty() && spec.tags != site.tags {
         set("tags", Array::from_iter(&spec.tags).into());
     }
-    // A policy that was added by hand may be a restriction, so a row only ever adds to the list.
+    // A policy that was added by hand may be a restriction, so the list only ever grows.
     let is_listed = |name: &&String| {
         site.policies.contains(name) || site.upstreams.iter().any(|mount| mount.policies.contains(name))
     };
-    if !spec.policies.iter().all(|name| is_listed(&name)) {
-        set(
-            "policies",
-            Array::from_iter(site.policies.iter().chain(spec.policies.iter().filter(|name| !is_listed(name)))).into(),
-        );
+    let new_policies: Vec<_> = found.presets.iter().chain(&spec.policies).filter(|name| !is_listed(name)).collect();
+    if !new_policies.is_empty() {
+        add_policies(entry, new_policies)?;
     }
-    let (kind, secret) = match &spec.credentials {
-        Credentials::None => ("", None),
-        Credentials::Password { password, .. } => ("password", Some(password)),
-        Credentials::Token(token) => ("token", Some(token)),
-    };
-    let name = format!("{}.{kind}", site.id);
-    ensure!(
-        secret.is_none() || before.contains(&format!("secrets/{name}")),
-        "`{}` gets its {kind} some other way: change it in {}",
-        site.id,
-        site.source.name
-    );
-    if let Credentials::Password { user, .. } = &spec.credentials {
-        let upstreams = entry
-            .get_mut("upstreams")
-            .and_then(Item::as_array_of_tables_mut)
-            .into_iter()
-            .flat_map(ArrayOfTables::iter_mut);
-        let users = upstreams.filter_map(|upstream| upstream.get_mut("auth")?.as_inline_table_mut()?.get_mut("user"));
-        users.filter(|own| own.as_str().is_some_and(|own| own != user)).for_each(|own| *own = user.into());
+
+    let password = spec.credentials.password.as_ref();
+    let secrets = [
+        ("password", password.map(|given| &given.password)),
+        ("token", spec.credentials.token.as_ref().filter(|_| replaces_token)),
+    ];
+    let mut replaced = Vec::new();
+    for (kind, secret) in secrets.into_iter().filter_map(|(kind, secret)| Some((kind, secret?))) {
+        let upstreams = || site.upstreams.iter().filter_map(|mount| mount.upstream.as_deref());
+        let takes_it = |upstream| {
+            if kind == "token" { Auth::of(upstream).is_token() } else { Auth::of(upstream) == Auth::Password }
+        };
+        if upstreams().any(takes_it) && !upstreams().any(|upstream| upstream.secrets.contains(secret)) {
+            let name = format!("{}.{kind}", site.id);
+            ensure!(
+                before.contains(&format!("secrets/{name}")),
+                "`{}` gets its {kind} some other way: change it in {}",
+                site.id,
+                site.source.name
+            );
+            replaced.push((name, secret));
+        }
     }
-    let is_secret_new =
-        secret.map(|secret| keep_secret(config, &name, secret)).transpose()?.is_some_and(|(is_new, _)| is_new);
+    for upstream in upstream_tables(entry) {
+        let own = upstream.get_mut("auth").and_then(|auth| auth.as_table_like_mut()?.get_mut("user"));
+        if let Some((own, given)) =
+            own.zip(password).filter(|(own, given)| own.as_str().is_some_and(|own| own != given.user))
+        {
+            *own = value(&given.user);
+        }
+    }
+    let to_secrets = "../".repeat(Path::new(&site.source.name).components().count() - 1) + "secrets";
+    add_upstreams(entry, &SiteFile { config, spec, to_secrets }, &found.servers)?;
+    replaced.iter().try_for_each(|(name, secret)| keep_secret(config, name, secret))?;
     let is_file_new = editor.document.to_string() != before;
-    is_file_new.then(|| editor.save()).transpose()?;
-    Ok(is_secret_new || is_file_new)
+    if is_file_new {
+        editor.save()?;
+    }
+    Ok(is_file_new || !replaced.is_empty())
 }

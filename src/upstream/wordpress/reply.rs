@@ -1,0 +1,64 @@
+//! Reading WordPress's replies: its own errors are a tool's, and anything else that is no JSON is the site's.
+
+use std::borrow::Cow;
+
+use http::StatusCode;
+
+use crate::json::{self, Json, Rope, Scan, Value};
+use crate::mcp::header;
+use crate::upstream::failure::{Diagnosis, Failure, FailureKind};
+use crate::upstream::http::SiteClient;
+use crate::upstream::rest::exchange::RestReply;
+
+/// What PHP's fatal error handler answers with. The request may have done anything by then.
+const FATAL_ERROR: &str = "internal_server_error";
+
+/// The `code` of an error in WordPress's form.
+pub fn error_code(reply: &RestReply) -> Option<Cow<'_, str>> {
+    let error = reply.json.as_ref().filter(|_| reply.head.status.as_u16() >= 400)?;
+    error.get("message")?;
+    error.value().str_at("code").or_else(|| Some(error.get("code")?.as_number::<i64>()?.to_string().into()))
+}
+
+/// The data of a reply, or of an error that the tool has reported.
+pub fn data_in(reply: &RestReply, client: &SiteClient) -> Result<Json, Failure> {
+    let status = reply.head.status;
+    let scalar = || Json::parse(client.masker.text(str::from_utf8(&reply.body).ok()?).into_owned(), Scan::WHOLE).ok();
+    let data = match status {
+        StatusCode::NO_CONTENT => Some(Json::empty_object()),
+        _ if status.is_success() => reply.json.clone().or_else(scalar),
+        _ => reply.json.clone().filter(|_| error_code(reply).is_some_and(|code| code != FATAL_ERROR)),
+    };
+    data.ok_or_else(|| match reply.as_bad().diagnose(client) {
+        // The sign-in has been checked, so it is this request that the firewall dislikes.
+        failure if failure.diagnosis == Some(Diagnosis::Firewall) && failure.kind == FailureKind::SignIn => {
+            Failure::new(
+                FailureKind::NotRun,
+                "a firewall refused this one request (HTTP 403): does its content hold a script or an iframe?",
+            )
+            .diagnosed(Diagnosis::Firewall)
+        }
+        failure => failure,
+    })
+}
+
+/// A list gains its total. A post's password goes, even if a plugin has made the site ignore `_fields`.
+pub fn shortened(data: &Json, headers: &http::HeaderMap) -> Json {
+    let short = |one: Value<'_>| {
+        if one.is_object() { one.retain(|key| key != "password" && key != "_links") } else { one.bytes() }
+    };
+    let data = data.value().expand();
+    // Types, taxonomies and menu locations come as one object by name.
+    if data.value().is_object() && data.value().members().all(|(_, member)| member.get("_links").is_some()) {
+        return Json::shallow(data.value().map_values(short));
+    }
+    if data.value().kind() != json::Kind::Array {
+        return Json::shallow(short(data.value()));
+    }
+    let number = |name| header::text(headers, name)?.parse::<usize>().ok();
+    let mut list = Rope::new();
+    list.push("{").key("items").push(data.value().map_elements(|one| Some(short(one))));
+    list.key("total").push(number("x-wp-total").unwrap_or_else(|| data.value().elements().count()).to_string());
+    list.key("pages").push(number("x-wp-totalpages").unwrap_or(1).to_string()).push("}");
+    Json::shallow(list.into_bytes())
+}
