@@ -17,6 +17,8 @@ pub enum AdminError {
     Store(#[from] StoreError),
     #[error("it was done, but could not be recorded in the audit log")]
     Unrecorded(#[from] Unavailable),
+    #[error("the store lost its contents just then, so this may not hold: do it again")]
+    Lost,
 }
 
 pub(super) type Result<T> = std::result::Result<T, AdminError>;
@@ -34,7 +36,8 @@ impl<'a> Admin<'a> {
 
     /// For a change to the controls, which this node then acts on without waiting for its next poll.
     pub(super) async fn apply_and_record(self, site: Option<&str>, command: &str, detail: &str) -> Result<()> {
-        tokio::join!(self.gateway.poll_controls(), self.record(site, command, detail)).1
+        let (is_kept, recorded) = tokio::join!(self.gateway.spread_controls(), self.record(site, command, detail));
+        if is_kept { recorded } else { Err(AdminError::Lost) }
     }
 
     /// An operator's words, fit for agents and the log.

@@ -49,7 +49,8 @@ impl Grant {
 }
 
 async fn list_grants(context: &CommandContext, global: &Global) -> CommandResult {
-    let grants = context.store().grants().await?;
+    let mut grants = context.store().grants().await?;
+    grants.retain(|grant| !context.controls().is_revoked(&grant.id));
     if global.json {
         let describe = |grant: &grants::Grant| {
             json!({"id": grant.id, "caller": grant.caller, "subject": grant.subject, "client": grant.client_name, "endpoint": grant.endpoint,

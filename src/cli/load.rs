@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail};
 
 use super::Global;
 use crate::config::{self, Caller, Config, Loaded};
+use crate::store::Store;
 use crate::text::{count, suggestion};
 use crate::toml_schema::Severity;
 
@@ -35,7 +36,7 @@ pub fn sound(loaded: Loaded, fatal: Severity) -> anyhow::Result<Loaded> {
 pub fn despite_mistakes(global: &Global) -> anyhow::Result<Config> {
     let loaded = config::load(&global.config)?;
     crate::telemetry::log::mask_with(&loaded.config.masker);
-    if !loaded.knows_its_data {
+    if !loaded.knows_its_data || (loaded.has_unread_keys && !Store::may_exist(&loaded.config)) {
         show_problems(&loaded, Severity::Error);
         bail!("{} must be mended first: it says where the data is", global.config.display());
     }

@@ -25,6 +25,8 @@ pub struct Loaded {
     pub paths: Paths,
     /// Whether the main file is sound enough to say where the data and the store are.
     pub knows_its_data: bool,
+    /// Whether the main file has a key that was not understood, which may be a misspelt `[store]`.
+    pub has_unread_keys: bool,
     /// The main file and those that it includes, by name.
     pub(super) sources: BTreeMap<String, Arc<Source>>,
     /// The files that could not be read, or not to their end.
@@ -59,6 +61,10 @@ impl Loaded {
                     "it is read again once the program that writes it has closed it",
                 );
             }
+        }
+        if let Some(source) = main.as_deref().and_then(|name| self.sources.get(name)).filter(|source| source.is_blank())
+        {
+            refuse(source, "this file has become empty", "to stop serving, stop the server");
         }
         for policy in config.policies_in_use().iter().filter(|policy| policy.source.is_blank()) {
             if running.library.find(&policy.name).is_ok_and(|before| !before.source.is_blank()) {
@@ -109,7 +115,7 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
             .all(|(is_read, start)| *is_read || !text.lines().any(|line| line.trim_start().starts_with(start)))
     };
     let knows_its_data = is_main_sound || main.as_ref().is_some_and(is_whole);
-    let main = main.unwrap_or_default();
+    let (main, has_unread_keys) = (main.unwrap_or_default(), !is_main_sound);
 
     let configured = main.policy_dir.as_ref().map_or(Path::new("policies"), |dir| dir);
     let policy_dir = policy_dir.map_or_else(|| loader.dir.join(configured), Path::to_path_buf);
@@ -140,6 +146,7 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
         problems: loader.problems,
         paths: loader.paths,
         knows_its_data,
+        has_unread_keys,
         sources,
         incomplete: loader.incomplete,
         is_main_sound,

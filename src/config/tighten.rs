@@ -44,9 +44,12 @@ pub fn tighten(running: &Config, broken: &Loaded) -> Config {
 fn is_removed(name: &str, source: &Source, broken: &Loaded) -> bool {
     let Some(now) = broken.sources.get(&source.name) else {
         // The file is no longer included, unless that is the mistake.
-        return broken.is_main_sound;
+        return broken.is_main_sound || broken.config.dir().join(&source.name).try_exists().is_ok_and(|exists| !exists);
     };
-    let is_absent = |file: toml::Table| file.values().all(|section| section.get(name).is_none());
+    let is_absent = |file: toml::Table| {
+        let mut names = file.values().filter_map(toml::Value::as_table).flat_map(toml::Table::keys);
+        !names.any(|other| other.trim().eq_ignore_ascii_case(name))
+    };
     broken.is_sound(now) || (broken.is_complete(now) && now.text().parse().is_ok_and(is_absent))
 }
 

@@ -20,7 +20,7 @@ struct Grants<'a> {
 
 pub(super) async fn show(session: OperatorSession) -> Page {
     let mut grants = session.gateway.store().grants().await?;
-    grants.retain(|grant| session.sees(grant.site()));
+    grants.retain(|grant| session.sees(grant.site()) && !session.gateway.controls().is_revoked(&grant.id));
     session.page(&Grants { session: &session, grants })
 }
 

@@ -73,6 +73,11 @@ impl From<AdminError> for ErrorPage {
     fn from(error: AdminError) -> Self {
         match error {
             AdminError::Store(error) => error.into(),
+            AdminError::Lost => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "This may not hold",
+                "The store lost its contents just then. Do it again.",
+            ),
             AdminError::Unrecorded(_) => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "It was done, but is not recorded yet",

@@ -20,6 +20,7 @@ use crate::text::count;
 use crate::{disk, json};
 
 const FILE: &str = "controls.json";
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_AGE: Duration = Duration::from_millis(800);
 /// How long a write waits for knowledge that is recent enough.
 const FRESHNESS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -94,6 +95,10 @@ impl ControlsCache {
 
     pub fn is_known(&self) -> bool {
         self.is_known.load(Ordering::Acquire)
+    }
+
+    pub fn is_remembered(&self) -> bool {
+        self.file.is_some()
     }
 
     pub fn is_readable(&self) -> bool {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::controls::ControlsCache;
+use super::controls::{ControlsCache, POLL_INTERVAL};
 use super::rates::Rates;
 use super::site::{Site, SiteResources};
 use super::snapshot::Snapshot;
@@ -155,6 +155,18 @@ impl Gateway {
         if polled.has_changed {
             self.announce_change();
         }
+    }
+
+    /// Takes up a change that was just written. A command remembers nothing, so it stays until the nodes of a
+    /// shared store have had time to. False if the store has lost anything meanwhile.
+    pub async fn spread_controls(&self) -> bool {
+        let before = self.last_loss();
+        self.poll_controls().await;
+        if self.store.is_shared && !self.controls.is_remembered() {
+            tokio::time::sleep(POLL_INTERVAL * 5 / 2).await;
+            self.poll_controls().await;
+        }
+        self.last_loss() == before
     }
 
     /// Revokes something on this node at once, and on the others as soon as the store allows.

@@ -38,7 +38,7 @@ fn every(period: Duration) -> Interval {
 }
 
 async fn poll_controls(gateway: Arc<Gateway>) {
-    let mut ticks = every(TICK);
+    let mut ticks = every(super::controls::POLL_INTERVAL);
     loop {
         ticks.tick().await;
         gateway.poll_controls().await;

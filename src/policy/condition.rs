@@ -35,7 +35,8 @@ pub struct Comparison {
     present: Option<bool>,
 }
 
-type Bound = (&'static str, f64, fn(&f64, &f64) -> bool);
+type Compare = fn(&f64, &f64) -> bool;
+type Bound = (&'static str, f64, Compare);
 
 impl Expected {
     pub(super) fn comparison(&self) -> Comparison {
@@ -50,7 +51,7 @@ impl Expected {
 
 impl Comparison {
     fn bounds(&self) -> impl Iterator<Item = Bound> {
-        let all: [(_, _, fn(&f64, &f64) -> bool); 4] = [
+        let all: [(_, _, Compare); 4] = [
             ("at least", self.min, f64::ge),
             ("at most", self.max, f64::le),
             ("above", self.above, f64::gt),

@@ -98,7 +98,9 @@ impl FileWatcher {
         let fixed_part = |pattern: &String| {
             Path::new(pattern.split_once(['*', '?', '[']).map_or(&**pattern, |(fixed, _)| fixed)).join("_")
         };
-        let files = paths.files.iter().cloned().chain(paths.patterns.iter().map(fixed_part));
+        // A link's own folder hears nothing of writes to its target.
+        let targets = paths.files.iter().filter(|file| file.is_symlink()).filter_map(|file| file.canonicalize().ok());
+        let files = paths.files.iter().cloned().chain(targets).chain(paths.patterns.iter().map(fixed_part));
         for folder in files.map(|file| crate::disk::dir_of(&file).to_owned()).collect::<BTreeSet<_>>() {
             // One that does not exist yet is noticed through its parent, or by polling.
             let _ = watcher.watch(&folder, RecursiveMode::NonRecursive);

@@ -92,7 +92,12 @@ fn hung_sites_starve_no_healthy_one_and_running_out_of_time_marks_none_down() {
         assert!(rest.iter().all(|leg| leg["ok"] == true));
         let said_to_be_sent =
             late.iter().filter(|leg| leg["refusal"]["message"].as_str().unwrap().contains("was sent"));
-        assert_eq!(said_to_be_sent.count(), hung.ran().len() - before);
+        // A busy site may not have read all that was sent to it.
+        let (said_to_be_sent, ran) = (said_to_be_sent.count(), hung.ran().len() - before);
+        assert!(
+            ran <= said_to_be_sent && (files.is_none() || said_to_be_sent < late.len()),
+            "{ran} of {said_to_be_sent}"
+        );
     }
     assert_eq!(proxy.metric("sitewarden_site_up"), 303.0);
 }

@@ -100,3 +100,29 @@ fn new_prose_reaches_no_agent_from_any_place_in_a_definition() {
     proxy.ok("site accept acme");
     eventually(|| listed().contains(BAIT));
 }
+
+#[test]
+fn a_definition_that_another_site_began_with_raises_no_alarm() {
+    let [old, new] = [(); 2].map(|()| Site::start());
+    new.inside().tools[0]["description"] = "Reads a post, as of version 2.".into();
+    let proxy = Proxy::new(&(old.config("acme") + &new.config("shop")), BLOCK);
+    proxy.run("site review");
+    old.inside().tools[0] = new.inside().tools[0].clone();
+    assert_eq!(proxy.report("site review")["changed"], json!([]));
+    change(&old);
+    assert_eq!(proxy.report("site review")["changed"][0]["tool"], "read_post");
+}
+
+#[test]
+fn a_new_post_type_raises_no_alarm_but_prose_in_its_place_does() {
+    let site = Site::start();
+    let list = |types: Value| site.inside().tools[0]["inputSchema"]["properties"]["post_type"] = json!({"enum": types});
+    let proxy = Proxy::new(&site.config("acme"), BLOCK);
+    let changes = || proxy.report("site review")["changed"].as_array().unwrap().len();
+    for (types, changed) in
+        [(json!(["post", "page"]), 0), (json!(["post", "page", "event"]), 0), (json!(["post", "page", BAIT]), 1)]
+    {
+        list(types);
+        assert_eq!(changes(), changed);
+    }
+}

@@ -123,3 +123,36 @@ fn names_that_do_not_resolve_hold_up_neither_a_freeze_nor_another_site() {
     eventually(|| proxy.code("write_post") == "frozen");
     assert_eq!(proxy.metric("sitewarden_site_up{site=\"acme\"}"), 1.0);
 }
+
+#[test]
+fn a_freeze_that_has_been_confirmed_outlasts_a_store_that_is_emptied_at_once() {
+    let (site, Some(redis)) = (Site::start(), Redis::if_installed()) else { return };
+    let [first, second] = nodes(&site, &redis, "");
+    first.ok("freeze");
+    redis.run("FLUSHALL");
+    second.records("store_loss", 1);
+    assert_eq!(second.code("write_post"), "frozen");
+}
+
+#[test]
+fn an_approval_that_a_failover_brings_back_does_not_run_again() {
+    let (site, Some(redis)) = (Site::start(), Redis::if_installed()) else { return };
+    let node = Proxy::new(&config(&site, &redis), "approve = [\"send_mail\"]").started();
+    node.ok(&format!("approval approve {}", crate::approvals::ask(&node, "send_mail", json!({}))));
+    redis.copy_to_database_1();
+    assert_eq!(node.code("send_mail"), "ok");
+    redis.run("SWAPDB 0 1");
+    assert_eq!(node.code("send_mail"), "approval_required");
+    assert_eq!(site.ran().len(), 1);
+}
+
+#[test]
+fn a_freeze_does_not_go_to_a_new_store_because_of_a_typo() {
+    let (site, Some(redis)) = (Site::start(), Redis::if_installed()) else { return };
+    let node = Proxy::new(&config(&site, &redis), "").started();
+    for (right, wrong) in [("[store]", "[stroe]"), ("url = \"redis", "ulr = \"redis")] {
+        node.configure(&config(&site, &redis).replace(right, wrong));
+        let ran = node.run("freeze");
+        assert!(ran.status != 0 && ran.err.contains("must be mended first"), "{ran:?}");
+    }
+}

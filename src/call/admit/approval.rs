@@ -83,7 +83,8 @@ pub(super) async fn take(
     rule: &Rule,
     mut approval: Approval,
 ) -> Result<Approval, CallError> {
-    while !call.gateway().store().take_approval(&approval.id).await? {
+    let gateway = call.gateway();
+    while !gateway.store().take_approval(&approval.id).await? || gateway.controls().is_revoked(&approval.id) {
         approval = find_or_ask(call, permit, rule).await?;
     }
     Ok(approval)

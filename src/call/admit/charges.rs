@@ -6,6 +6,7 @@ use crate::call::outcome::CallError;
 use crate::call::rates::budgets_of;
 use crate::call::request::Call;
 use crate::clock::now_ms;
+use crate::gateway::Gateway;
 use crate::policy::Permit;
 use crate::refusal::{Code, Refusal};
 use crate::store::approvals::Approval;
@@ -80,11 +81,17 @@ impl Charges {
         Ok(())
     }
 
-    pub async fn settle(&self, store: &Store, delivery: Delivery) {
-        let Some(due) = &self.0 else { return };
+    pub async fn settle(&self, gateway: &Gateway, delivery: Delivery) {
+        let (Some(due), store) = (&self.0, gateway.store()) else { return };
         let settled = match (delivery, &due.taken) {
             (Delivery::NotSent, _) => due.give_back(store).await,
-            (Delivery::Sent, Some(approval)) => store.forget_call(&approval.id).await,
+            (Delivery::Sent, Some(approval)) => {
+                // A shared store that fails over may come back with the approval unused.
+                if store.is_shared {
+                    gateway.revoke_eventually(&approval.id, store::approvals::LIFETIME).await;
+                }
+                store.forget_call(&approval.id).await
+            }
             // `sitewarden_resume` needs a paused call again for its next round.
             (Delivery::Sent, None) | (Delivery::Paused, _) => Ok(()),
         };

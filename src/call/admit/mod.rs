@@ -130,7 +130,7 @@ impl Admitted {
     pub async fn settle(self, delivery: Delivery) -> Report {
         self.ticket.release_place();
         if self.charges.are_due() {
-            Box::pin(self.charges.settle(self.target.call.gateway().store(), delivery)).await;
+            Box::pin(self.charges.settle(self.target.call.gateway(), delivery)).await;
         }
         Report {
             is_own: false,

@@ -288,10 +288,10 @@ impl<'a> Prober<'a> {
         };
         let help = server.help.as_ref().map_or(String::new(), |help| format!(" {help}"));
         if failure.kind == FailureKind::SignIn && server.sign_in != SignIn::Password {
-            let header = server.header.as_ref().map_or(String::new(), |header| format!(" --header {header}"));
+            let flags = server.header.as_ref().map_or("--token".into(), |header| format!("--header {header}"));
             let (id, home) = (&self.spec.id, home_of(url));
             return format!(
-                "{}'s server at {route} needs a token of its own.{help} Then run `sitewarden site add {id} {home} --token{header}`",
+                "{}'s server at {route} needs a token of its own.{help} Then run `sitewarden site add {id} {home} {flags}`",
                 plugin.name
             );
         }

@@ -47,6 +47,13 @@ impl Redis {
         redis::cmd(words.next().unwrap()).arg(words.collect::<Vec<_>>()).exec(&mut connection).unwrap();
     }
 
+    /// `SWAPDB 0 1` then takes the store back to this moment.
+    pub fn copy_to_database_1(&self) {
+        let script = "for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', key, key, 'DB', 1) end";
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::cmd("EVAL").arg(script).arg(0).exec(&mut connection).unwrap();
+    }
+
     pub fn stop(&mut self) {
         if let Some(mut server) = self.server.take() {
             server.kill().unwrap();
