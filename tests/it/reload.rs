@@ -175,3 +175,16 @@ fn a_queued_write_meets_the_limits_that_were_loaded_while_it_waited() {
         assert_eq!(site.ran().len(), 1 + usize::from(code == "ok"));
     }
 }
+
+#[test]
+fn neither_an_emptied_main_file_nor_a_slip_in_a_name_locks_anybody_out() {
+    let site = Site::start();
+    let config = format!("{}[callers.other]\ntokens = [\"{OTHER}\"]\nsites = [\"*\"]", site.config("acme"));
+    let proxy = Proxy::new(&config, "").started();
+    proxy.configure(&config.replace("[callers.other]", "[callers.\"other \"]"));
+    proxy.reload();
+    assert_eq!(proxy.status_for(OTHER, "acme"), 200);
+    proxy.write("sitewarden.toml", "");
+    proxy.reload();
+    assert_eq!(proxy.status_for(OTHER, "acme"), 200);
+}

@@ -65,3 +65,15 @@ fn doctor_names_the_step_that_fails() {
     let ran = proxy.run("doctor acme");
     assert!(ran.status == 1 && ran.out.contains("HTTP 401") && !ran.out.contains(PASSWORD), "{ran:?}");
 }
+
+#[test]
+fn a_sheet_switches_nothing_on_at_a_site_that_exists_unless_asked_to() {
+    let (site, proxy) = (Site::start(), Proxy::new("", ""));
+    proxy.write("sites.csv", &format!("id,url,user,password\nacme,{},agent,{PASSWORD}\n", site.origin));
+    proxy.ok("site import sites.csv");
+    site.inside().tools.push(tool("fluent-crm-list-contacts"));
+    assert!(proxy.ok("site import sites.csv").contains("--add-new"));
+    assert!(!proxy.read("sites/acme.toml").contains("fluentcrm"));
+    assert_eq!(proxy.report("site import sites.csv --add-new")["updated"], 1);
+    assert!(proxy.read("sites/acme.toml").contains("builtin:fluentcrm"));
+}

@@ -142,11 +142,11 @@ impl Add {
             || spec.credentials.token.is_some()
             || (stored.is_some() && self.user.is_none());
         if has_sign_in {
-            return Ok(onboard(spec, context).await?);
+            return Ok(onboard(spec, true, context).await?);
         }
         // A script may mean a server that needs no sign-in, and has nobody to follow a link.
         if self.user.is_none() && !stdin().is_terminal() && !context.config().sites.contains_key(&spec.id) {
-            match onboard(spec, context).await {
+            match onboard(spec, true, context).await {
                 Err(DiscoverError::NeedsSignIn) => {}
                 onboarded => return Ok(onboarded?),
             }
@@ -158,7 +158,7 @@ impl Add {
                 Some(page) => Some(authorize(&page, self.user.as_deref(), global).await?),
                 None => self.ask_password()?,
             };
-        Ok(onboard(spec, context).await?)
+        Ok(onboard(spec, true, context).await?)
     }
 
     fn ask_password(&self) -> anyhow::Result<Option<Password>> {
@@ -202,7 +202,7 @@ fn show(
     if global.json {
         output::json(
             &json!({"id": site.id(), "outcome": outcome, "file": file, "servers": servers, "presets": presets,
-            "on": on, "off": off, "unclassified": unclassified, "notes": notes}),
+            "on": on, "off": off, "unclassified": unclassified, "notes": notes, "not_needed": found.redundant}),
         )?;
         return Ok(Exit::Success);
     }
@@ -214,6 +214,9 @@ fn show(
     }
     for line in servers.into_iter().chain(presets.into_iter().map(|preset| format!("the preset {preset}"))) {
         outln!("  + {}", plain(&line));
+    }
+    for route in &found.redundant {
+        outln!("  - {} is not needed: the site offers all its tools without it", plain(route));
     }
     for note in notes {
         outln!("  {WARN}!{WARN:#} {}", sentence(note));

@@ -46,8 +46,10 @@ pub struct Discovered {
     pub home: Option<Url>,
     /// The name that WordPress gives itself.
     pub name: Option<String>,
-    /// What was found but not taken, and why.
+    /// What was found but cannot be used, and why.
     pub notes: Vec<String>,
+    /// The routes of servers whose tools the site offers anyway.
+    pub redundant: Vec<String>,
 }
 
 /// What a site that exists has already.
@@ -202,10 +204,7 @@ impl<'a> Prober<'a> {
             if self.adds_something(&url, &offered) || (self.found.servers.is_empty() && self.existing.urls.is_empty()) {
                 self.take(&url, auth, ServerKind::Plugin, offered);
             } else if self.existing.urls.is_empty() {
-                self.found.notes.push(format!(
-                    "{} is not needed: the site offers all its tools without it",
-                    route_of(&url).unwrap_or(url.into())
-                ));
+                self.found.redundant.push(route_of(&url).unwrap_or(url.into()));
             }
         }
 

@@ -15,7 +15,6 @@ use super::spec::SiteSpec;
 use crate::cli::context::{CONCURRENCY, CommandContext};
 use crate::cli::output::{self, BAD, outln, plain, progress};
 use crate::cli::{CommandResult, Exit, Global, WARN};
-
 use crate::text::count;
 
 #[derive(Serialize)]
@@ -26,7 +25,7 @@ struct Row {
     problem: Option<String>,
 }
 
-pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> CommandResult {
+pub async fn run(context: &CommandContext, file: &Path, adds_new: bool, global: &Global) -> CommandResult {
     let text = std::fs::read_to_string(file).map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidData => {
             anyhow!("it is not UTF-8 text: in the spreadsheet, save it as \"CSV UTF-8\"")
@@ -51,7 +50,7 @@ pub async fn run(context: &CommandContext, file: &Path, global: &Global) -> Comm
         let id = spec.as_ref().ok().map(|spec| spec.id.clone());
         let imported = async {
             let spec = first.map_or(spec, |first| Err(anyhow!("row {first} has the same id")))?;
-            let onboarded = onboard(&spec, context).await?;
+            let onboarded = onboard(&spec, adds_new, context).await?;
             let notes = &onboarded.found.notes;
             anyhow::Ok((
                 onboarded.outcome,

@@ -42,7 +42,12 @@ pub enum Command {
     #[command(
         after_help = "Columns: id, name, url, upstream, user, password, token, header, tags, policies.\nOnly one of url (the home page) and upstream (an MCP URL) is needed."
     )]
-    Import { file: PathBuf },
+    Import {
+        file: PathBuf,
+        /// Also give the sites that exist the servers and presets that they lack
+        #[arg(long)]
+        add_new: bool,
+    },
     /// List the sites
     List,
     /// Remove a site, with the secrets that `site add` wrote for it. Its audit records stay
@@ -62,7 +67,9 @@ impl Command {
     pub async fn run(self, global: &Global) -> CommandResult {
         match self {
             Self::Add(add) => add.run(&CommandContext::without_mistakes(global).await?, global).await,
-            Self::Import { file } => import::run(&CommandContext::without_mistakes(global).await?, &file, global).await,
+            Self::Import { file, add_new } => {
+                import::run(&CommandContext::without_mistakes(global).await?, &file, add_new, global).await
+            }
             Self::List => list(&CommandContext::despite_mistakes(global).await?, global).await,
             Self::Remove { id } => remove(&CommandContext::despite_mistakes(global).await?, &id, global).await,
             Self::Review(review) => review.run(&CommandContext::without_mistakes(global).await?, global).await,

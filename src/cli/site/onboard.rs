@@ -56,7 +56,8 @@ pub fn roots_for(spec: &SiteSpec, context: &CommandContext) -> anyhow::Result<Ro
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-pub async fn onboard(spec: &SiteSpec, context: &CommandContext) -> Result<Onboarded, DiscoverError> {
+/// Unless `adds_new`, a site that exists gains only a server whose token is given.
+pub async fn onboard(spec: &SiteSpec, adds_new: bool, context: &CommandContext) -> Result<Onboarded, DiscoverError> {
     let (config, roots) = (context.config(), roots_for(spec, context)?);
     config.library.find_all(&spec.policies)?;
     let Some(site) = context.snapshot.site(&spec.id) else {
@@ -73,14 +74,26 @@ pub async fn onboard(spec: &SiteSpec, context: &CommandContext) -> Result<Onboar
         .into());
     }
     check_new_credentials(spec, &site.config, context, false).await?;
-    let found = find_new(spec, site, &roots, context).await?;
+    let mut found = find_new(spec, site, &roots, context).await?;
     let is_token_for_new_server = found.servers.iter().any(|server| server.auth.is_token());
+    if !adds_new {
+        keep_only_token_servers(&mut found, is_token_for_new_server);
+    }
     if !is_token_for_new_server {
         check_new_credentials(spec, &site.config, context, true).await?;
     }
     let has_changed = write::update_site(config, &site.config, spec, &found, !is_token_for_new_server)?;
     let outcome = if has_changed { Outcome::Updated } else { Outcome::Unchanged };
     Ok(Onboarded { outcome, file: site.config.source.name.clone().into(), found })
+}
+
+/// A sheet that is imported to change passwords must not switch tools on.
+fn keep_only_token_servers(found: &mut Discovered, has_one: bool) {
+    if found.servers.iter().any(|server| !server.auth.is_token()) || !(has_one || found.presets.is_empty()) {
+        found.notes.push("it has further tools, which `--add-new` would bring in".into());
+    }
+    found.servers.retain(|server| server.auth.is_token());
+    found.presets.retain(|_| has_one);
 }
 
 /// An old copy of a sheet, or a slip, must not replace the only copy of a secret that works.
