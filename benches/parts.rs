@@ -9,7 +9,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use serde_json::json;
 use sitewarden::json::{Edit, Json, Patched, Rope, Scan};
 use sitewarden::mask::{KnownSecrets, Masker};
-use sitewarden::policy::{LayerSpec, Layers, Library, Target, decide};
+use sitewarden::policy::{Facts, LayerSpec, Layers, Library, Target, decide};
 use sitewarden::toml_schema::{Problems, Source};
 
 /// A tool's result as WordPress sends it: JSON in a string, and the same again as data.
@@ -46,7 +46,7 @@ fn deciding(criterion: &mut Criterion) {
         let rules = Arc::new(layers.rules(&Target::tool("tool_7"), None));
         let arguments = Json::of(&json!({"ids": [1, 2, 3], "status": "draft", "title": "Hello"}));
         criterion.bench_function(&format!("decide/{count} rules"), |run| {
-            run.iter(|| decide(black_box(&rules), arguments.clone()).unwrap())
+            run.iter(|| decide(black_box(&rules), arguments.clone(), &Facts::default()).unwrap())
         });
     }
 }

@@ -34,7 +34,7 @@ pub struct ClientSetup {
 
 const SIGNS_IN: &str = "It signs in through the browser, where you give your token or sign in.";
 const FROM_ENVIRONMENT: &str = "Put your token in the environment variable SITEWARDEN_TOKEN.";
-const PASTE: &str = "Replace YOUR_TOKEN with a token from `sitewarden token new NAME`.";
+const PASTE: &str = "Replace YOUR_TOKEN with a token from `sitewarden token new NAME --sites ID`.";
 
 impl ClientApp {
     pub fn title(self) -> &'static str {

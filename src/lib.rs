@@ -23,6 +23,7 @@ pub mod mask;
 pub mod mcp;
 mod net;
 mod pages;
+mod people;
 pub mod policy;
 mod queue;
 mod refusal;

@@ -14,6 +14,7 @@ string_enum! {
         ToolOff = "tool_off",
         LevelTooHigh = "level_too_high",
         Unclassified = "unclassified",
+        Denied = "denied",
         InvalidArgument = "invalid_argument",
         CapReached = "cap_reached",
         Frozen = "frozen",
@@ -34,6 +35,11 @@ string_enum! {
 }
 
 impl Code {
+    /// Whether it is a policy's no. A wait for approval is not, and neither is a freeze.
+    pub fn is_policy_refusal(self) -> bool {
+        self <= Self::CapReached || matches!(self, Self::RateLimited | Self::BudgetSpent)
+    }
+
     pub fn is_site_failure(self) -> bool {
         matches!(self, Self::SiteUnavailable | Self::SiteAuthFailed | Self::SiteBadReply | Self::OutcomeUnknown)
     }
@@ -41,6 +47,15 @@ impl Code {
 
 /// `FILE:LINE` of the value in a policy that decided, or `default`.
 pub type Rule = Arc<str>;
+
+/// An entry of `[[rules]]` that has applied to a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trigger {
+    pub rule: Rule,
+    pub name: Arc<str>,
+    /// Names the rule, and says why it applied.
+    pub sentence: String,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal(Box<Details>);
@@ -53,6 +68,12 @@ pub struct Details {
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Rule>,
+    /// The `name` of the deciding entry of `[[rules]]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule_name: Option<Arc<str>>,
+    /// Set where a rule freezes the caller for this call.
+    #[serde(skip)]
+    pub freezes: Option<Trigger>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub argument: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +94,8 @@ impl Refusal {
             code,
             text: text.into(),
             rule: None,
+            rule_name: None,
+            freezes: None,
             argument: None,
             max: None,
             got: None,
@@ -123,6 +146,11 @@ impl Refusal {
     pub fn by(mut self, rule: &Rule) -> Self {
         self.rule = Some(rule.clone());
         self
+    }
+
+    pub fn by_named(mut self, trigger: &Trigger) -> Self {
+        self.rule_name = Some(trigger.name.clone());
+        self.by(&trigger.rule)
     }
 
     pub fn retry_after(mut self, wait: Duration) -> Self {

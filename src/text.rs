@@ -58,6 +58,11 @@ pub fn regex(pattern: &str) -> regex::Regex {
     regex::Regex::new(pattern).expect("a valid pattern")
 }
 
+/// Whether an id or `tag:NAME` names the site that has this id and these tags.
+pub fn names_site(entry: &str, id: &str, tags: &[String]) -> bool {
+    entry.strip_prefix("tag:").map_or(entry == id, |tag| has_tag(tags, tag))
+}
+
 /// Spreadsheets capitalize as they please, and `!tag:bank` must exclude a site tagged `Bank`.
 pub fn has_tag(tags: &[String], tag: &str) -> bool {
     let lowered = str::to_lowercase;

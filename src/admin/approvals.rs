@@ -1,15 +1,26 @@
 //! Deciding calls that wait for a person.
 
 use super::action::{Admin, Result};
-use crate::store::approvals::{Approval, ApprovalStatus};
+use crate::store::approvals::{Approval, ApprovalStatus, Identity, Undecided};
 
 impl Admin<'_> {
-    /// `None` if there is no such call, or it has been decided already.
-    pub async fn decide(self, id: &str, status: ApprovalStatus, reason: Option<&str>) -> Result<Option<Approval>> {
-        let reason = self.reason(reason);
-        let decided = self.gateway.store().decide_approval(id, status, self.operator, reason.as_deref()).await?;
-        if let Some(decided) = &decided {
-            let command = if status == ApprovalStatus::Denied { "approval deny" } else { "approval approve" };
+    /// `identity` is this operator's.
+    pub async fn decide(
+        self,
+        id: &str,
+        status: ApprovalStatus,
+        identity: &Identity,
+        reason: Option<&str>,
+    ) -> Result<std::result::Result<Approval, Undecided>> {
+        let (store, reason) = (self.gateway.store(), self.reason(reason));
+        let (decided, command) = match status {
+            ApprovalStatus::Approved => {
+                (store.approve(id, identity, self.operator, reason.as_deref()).await?, "approval approve")
+            }
+            ApprovalStatus::Denied => (store.deny(id, self.operator, reason.as_deref()).await?, "approval deny"),
+            ApprovalStatus::Waiting => return Ok(Err(Undecided::Decided(status))),
+        };
+        if let Ok(decided) = &decided {
             self.record(Some(&decided.site), command, &decided.sentence()).await?;
         }
         Ok(decided)

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 
 use super::action::{Admin, Result};
 use crate::auth::operator::{LIFETIME, person_group};
-use crate::store::approvals::{Approval, ApprovalStatus};
+use crate::store::approvals::Approval;
 use crate::store::grants::Grant;
 use crate::text::count;
 
@@ -108,9 +108,8 @@ impl Admin<'_> {
         let mut approvals = store.approvals().await?;
         approvals.retain(is_meant);
         for approval in approvals {
-            store
-                .decide_approval(&approval.id, ApprovalStatus::Denied, self.operator, Some("Access was withdrawn."))
-                .await?;
+            // One that is denied or gone already needs nothing more.
+            let _ = store.deny(&approval.id, self.operator, Some("Access was withdrawn.")).await?;
         }
         Ok(())
     }

@@ -156,6 +156,11 @@ pub struct Record {
     pub decision: Option<String>,
     pub code: Option<String>,
     pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule_name: Option<String>,
+    /// What a watching policy would have done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<serde_json::Value>,
     pub outcome: Option<Outcome>,
     pub duration_ms: Option<f64>,
     pub items: Option<u64>,

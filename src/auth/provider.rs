@@ -12,8 +12,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::config::{Config, Issuer, People, Person, is_loopback};
+use crate::config::{Config, Issuer, Person, is_loopback};
 use crate::net::{Client, ConnectOptions};
+use crate::people::People;
 
 /// Public-key algorithms only: never `none`, and never one whose key could be a public one.
 const ALGORITHMS: [Algorithm; 9] = {

@@ -7,12 +7,13 @@ use tokio::time::{Duration, timeout_at};
 use tower::BoxError;
 
 use super::lookup::Lookup;
+use super::memory::answers;
 use super::outcome::{CallError, Report, Stopped};
 use super::request::{Call, Purpose};
 use super::revalidate::check_freezes;
 use crate::catalog::CatalogCache;
 use crate::mcp::RpcError;
-use crate::policy::{Decision, Permit, TargetKind};
+use crate::policy::{Decision, Permit, Question, TargetKind};
 use crate::refusal::Refusal;
 use crate::resolve::{CompiledCatalog, Description, Resolved};
 use crate::text::{nearest, shorten};
@@ -35,6 +36,8 @@ pub(super) struct Target {
     /// What the ability's rules were compiled with.
     pub description: Description,
     pub cache: Arc<CatalogCache>,
+    /// What its rules have asked about the caller's earlier calls.
+    pub answers: Vec<(Question, u64)>,
 }
 
 impl Target {
@@ -66,13 +69,24 @@ pub(super) async fn decide(call: Arc<Call>) -> Result<Authorized, Box<Stopped>> 
     };
     let no_upstream = || Stopped::new(RpcError::method_not_found(), Report::default());
     let cache = call.site.cache(resolved.upstream).cloned().ok_or_else(no_upstream)?;
-    let mut target = Target { call, catalog, resolved, description: Description::NotAsked, cache };
+    let mut target = Target { call, catalog, resolved, description: Description::NotAsked, cache, answers: Vec::new() };
 
-    let resolution = if target.resolved.rules.role.is_some() && !target.call.is_lookup() {
+    let mut resolution = if target.resolved.rules.role.is_some() && !target.call.is_lookup() {
         Box::pin(resolve_ability(&mut target)).await
     } else {
         Ok(())
     };
+    let questions = &target.resolved.judging_rules().questions;
+    if resolution.is_ok() && !questions.is_empty() && !target.call.is_auxiliary() {
+        match Box::pin(answers(&target.call, questions)).await {
+            Ok(answers) => target.answers = answers,
+            // A tool that is off needs no answer to be refused.
+            Err(error) => {
+                resolution =
+                    Err(target.resolved.judging_rules().refusal_if_off().map_or_else(|| error.into(), Into::into))
+            }
+        }
+    }
     let decision = check_mirrors(&target).and(resolution).and_then(|()| Ok(ask_policy(&target)?));
     let decision = decision.map_err(|error| Stopped::new(error, target.report()))?;
     let authorized = Authorized { target, decision };
@@ -165,9 +179,9 @@ fn check_mirrors(Target { call, resolved, .. }: &Target) -> Result<(), CallError
     Ok(())
 }
 
-fn ask_policy(Target { call, resolved, .. }: &Target) -> Result<Decision, Refusal> {
+fn ask_policy(Target { call, resolved, answers, .. }: &Target) -> Result<Decision, Refusal> {
     match call.purpose() {
-        None | Some(Purpose::Leg) => resolved.decide(call.arguments.clone()),
+        None | Some(Purpose::Leg) => resolved.decide(call.arguments.clone(), &call.context.facts(answers)),
         Some(Purpose::Count(permit)) => Ok(Decision::Permit(permit.clone())),
         Some(Purpose::Lookup { .. }) => match Permit::for_lookup(&resolved.rules, call.arguments.clone()) {
             Some(permit) => Ok(Decision::Permit(permit)),
@@ -183,6 +197,12 @@ fn check_beyond_policy(Authorized { target, decision }: &Authorized) -> Result<(
     }
     if ruling.level.is_write() && matches!(target.call.purpose(), Some(Purpose::Leg)) {
         return Err(Refusal::write_on_several_sites());
+    }
+    if ruling.remembered().any(|one| one.is_enforced)
+        && !target.call.is_auxiliary()
+        && !target.call.gateway().is_store_up()
+    {
+        return Err(Refusal::store_unavailable());
     }
     check_freezes(&target.call, &target.catalog, &target.resolved, ruling)?;
     target.resolved.check_pin()

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::gateway::{Gateway, Requester, Site, Snapshot};
+use crate::policy::{Facts, Question};
 use crate::resolve::CompiledCatalog;
 use crate::telemetry::Trace;
 
@@ -27,6 +28,11 @@ impl RequestContext {
     /// A site's tools under the requester's policies.
     pub fn compiled(&self, site: &Site) -> Arc<CompiledCatalog> {
         site.compiled(&self.snapshot.config, self.requester.caller(), &self.gateway.controls())
+    }
+
+    /// What rules may know of a call that is made now.
+    pub fn facts<'a>(&'a self, answers: &'a [(Question, u64)]) -> Facts<'a> {
+        Facts { person: self.requester.person(), ip: self.ip, now: Some(jiff::Timestamp::now()), answers }
     }
 
     /// One of the caller's sites.

@@ -1,5 +1,6 @@
 //! `sitewarden_context`: what a caller may do on a site.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -7,11 +8,12 @@ use serde_json::{Map, Value, json};
 
 use super::label::data_result;
 use super::lookup::Lookup;
+use super::memory::answers;
 use super::outcome::CallResult;
 use super::rates::budgets_of;
 use super::request::Call;
 use crate::json::Kind;
-use crate::policy::Hints;
+use crate::policy::{Hints, NamedRule, Rules};
 use crate::refusal::Refusal;
 use crate::resolve::{CompiledCatalog, CompiledUpstream};
 use crate::upstream::ServerInfo;
@@ -30,8 +32,7 @@ pub async fn describe_site(call: &Call) -> CallResult {
     let mut described = limits(call, &catalog).await;
     let has =
         |offers: fn(&ServerInfo) -> bool| catalog.upstreams.iter().filter_map(CompiledUpstream::server).any(offers);
-    let is_frozen =
-        controls.freezes.iter().any(|freeze| freeze.scope.covers(site.id(), call.context.requester.caller_name()));
+    let is_frozen = controls.freezes().any(|freeze| freeze.scope.covers(&site.config, call.owner()));
     let can_write = catalog.tools().flat_map(|tool| tool.rules.callable_levels()).any(|level| level.is_write());
     let capabilities = json!({
         "tools": true,
@@ -63,7 +64,7 @@ pub(super) async fn limits(call: &Call, catalog: &CompiledCatalog) -> Map<String
         Err(refusal) => incomplete.push(format!("The abilities behind the dispatcher are missing ({}).", refusal.code)),
     }
     let budgets: Vec<_> =
-        all.iter().map(|rules| budgets_of(rules.applicable_budgets(), call.site.id(), call.owner())).collect();
+        all.iter().map(|rules| budgets_of(rules.shown_budgets(), call.site.id(), call.owner())).collect();
     let left = join_all(budgets.iter().map(|budgets| call.gateway().store().budget_left(budgets))).await;
     if left.iter().any(Result::is_err) {
         incomplete.push("What is left of the budgets is missing (store_unavailable).".into());
@@ -79,9 +80,32 @@ pub(super) async fn limits(call: &Call, catalog: &CompiledCatalog) -> Map<String
     let mut limits = Map::new();
     limits.insert("safety_levels".into(), levels.into());
     limits.insert("rate_hints".into(), hints.into());
+    let named = named_rules(call, &all).await;
+    if !named.is_empty() {
+        limits.insert("rules".into(), named.into());
+    }
     limits.insert("guidelines".into(), catalog.guidelines().join("\n\n").into());
     if !incomplete.is_empty() {
         limits.insert("incomplete".into(), incomplete.into());
     }
     limits
+}
+
+/// Each entry of `[[rules]]` with its tools. `applies_now` is null where that depends on the call, or is not known.
+async fn named_rules(call: &Call, all: &[Arc<Rules>]) -> Vec<Value> {
+    let (mut found, mut questions) = (Vec::<(&NamedRule, Vec<&str>)>::new(), Vec::new());
+    for rules in all {
+        for named in rules.named_rules() {
+            match found.iter_mut().find(|(known, _)| (&known.rule, &known.name) == (&named.rule, &named.name)) {
+                Some((_, tools)) => tools.push(rules.name()),
+                None => found.push((named, vec![rules.name()])),
+            }
+        }
+        let new: Vec<_> = rules.questions.iter().filter(|question| !questions.contains(*question)).cloned().collect();
+        questions.extend(new);
+    }
+    let answers = answers(call, &questions).await;
+    let facts = call.context.facts(answers.as_deref().unwrap_or(&[]));
+    let describe = |(named, tools): (&NamedRule, Vec<&str>)| json!({"name": named.name, "effect": named.to_string(), "tools": tools, "applies_now": named.applies_now(&facts)});
+    found.into_iter().map(describe).collect()
 }

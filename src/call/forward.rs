@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use super::admit::{Admitted, Delivery};
+use super::memory::note_reply;
 use super::outcome::{CallError, CallResult, Outcome, Pause, Reply};
 use super::rewrite::{mark_failure, rewrite_reply};
 use crate::json::{self, Json, Value};
@@ -28,6 +29,14 @@ pub(super) async fn forward(admitted: Admitted) -> Result<Outcome, BoxError> {
     let at_site = started.elapsed();
     // Rewriting a reply can take another call to the same site, which needs a place too.
     admitted.ticket.release_place();
+    let has_reply = delivery != Delivery::NotSent && matches!(result, Ok(_) | Err(CallError::Rpc(_)));
+    if has_reply
+        && !admitted.ticket.permit().rules.remembered.is_empty()
+        && !call.is_auxiliary()
+        && let Err(refusal) = Box::pin(note_reply(&call, admitted.ticket.permit())).await
+    {
+        result = Err(refusal.into());
+    }
     if admitted.ticket.permit().rules.role.is_some()
         && !call.is_auxiliary()
         && let Ok(Reply { result: reply, pause: None, .. }) = &result

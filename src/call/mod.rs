@@ -10,6 +10,7 @@ mod describe;
 mod forward;
 mod label;
 mod lookup;
+mod memory;
 mod outcome;
 mod rates;
 mod record;
@@ -17,6 +18,7 @@ mod request;
 mod revalidate;
 mod rewrite;
 mod service;
+mod watch;
 
 pub use admit::{Ticket, shown_arguments};
 pub use context::RequestContext;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tower::BoxError;
 
 use super::request::Call;
+use super::watch::Watched;
 use crate::json::{Json, Patched};
 use crate::mcp::RpcError;
 use crate::policy::Ruling;
@@ -83,6 +84,7 @@ pub(super) struct Report {
     pub is_sent: bool,
     /// At the site and in its queue.
     pub waited: Duration,
+    pub watched: Option<Box<Watched>>,
 }
 
 pub(super) struct Outcome {

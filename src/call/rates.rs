@@ -6,7 +6,7 @@ use tower::BoxError;
 
 use super::authorize::Authorized;
 use super::request::Call;
-use crate::policy::{Counter, Per};
+use crate::policy::{Counter, Measure, Per, Ruling};
 use crate::refusal::{Code, Refusal};
 use crate::store::Table;
 use crate::store::budgets::Budget;
@@ -15,7 +15,7 @@ use crate::toml_schema::Period;
 pub(super) async fn spend_rates(authorized: Authorized) -> Result<Authorized, BoxError> {
     let (call, ruling) = (&authorized.target.call, authorized.decision.ruling());
     for rate in ruling.rates().filter(|_| call.is_charged()) {
-        if let Err(wait) = spend(call, rate).await {
+        if let Err(wait) = spend_rate(call, rate).await {
             let (name, quota) = (ruling.rules.name(), rate.quota);
             let text = format!(
                 "`{name}` may be called {quota}, and that is used up. Nothing was run. Try again in {}.",
@@ -30,7 +30,7 @@ pub(super) async fn spend_rates(authorized: Authorized) -> Result<Authorized, Bo
 }
 
 /// Fails with the time until a call is free. While a shared store is away, each node keeps the rate on its own.
-async fn spend(call: &Call, rate: &Counter) -> Result<(), Duration> {
+pub(super) async fn spend_rate(call: &Call, rate: &Counter) -> Result<(), Duration> {
     let (gateway, key) = (call.gateway(), key(rate, call.site.id(), call.owner()));
     if gateway.store().is_shared
         && gateway.is_store_up()
@@ -46,13 +46,30 @@ fn key<'a>(counter: &'a Counter, site: &'a str, owner: &'a str) -> [&'a str; 3] 
         Per::SiteAndCaller => [&counter.name, site, owner],
         Per::Caller => [&counter.name, "", owner],
         Per::Site => [&counter.name, site, ""],
+        Per::Fleet => [&counter.name, "", ""],
     }
 }
 
 /// The store's budgets for these counters, on one site and for one caller or person.
 pub fn budgets_of<'a>(counters: impl IntoIterator<Item = &'a Counter>, site: &str, owner: &str) -> Vec<Budget> {
-    counters
+    let budget = |counter: &Counter| Budget {
+        scale: counter.measure.scale(),
+        site: (counter.measure == Measure::Sites).then(|| site.into()),
+        ..Budget::new(key(counter, site, owner).join(" | "), counter.quota)
+    };
+    counters.into_iter().map(budget).collect()
+}
+
+/// The same, each with what a call takes from it.
+pub(super) fn charges_of<'a>(
+    ruling: &Ruling,
+    counters: impl Iterator<Item = &'a Counter> + Clone,
+    call: &Call,
+) -> Result<Vec<Budget>, Refusal> {
+    let budgets = budgets_of(counters.clone(), call.site.id(), call.owner());
+    budgets
         .into_iter()
-        .map(|counter| Budget { key: key(counter, site, owner).join(" | "), quota: counter.quota })
+        .zip(counters)
+        .map(|(budget, counter)| Ok(Budget { amount: ruling.amount(counter)?, ..budget }))
         .collect()
 }

@@ -6,7 +6,7 @@ use super::outcome::CallError;
 use super::request::{Call, Purpose};
 use crate::gateway::Requester;
 use crate::mcp::RpcError;
-use crate::policy::{Decision, Permit, Ruling, Selector};
+use crate::policy::{Decision, Permit, Question, Ruling, Selector};
 use crate::refusal::{Code, Refusal};
 use crate::resolve::{CompiledCatalog, Description, Resolved};
 
@@ -28,16 +28,17 @@ pub(super) fn check_freezes(
         selector.parse().is_ok_and(selects)
     };
     let controls = call.gateway().controls();
-    let freeze = controls.freezes.iter().find(|freeze| {
+    let freeze = controls.freezes().find(|freeze| {
         (freeze.all_calls || ruling.level.is_write())
-            && freeze.scope.covers(call.site.id(), call.context.requester.caller_name())
+            && freeze.scope.covers(&call.site.config, call.owner())
             && !freeze.except.iter().any(is_excepted)
     });
     let Some(freeze) = freeze else { return Ok(()) };
     let what = if freeze.all_calls { "all calls" } else { "all changes" };
     let reason = freeze.reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
-    let text =
-        format!("An administrator has frozen {what} here{reason}. Nothing was run. Do not retry; tell the user.");
+    let until = freeze.until.map_or(String::new(), |until| format!(" until {until:.0}"));
+    let by = if freeze.is_by_rule() { "A rule" } else { "An administrator" };
+    let text = format!("{by} has frozen {what} here{until}{reason}. Nothing was run. Do not retry; tell the user.");
     Err(Refusal::new(Code::Frozen, text))
 }
 
@@ -48,6 +49,7 @@ pub(super) struct Judged<'a> {
     pub resolved: &'a Resolved,
     pub description: &'a Description,
     pub permit: &'a Permit,
+    pub answers: &'a [(Question, u64)],
 }
 
 impl Judged<'_> {
@@ -92,9 +94,13 @@ impl Judged<'_> {
         let resolved = catalog.with_ability(resolved, &call.arguments, self.description)?;
         let lacks_schema =
             matches!(self.description, Description::NotAsked) && catalog.describer_to_ask(&resolved).is_some();
-        let newer = match resolved.decide(call.arguments.clone())? {
+        let facts = call.context.facts(self.answers);
+        if resolved.judging_rules().questions.iter().any(|question| facts.answer(question).is_none()) {
+            return Err(Refusal::policy_changed());
+        }
+        let newer = match resolved.decide(call.arguments.clone(), &facts)? {
             Decision::Permit(newer) => newer,
-            Decision::NeedsCount(uncounted) if permit.is_counted => uncounted.counted(Some(permit.items))?,
+            Decision::NeedsCount(uncounted) if permit.is_counted => uncounted.counted(Some(permit.items), &facts)?,
             Decision::NeedsCount(_) => return Err(Refusal::policy_changed()),
         };
         resolved.check_pin()?;

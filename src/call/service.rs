@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, TryFutureExt};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
 
@@ -11,6 +11,7 @@ use super::admit::admit;
 use super::authorize::{authorize, decide};
 use super::forward::forward;
 use super::label::label;
+use super::memory::note_refusal;
 use super::outcome::{CallError, CallResult, Outcome, Report};
 use super::rates::spend_rates;
 use super::record::{RecordLayer, record};
@@ -34,7 +35,17 @@ static STACK: LazyLock<CallStack> = LazyLock::new(|| {
 
 /// Runs a call to its end.
 pub fn run(call: Call) -> BoxFuture<'static, CallResult> {
-    STACK.clone().oneshot(Arc::new(call)).unwrap_or_else(|never| match never {}).boxed()
+    let call = Arc::new(call);
+    let running = STACK.clone().oneshot(call.clone());
+    async move {
+        let Ok(result) = running.await;
+        // Before the caller hears of it, so that the next call meets what follows from it.
+        if let Err(CallError::Refused(refusal)) = &result {
+            Box::pin(note_refusal(&call, refusal)).await;
+        }
+        result
+    }
+    .boxed()
 }
 
 /// Labels and records a call that Sitewarden has answered itself.

@@ -4,10 +4,12 @@ mod abilities;
 mod cache;
 mod contents;
 mod fetch;
+mod file;
 mod pins;
 mod storage;
 
 pub use abilities::{Ability, AbilitySchema, data_of};
 pub use cache::CatalogCache;
 pub use contents::{Catalog, ListEntry, Pin, Tool, diff};
+pub use file::{CatalogFile, Offer};
 pub use storage::CatalogStorage;

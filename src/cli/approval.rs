@@ -1,6 +1,5 @@
 //! `approval`.
 
-use anyhow::{Context, bail};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -42,15 +41,7 @@ impl Approval {
             Self::Approve(decision) => (decision, ApprovalStatus::Approved),
             Self::Deny(decision) => (decision, ApprovalStatus::Denied),
         };
-        let Some(decided) = context.admin().decide(&id, status, reason.as_deref()).await? else {
-            let known = context
-                .store()
-                .approval(&id)
-                .await?
-                .context("there is no approval with exactly this id: it may have run or expired")?;
-            bail!("this call is {} already", known.status);
-        };
-
+        let decided = context.admin().decide(&id, status, &context.identity, reason.as_deref()).await??;
         if global.json {
             output::json(&decided)?
         } else {
@@ -93,8 +84,14 @@ async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandRe
     }
     for Listed { approval, arguments } in listed {
         let (actor, action, items) = (plain(approval.actor()), plain(approval.action()), approval.extent());
-        outln!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.status, approval.expires);
+        outln!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.progress(), approval.expires);
         outln!("  {actor} asks to run {action} on {} ({}, {items})", approval.site, approval.level);
+        for rule in &approval.rules {
+            outln!("  {}", plain(rule));
+        }
+        if let Some(by) = &approval.decided_by {
+            outln!("  Answered by {}", plain(by));
+        }
         for line in arguments.map(|arguments| indented(arguments.get().as_bytes())).unwrap_or_default().lines() {
             outln!("  {QUIET}{}{QUIET:#}", plain(line));
         }

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use nix::unistd::{Uid, User};
+
 use super::{Global, load};
 use crate::admin::Admin;
 use crate::call::Lookup;
-use crate::catalog::CatalogStorage;
+
 use crate::config::Config;
-use crate::gateway::{Gateway, Site, SiteResources, Snapshot};
+use crate::gateway::{Gateway, Site, Snapshot};
+use crate::store::approvals::Identity;
 use crate::store::controls::Controls;
 use crate::store::{self, Store};
 use crate::toml_schema::Severity;
@@ -24,6 +27,7 @@ pub struct CommandContext {
     pub snapshot: Arc<Snapshot>,
     /// The user at the keyboard, as far as the system knows.
     pub operator: String,
+    pub identity: Identity,
 }
 
 impl CommandContext {
@@ -37,12 +41,13 @@ impl CommandContext {
     }
 
     pub async fn new(config: Config) -> anyhow::Result<Self> {
-        let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let user = system_user();
         let gateway = Gateway::for_command(config).await?;
         Ok(Self {
             snapshot: gateway.snapshot(),
             gateway,
-            operator: format!("{} (command line)", user.as_deref().unwrap_or("unknown")),
+            operator: format!("{user} (command line)"),
+            identity: Identity::new(&user, None),
         })
     }
 
@@ -67,40 +72,21 @@ impl CommandContext {
     }
 }
 
+/// Who has logged in, by the kernel's word, which `sudo` and `su` leave as it is. No variable counts, because
+/// anyone can set one.
+fn system_user() -> String {
+    const NOBODY: u32 = u32::MAX;
+    let login = std::fs::read_to_string("/proc/self/loginuid").ok().and_then(|text| text.trim().parse().ok());
+    let uid = login.filter(|uid| *uid != NOBODY).map_or_else(Uid::current, Uid::from_raw);
+    match User::from_uid(uid) {
+        Ok(Some(user)) => user.name,
+        Ok(None) | Err(_) => format!("uid {uid}"),
+    }
+}
+
 impl Drop for CommandContext {
     fn drop(&mut self) {
         self.gateway.audit().close();
-    }
-}
-
-/// For a command that only reads. It reaches no site, and leaves nothing behind where no server has run.
-pub struct OfflineContext {
-    pub snapshot: Snapshot,
-    pub controls: Controls,
-}
-
-impl OfflineContext {
-    /// Policies can be tried where the store is out of reach, as in a repository's own checks.
-    pub async fn new(config: Config) -> anyhow::Result<Self> {
-        let open = async || {
-            let store = Store::open(&config)?;
-            store.check().await?;
-            anyhow::Ok(store)
-        };
-        let store = match Store::may_exist(&config) {
-            true => open().await.or_else(|error| {
-                let error = crate::telemetry::log::masked(&format!("{error:#}"));
-                anstream::eprintln!("The sites' stored lists are not used, because the store cannot be read: {error}");
-                Store::in_memory()
-            }),
-            false => Store::in_memory(),
-        }?;
-        let (controls, resources) = (store.controls().await?, SiteResources::new(&config, CatalogStorage::new(store))?);
-        Ok(Self { snapshot: Snapshot::new(config, &resources, None), controls })
-    }
-
-    pub fn config(&self) -> &Config {
-        &self.snapshot.config
     }
 }
 

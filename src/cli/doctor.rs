@@ -179,7 +179,7 @@ async fn talk(context: &CommandContext, site: &Arc<Site>, index: usize, cache: &
             Ok(None) => found.failed(
                 "Permission",
                 format!("{} fails", tool.definition.name),
-                "A subscriber can list tools but call none. Give this WordPress user a role that the plugin accepts.",
+                "This WordPress user may not use that plugin, whose tools will fail. Give the user a role that the plugin accepts, or `deny` the plugin's tools.",
             ),
         }
     }
@@ -190,7 +190,7 @@ fn mend_sign_in(config: &UpstreamConfig, failure: &Failure) -> &'static str {
         MEND_FIREWALL
     } else if config.auth_headers.is_empty() {
         "Give the upstream an `auth`, or the header that the plugin asks for."
-    } else if config.url.scheme() == "http" {
+    } else if config.url.scheme() == "http" && !crate::config::is_loopback(&config.url) {
         "WordPress accepts Application Passwords only over HTTPS, so use the https:// URL. Otherwise make a new password or token."
     } else {
         "Make a new Application Password under Users, Profile (the login password does not work), or a new token: Uncanny Automator's last a day. \

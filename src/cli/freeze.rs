@@ -1,5 +1,6 @@
 //! `freeze` and `unfreeze`.
 
+use anyhow::ensure;
 use serde_json::json;
 
 use super::context::{CommandContext, find_site};
@@ -9,20 +10,21 @@ use super::{CommandResult, Exit, Global};
 use crate::admin::FreezeRequest;
 use crate::policy::Selector;
 use crate::store::controls::Scope;
+use crate::toml_schema::Period;
 
 #[derive(clap::Args)]
 pub struct Scoped {
-    /// Only this site
+    /// Only this site, or the sites with `tag:NAME`
     #[arg(long)]
     site: Option<String>,
-    /// Only this caller
+    /// Only this caller, or one of its people as CALLER/PERSON
     #[arg(long)]
     caller: Option<String>,
 }
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  sitewarden freeze --reason 'Looking into an incident'\n  sitewarden freeze --site acme --except tables_add_row\n  sitewarden freeze --caller voice-bot --all-calls"
+    after_help = "Examples:\n  sitewarden freeze --reason 'Looking into an incident'\n  sitewarden freeze --site acme --except tables_add_row\n  sitewarden freeze --site tag:retail --for 2h\n  sitewarden freeze --caller voice-bot --all-calls"
 )]
 pub struct Freeze {
     #[command(flatten)]
@@ -33,6 +35,9 @@ pub struct Freeze {
     /// Agents are told this
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Lift it after this long, such as 2h
+    #[arg(long = "for", value_name = "PERIOD")]
+    period: Option<Period>,
     /// Stop reads too
     #[arg(long)]
     all_calls: bool,
@@ -41,20 +46,27 @@ pub struct Freeze {
 impl Freeze {
     pub async fn run(self, global: &Global) -> CommandResult {
         let context = CommandContext::despite_mistakes(global).await?;
-        let Scoped { site, caller } = self.scoped;
+        let scope = self.scoped.scope();
         // A freeze on a misspelt name would stop nothing. With a broken file, though, the name may just be unreadable.
         if crate::config::load(&global.config)
             .is_ok_and(|loaded| !loaded.problems.has_at_least(crate::toml_schema::Severity::Error))
         {
-            if let Some(id) = &site {
+            if let Some(id) = scope.site_id() {
                 find_site(&context.snapshot, id)?;
+            } else if let Some(tag) = &scope.site {
+                ensure!(
+                    context.config().sites.values().any(|site| scope.covers_site(site)),
+                    "no site has `{tag}`, so nothing was frozen"
+                );
             }
-            if let Some(name) = &caller {
+            if let Some(name) = scope.caller_name() {
                 load::caller(context.config(), name)?;
             }
         }
+        let replaced = context.controls().freezes().find(|other| other.scope == scope).cloned();
         let request = FreezeRequest {
-            scope: Scope { site, caller },
+            scope,
+            period: self.period,
             except: &self.except,
             all_calls: self.all_calls,
             reason: self.reason.as_deref(),
@@ -63,20 +75,25 @@ impl Freeze {
         if global.json {
             output::json(&freeze)?
         } else {
-            outln!("{}", freeze.sentence())
+            outln!("{}", freeze.sentence());
+            if let Some(replaced) = replaced {
+                outln!("This replaces: {}", output::plain(&replaced.sentence()));
+            }
         }
         Ok(Exit::Success)
     }
 }
 
 impl Scoped {
+    fn scope(&self) -> Scope {
+        Scope::new(self.site.as_deref(), self.caller.as_deref())
+    }
     pub async fn unfreeze(self, global: &Global) -> CommandResult {
-        let (context, scope) =
-            (CommandContext::despite_mistakes(global).await?, Scope { site: self.site, caller: self.caller });
+        let (context, scope) = (CommandContext::despite_mistakes(global).await?, self.scope());
         let lifted = context.admin().unfreeze(&scope).await?;
         let was_frozen = lifted.is_some();
         let done = lifted.unwrap_or_else(|| format!("There is no freeze of exactly this scope: {scope}."));
-        let left = context.store().controls().await?.freezes;
+        let left = Vec::from_iter(context.store().controls().await?.freezes().cloned());
         if global.json {
             output::json(&json!({"lifted": was_frozen, "freezes": left}))?;
         } else {

@@ -10,6 +10,7 @@ mod filters;
 mod freeze;
 mod grant;
 mod load;
+mod offline;
 mod output;
 mod policy;
 mod report;

@@ -109,7 +109,7 @@ fn reason(code: Option<&str>, level: Option<Level>) -> &'static str {
         Some(Code::ToolOff | Code::LevelTooHigh | Code::Unclassified | Code::DefinitionChanged) => {
             "The action was not allowed"
         }
-        Some(Code::InvalidArgument | Code::UnknownSite) => "The request broke a rule",
+        Some(Code::Denied | Code::InvalidArgument | Code::UnknownSite) => "The request broke a rule",
         Some(Code::CapReached | Code::BudgetSpent | Code::RateLimited) => "It was too much at once, or in a day",
         Some(Code::ApprovalRequired) => "It had to wait for a person's approval",
         Some(Code::ApprovalDenied) => "A person said no",

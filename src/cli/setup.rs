@@ -22,6 +22,21 @@ approve = ["level:destructive_send"]
 const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents create and edit there, but not send or delete.
 
 max_level = "mutating_with_dry_run"
+
+# WooCommerce's products can be put on sale and trashed at that level. These three keep them like posts.
+deny = ["woocommerce-product-delete"]
+
+[[rules]]
+name = "New products are drafts"
+match = ["woocommerce-product-create", "woocommerce-products-create"]
+unless = { status = ["draft", "pending"] }
+then = "deny"
+
+[[rules]]
+name = "Editors do not publish products"
+match = ["woocommerce-product-update", "woocommerce-products-update"]
+when = { status = { present = true, none_of = ["draft", "pending"] } }
+then = "deny"
 "#;
 
 pub fn init(global: &Global) -> CommandResult {
@@ -40,7 +55,7 @@ pub fn init(global: &Global) -> CommandResult {
     }
     outln!("\n{BOLD}Next{BOLD:#}");
     outln!("  sitewarden site add acme https://acme.example");
-    outln!("  sitewarden token new pat\n  sitewarden serve\n  sitewarden connect claude-code");
+    outln!("  sitewarden token new laptop --sites acme\n  sitewarden serve\n  sitewarden connect claude-code");
     Ok(Exit::Success)
 }
 

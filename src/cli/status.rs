@@ -44,7 +44,7 @@ pub async fn status(global: &Global) -> CommandResult {
         format!("{id} is down: {} See `sitewarden doctor {id}`.", sentence(cause.as_deref().unwrap_or_default()))
     }));
 
-    let mut notes: Vec<_> = controls.freezes.iter().map(|freeze| freeze.sentence()).collect();
+    let mut notes: Vec<_> = controls.freezes().map(|freeze| freeze.sentence()).collect();
     let waiting =
         context.store().approvals().await?.iter().filter(|approval| approval.status == ApprovalStatus::Waiting).count();
     notes.extend(
@@ -58,7 +58,7 @@ pub async fn status(global: &Global) -> CommandResult {
     );
 
     if global.json {
-        let freezes = &controls.freezes;
+        let freezes: Vec<_> = controls.freezes().collect();
         output::json(
             &json!({"ok": problems.is_empty(), "troubles": problems, "nodes": nodes, "freezes": freezes, "approvals_waiting": waiting, "definitions_changed": changed}),
         )?;

@@ -15,7 +15,7 @@ use crate::config::{Account, Config, Expiry, Name, OperatorRole, SiteFilter, tok
 use crate::gateway::published_tokens;
 use crate::store::random_token;
 use crate::text::{count, nearest, suggestion};
-use crate::toml_schema::Spanned;
+use crate::toml_schema::{Period, Spanned};
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -37,7 +37,7 @@ pub enum Token {
 pub struct New {
     /// A caller or operator. One that does not exist is added
     name: Name,
-    /// For a new name: the sites that it may reach [default: *]
+    /// The sites that a new name may reach: ids, tag:NAME or '*'. A new caller needs this; an operator has all by default
     #[arg(long, value_delimiter = ',')]
     sites: Vec<String>,
     /// For a new caller: its policies
@@ -46,9 +46,19 @@ pub struct New {
     /// For a new name: make it an operator of the console, with this role
     #[arg(long, value_name = "ROLE", value_parser = one_of(OperatorRole::ALL, OperatorRole::as_str))]
     operator: Option<OperatorRole>,
-    /// The last day on which the token works, such as 2027-06-30
-    #[arg(long, value_name = "DATE", value_parser = |text: &str| text.parse::<Expiry>().map(|_| text.to_owned()))]
+    /// The last day on which the token works, such as 2027-06-30, or a period such as 30d
+    #[arg(long, value_name = "WHEN", value_parser = expiry)]
     expires: Option<String>,
+}
+
+/// As the file is to have it.
+fn expiry(text: &str) -> Result<String, &'static str> {
+    match text.parse::<Period>() {
+        Ok(period) => Ok(format!("{:.0}", jiff::Timestamp::now() + period.0)),
+        Err(_) => text.parse::<Expiry>().map(|_| text.into()).map_err(
+            |_| "write a date such as 2027-06-30, a time such as 2027-06-30T12:00:00Z, or a period such as 30d",
+        ),
+    }
 }
 
 /// The accounts of this name, each with its section of the file.
@@ -147,6 +157,10 @@ impl New {
                 "there is no caller or operator `{name}`: did you mean `{close}`? To add a new one, say which sites it may reach with --sites"
             );
         }
+        ensure!(
+            !self.sites.is_empty() || self.operator.is_some(),
+            "there is no caller `{name}` yet. To add one, say which sites it may reach: --sites acme,tag:retail, or --sites '*' for all"
+        );
         for site in self
             .sites
             .iter()

@@ -1,5 +1,6 @@
 //! Who may come in: callers, operators, their tokens and the sites that they reach.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -7,10 +8,11 @@ use sha2::{Digest as _, Sha256};
 
 use super::context::FileContext;
 use super::file::{CallerFile, Name, OperatorFile, OperatorRole, TokenFile, TokenTable};
-use super::people::{People, Person};
+
 use super::secret::{SecretReference, SecretSource};
 use super::site::SiteConfig;
-use crate::text::has_tag;
+use crate::people::{People, Person};
+use crate::text::names_site;
 use crate::toml_schema::{Source, Spanned};
 
 pub type TokenDigest = [u8; 32];
@@ -33,6 +35,8 @@ pub struct Account {
     pub offset: usize,
     /// How many of its tokens come from a variable or file that could not be read.
     pub unread_tokens: usize,
+    /// Each token's expiry, by a digest of how the file gives the token. It is the same where a secret is missing.
+    pub written_tokens: HashMap<blake3::Hash, Option<Timestamp>>,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +111,7 @@ pub struct SiteFilter(pub Vec<Spanned<String>>);
 
 impl SiteFilter {
     pub fn matches(entry: &str, site: &SiteConfig) -> bool {
-        entry == "*" || entry == site.id || entry.strip_prefix("tag:").is_some_and(|tag| has_tag(&site.tags, tag))
+        entry == "*" || names_site(entry, &site.id, &site.tags)
     }
 
     pub fn includes(&self, site: &SiteConfig) -> bool {
@@ -119,6 +123,15 @@ impl SiteFilter {
     /// Whether it covers every site, those that are added later or have been removed too.
     pub fn is_everything(&self) -> bool {
         self.0.iter().any(|entry| entry.value == "*") && !self.0.iter().any(|entry| entry.starts_with('!'))
+    }
+}
+
+fn written_token(token: &TokenFile) -> (blake3::Hash, Option<Timestamp>) {
+    match token {
+        TokenFile::Plain(token) => (blake3::hash(token.as_bytes()), None),
+        TokenFile::Table(TokenTable { sha256, env, file, expires }) => {
+            (blake3::hash(format!("{sha256:?} {env:?} {file:?}").as_bytes()), expires.as_ref().map(|at| at.0))
+        }
     }
 }
 
@@ -153,6 +166,7 @@ impl FileContext<'_> {
             name: name.0.clone(),
             offset: name.span.start,
             unread_tokens: tokens.len() - read.len(),
+            written_tokens: tokens.iter().map(|token| written_token(token)).collect(),
             tokens: read,
             people: people.to_vec(),
             sites: SiteFilter(sites.to_vec()),

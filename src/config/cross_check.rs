@@ -1,13 +1,14 @@
 //! Mistakes that show only between the parts of a configuration.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use super::access::SiteFilter;
+use super::floors::check_floors;
 use super::settings::Config;
 use crate::text::{nearest, suggestion};
-use crate::toml_schema::Problems;
+use crate::toml_schema::{Problems, Spanned};
 
-pub(super) fn check_across_files(config: &Config, problems: &mut Problems) {
+pub(super) fn check_across_files<'a>(config: &'a Config, problems: &mut Problems) {
     let ids = || config.sites.keys().map(String::as_str);
     let is_known = |entry: &str| {
         entry == "*"
@@ -40,27 +41,20 @@ pub(super) fn check_across_files(config: &Config, problems: &mut Problems) {
     let library = &config.library;
     for policy in library.policies() {
         let except = &policy.file.except;
-        for name in except.callers.iter().filter(|name| !config.callers.contains_key(&name.value)) {
+        let named = |names: &'a [Spanned<String>]| names.iter().map(|name| (name.as_str(), &name.span));
+        for (name, span) in
+            named(&except.callers).chain(policy.callers_named()).filter(|(name, _)| !config.callers.contains_key(*name))
+        {
             let help = suggestion(name, config.callers.keys().map(String::as_str));
-            problems
-                .warning(&policy.source, name.span.clone(), format!("there is no caller `{}`", name.value))
-                .help(help);
+            problems.warning(&policy.source, span.clone(), format!("there is no caller `{name}`")).help(help);
         }
-        for name in except.sites.iter().filter(|name| !is_known(name)) {
+        for (name, span) in
+            named(&except.sites).chain(policy.sites_named()).filter(|(name, _)| *name == "*" || !is_known(name))
+        {
             problems
-                .warning(&policy.source, name.span.clone(), format!("`{}` matches no site", name.value))
+                .warning(&policy.source, span.clone(), format!("`{name}` matches no site"))
                 .help(suggestion(name, ids()));
         }
     }
-    let of_sites = config
-        .sites
-        .values()
-        .flat_map(|site| site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies));
-    let of_sites = library.expand(of_sites.map(String::as_str).collect::<BTreeSet<_>>());
-    let elsewhere = config.callers.values().flat_map(|caller| &caller.policies).chain(&config.baseline);
-    for policy in library.expand(elsewhere.map(String::as_str)) {
-        if !policy.is_preset() && !of_sites.iter().any(|other| other.name == policy.name) {
-            policy.warn_of_site_facts(problems);
-        }
-    }
+    check_floors(config, problems);
 }

@@ -7,12 +7,12 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::people::People;
 use super::secret::SecretSource;
 use crate::mask::Personal;
 use crate::mcp::Revision;
+use crate::people::People;
 use crate::string_enum::string_enum;
-use crate::toml_schema::{FileSchema, OrderedTable, Period, Spanned, StringFormat, text_format};
+use crate::toml_schema::{FileSchema, Network, OrderedTable, Period, Spanned, StringFormat, text_format};
 
 /// The configuration of Sitewarden.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -426,10 +426,6 @@ parsed!(
     }
 );
 
-parsed!(Network(ipnet::IpNet), "network", "write an IP address or a CIDR, such as \"10.0.0.0/8\"", |text| {
-    text.parse().ok().or_else(|| Some(text.parse::<std::net::IpAddr>().ok()?.into()))
-});
-
 parsed!(SiteId(String), "site id", "use up to 64 of a-z, 0-9 and -; \"all\" is kept for the whole fleet", |text| {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     (is_plain && (1..=64).contains(&text.len()) && text != "all").then(|| text.into())
@@ -456,6 +452,6 @@ parsed!(
 parsed!(
     Digest([u8; 32]),
     "digest",
-    "write 64 hex digits; `sitewarden token new NAME` makes a token and adds its digest",
+    "write 64 hex digits; `sitewarden token new` makes a token and adds its digest",
     |text| { hex::decode(text).ok()?.try_into().ok() }
 );

@@ -14,7 +14,7 @@ use super::services::Tls;
 use super::settings::Config;
 use crate::disk::dir_of;
 use crate::mask::{KnownSecrets, Masker};
-use crate::policy::Library;
+use crate::policy::{LayerKind, Library};
 use crate::toml_schema::{OrderedTable, Problems, Reader, Severity, Source};
 
 /// A configuration with its problems. With an error among them it is fit only for reporting.
@@ -35,6 +35,10 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// The main file and those that it includes.
+    pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.sources.values()
+    }
     pub(super) fn is_complete(&self, source: &Source) -> bool {
         !self.incomplete.contains(&source.name)
     }
@@ -137,6 +141,8 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
         loader.context(source, dir_of(&included), &library, &mut secrets).add(&file.sites, &file.callers, &mut config);
     }
     let is_main_sound = !loader.problems.has_error_in(&source, 0..usize::MAX);
+    let remembers = |name: &&str| library.expand([*name]).iter().any(|policy| policy.remembers());
+    config.remembering = config.listed_in(LayerKind::Site).into_iter().filter(remembers).map(Into::into).collect();
     check_across_files(&config, &mut loader.problems);
 
     config.secrets = Arc::new(KnownSecrets::new(secrets, 8));
@@ -285,6 +291,7 @@ impl FileContext<'_> {
             baseline: self.policies(&main.baseline),
             library: library.clone(),
             pending: None,
+            remembering: Vec::new(),
             sites: BTreeMap::new(),
             callers: BTreeMap::new(),
             secrets: Arc::default(),

@@ -5,15 +5,16 @@ mod context;
 mod cross_check;
 pub mod edit;
 mod file;
+mod floors;
 mod http_tools;
 mod load;
-mod people;
 mod secret;
 mod services;
 mod settings;
 mod site;
 mod tighten;
 
+pub use crate::people::Person;
 pub use access::{Account, Caller, Operator, SiteFilter, TokenDigest, has_passed, token_digest};
 pub use context::{Paths, Roots, is_loopback, is_loopback_host};
 pub use file::{
@@ -22,7 +23,6 @@ pub use file::{
 };
 pub use http_tools::{HttpMethod, HttpTool, HttpTools, HttpToolsFile, Parameter, ParameterLocation, RouteOf, Upload};
 pub use load::{Loaded, load, load_defaults, load_with_policies};
-pub use people::{People, Person};
 pub use services::{Acme, Issuer, Login, Tls, Webhook};
 pub use settings::Config;
 pub use site::{McpConfig, Mount, SiteConfig, TransportConfig, UpstreamConfig, secret_parts};

@@ -1,6 +1,6 @@
 //! The whole configuration, as it was at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::file::{AuditSettings, Limits};
 use super::services::{Issuer, Login, StoreConfig, Tls, Webhook};
 use super::site::{Mount, SiteConfig};
 use crate::mask::{KnownSecrets, Masker};
-use crate::policy::{LayerSpec, Layers, Library};
+use crate::policy::{LayerKind, LayerSpec, Layers, Library, Policy};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -32,6 +32,8 @@ pub struct Config {
     pub issuers: Vec<Issuer>,
     pub webhooks: Vec<Webhook>,
     pub baseline: Vec<String>,
+    /// The sites' policies that ask about earlier calls, which every site must then note.
+    pub remembering: Vec<String>,
     pub library: Arc<Library>,
     /// Set while the files have a mistake. Its restrictions hold beside those of `library`.
     pub pending: Option<Arc<PendingPolicies>>,
@@ -68,13 +70,22 @@ impl Config {
     }
 
     /// Those that the baseline, a site or a caller names, and all that they extend.
-    pub fn policies_in_use(&self) -> Vec<Arc<crate::policy::Policy>> {
-        let of_sites = self
-            .sites
-            .values()
-            .flat_map(|site| site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies));
-        let of_callers = self.callers.values().flat_map(|caller| &caller.policies);
-        self.library.expand(self.baseline.iter().chain(of_sites).chain(of_callers).map(String::as_str))
+    pub fn policies_in_use(&self) -> Vec<Arc<Policy>> {
+        self.library.expand(LayerKind::ALL.iter().flat_map(|layer| self.listed_in(*layer)))
+    }
+
+    /// The policies that are named for a layer, by any site or caller.
+    pub fn listed_in(&self, layer: LayerKind) -> BTreeSet<&str> {
+        let names: Vec<_> = match layer {
+            LayerKind::Baseline => self.baseline.iter().collect(),
+            LayerKind::Site => self
+                .sites
+                .values()
+                .flat_map(|site| site.upstreams.iter().flat_map(|mount| &mount.policies).chain(&site.policies))
+                .collect(),
+            LayerKind::Caller => self.callers.values().flat_map(|caller| &caller.policies).collect(),
+        };
+        names.into_iter().map(String::as_str).collect()
     }
 
     /// The layers between a caller, or nobody in particular, and one upstream of a site.
@@ -101,6 +112,8 @@ impl Config {
             site: &site.id,
             tags: &site.tags,
             caller: caller.map_or("", |caller| &caller.account.name),
+            remembering: &self.remembering,
+            ..LayerSpec::default()
         }
     }
 }
@@ -110,6 +123,7 @@ impl Config {
 pub struct PendingPolicies {
     pub(super) library: Arc<Library>,
     pub(super) baseline: Vec<String>,
+    pub(super) remembering: Vec<String>,
     pub(super) sites: BTreeMap<String, PendingSite>,
     pub(super) callers: BTreeMap<String, Vec<String>>,
 }
@@ -135,6 +149,7 @@ impl PendingPolicies {
         Self {
             library: config.library.clone(),
             baseline: config.baseline.clone(),
+            remembering: config.remembering.clone(),
             sites: config.sites.iter().map(|(id, one)| (id.clone(), site(one))).collect(),
             callers: config.callers.iter().map(|(name, caller)| (name.clone(), caller.policies.clone())).collect(),
         }
@@ -142,7 +157,7 @@ impl PendingPolicies {
 
     /// `running` fills in whatever the failed reload says nothing about.
     fn layers(&self, running: LayerSpec<'_>, mount: &Mount) -> Layers {
-        let mut spec = LayerSpec { baseline: &self.baseline, ..running };
+        let mut spec = LayerSpec { baseline: &self.baseline, remembering: &self.remembering, ..running };
         if let Some(site) = self.sites.get(running.site) {
             (spec.tags, spec.site_policies) = (&site.tags, &site.policies);
             if let Some(policies) = mount.url().and_then(|url| site.upstream_policies.get(url)) {

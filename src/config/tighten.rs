@@ -55,8 +55,7 @@ fn is_removed(name: &str, source: &Source, broken: &Loaded) -> bool {
 
 /// Whether an entry that starts at `offset` has no mistake of its own, and none of it is still to be written.
 fn is_intact(source: &Source, offset: usize, broken: &Loaded) -> bool {
-    let next_table = source.text().get(offset..).and_then(|rest| rest.find("\n["));
-    let extent = offset..next_table.map_or(usize::MAX, |length| offset + length);
+    let extent = source.extent_of_table(offset, |_| false);
     broken.is_complete(source) && !broken.problems.has_error_in(source, extent)
 }
 
@@ -123,6 +122,7 @@ fn pending_policies(running: &Config, broken: &Loaded) -> PendingPolicies {
             false if broken.is_complete(source) => crate::policy::Soundness::Partial,
             false => crate::policy::Soundness::Unusable,
         }));
+    update(&mut pending.remembering, &proposed.remembering, false);
     update(&mut pending.baseline, &proposed.baseline, broken.is_main_sound);
     for (name, policies) in &mut pending.callers {
         if let Some(next) = proposed.callers.get(name) {

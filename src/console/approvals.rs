@@ -11,7 +11,7 @@ use crate::call::shown_arguments;
 use crate::config::OperatorRole;
 use crate::json::indented;
 use crate::pages::{self, thousands};
-use crate::store::approvals::{Approval, ApprovalStatus, WaitingCall};
+use crate::store::approvals::{Approval, ApprovalStatus, Undecided, WaitingCall};
 use crate::store::{self};
 
 #[derive(Template)]
@@ -36,6 +36,8 @@ struct One<'a> {
     arguments: Option<String>,
     /// Those of several lines, which JSON makes hard to read.
     long_texts: Vec<String>,
+    /// Why this operator cannot approve it.
+    objection: Option<String>,
 }
 
 async fn visible(session: &OperatorSession) -> store::Result<Vec<Approval>> {
@@ -45,6 +47,12 @@ async fn visible(session: &OperatorSession) -> store::Result<Vec<Approval>> {
 
 pub(super) async fn waiting(session: &OperatorSession) -> store::Result<Vec<Approval>> {
     Ok(visible(session).await?.into_iter().filter(|approval| approval.status == ApprovalStatus::Waiting).collect())
+}
+
+fn capitalized(objection: &Undecided) -> String {
+    let text = objection.to_string();
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 
 fn class_of(approval: &Approval) -> &'static str {
@@ -74,7 +82,8 @@ pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Pa
     let texts = shown.iter().flat_map(|shown| shown.value().scalars());
     let long_texts = texts.filter(|text| text.contains('\n')).take(5).map(String::from).collect();
     let arguments = shown.map(|shown| indented(shown.raw()));
-    session.page(&One { session: &session, approval, site: &site, arguments, long_texts })
+    let objection = approval.objection_to(&session.identity).as_ref().map(capitalized);
+    session.page(&One { session: &session, objection, approval, site: &site, arguments, long_texts })
 }
 
 #[derive(Deserialize)]
@@ -87,8 +96,18 @@ pub(super) struct Decision {
 pub(super) async fn decide(session: OperatorSession, Path(id): Path<String>, Form(form): Form<Decision>) -> Page {
     session.authorize(&form.form_key, OperatorRole::Approver)?;
     let (approval, _) = find(&session, id).await?;
-    let decided = session.admin().decide(&approval.id, form.decision, filled(&form.reason)).await?;
-    let Some(decided) = decided else { return Ok(pages::redirect("/console/approvals")) };
+    let decided =
+        match session.admin().decide(&approval.id, form.decision, &session.identity, filled(&form.reason)).await? {
+            Ok(decided) => decided,
+            Err(Undecided::Gone | Undecided::Decided(_)) => return Ok(pages::redirect("/console/approvals")),
+            Err(objection) => {
+                return Err(pages::ErrorPage::new(
+                    http::StatusCode::FORBIDDEN,
+                    "You cannot approve this call",
+                    capitalized(&objection),
+                ));
+            }
+        };
 
     // An approved call can run and be gone before its own page has loaded.
     Ok(pages::redirect(&format!("/console/approvals?decided={}", decided.status)))

@@ -19,16 +19,22 @@ struct Freezes<'a> {
     session: &'a OperatorSession,
     freezes: Vec<Freeze>,
     callers: Vec<&'a str>,
+    tags: std::collections::BTreeSet<String>,
 }
 
 pub(super) async fn show(session: OperatorSession) -> Page {
-    let mut freezes = session.gateway.controls().freezes.clone();
-    freezes.retain(|freeze| freeze.scope.site.is_none() || session.sees(freeze.scope.site.as_deref()));
+    let freezes = session.freezes();
+    let tags = session
+        .sites()
+        .flat_map(|site| &site.config.tags)
+        .filter(|_| session.sees(None))
+        .map(|tag| tag.to_lowercase())
+        .collect();
     let accounts = session.snapshot.config.callers.values().map(|caller| &caller.account);
     let callers = accounts
         .filter(|account| session.sites().any(|site| account.sites.includes(&site.config)))
         .map(|account| &*account.name);
-    session.page(&Freezes { session: &session, freezes, callers: callers.collect() })
+    session.page(&Freezes { session: &session, freezes, callers: callers.collect(), tags })
 }
 
 #[derive(Deserialize)]
@@ -39,20 +45,21 @@ pub(super) struct FreezeForm {
     except: Option<String>,
     reason: Option<String>,
     all_calls: Option<String>,
+    period: Option<String>,
 }
 
 impl FreezeForm {
     fn scope(&self, session: &OperatorSession) -> Result<Scope, ErrorPage> {
         session.authorize(&self.form_key, OperatorRole::Admin)?;
-        let scope = Scope { site: filled(&self.site).map(Into::into), caller: filled(&self.caller).map(Into::into) };
+        let scope = Scope::new(filled(&self.site), filled(&self.caller));
         session.sees(scope.site.as_deref()).then_some(scope).ok_or_else(not_found)
     }
 }
 
 pub(super) async fn freeze(session: OperatorSession, Form(form): Form<FreezeForm>) -> Page {
     let (scope, config) = (form.scope(&session)?, &session.snapshot.config);
-    if scope.site.as_ref().is_some_and(|id| !config.sites.contains_key(id))
-        || scope.caller.as_ref().is_some_and(|name| !config.callers.contains_key(name))
+    if (scope.site.is_some() && !config.sites.values().any(|site| scope.covers_site(site)))
+        || scope.caller_name().is_some_and(|name| !config.callers.contains_key(name))
     {
         return Err(not_found());
     }
@@ -62,8 +69,16 @@ pub(super) async fn freeze(session: OperatorSession, Form(form): Form<FreezeForm
     let except =
         form.except.iter().flat_map(|except| except.split([',', ' '])).map(str::trim).filter(|part| !part.is_empty());
     let except: Vec<Selector> = except.map(str::parse).collect::<Result<_, _>>().map_err(invalid)?;
-    let request =
-        FreezeRequest { scope, except: &except, all_calls: form.all_calls.is_some(), reason: filled(&form.reason) };
+    let no_period =
+        |help| ErrorPage::new(StatusCode::BAD_REQUEST, "Nothing was frozen", format!("That is no period: {help}."));
+    let period = filled(&form.period).map(str::parse).transpose().map_err(no_period)?;
+    let request = FreezeRequest {
+        scope,
+        period,
+        except: &except,
+        all_calls: form.all_calls.is_some(),
+        reason: filled(&form.reason),
+    };
     session.admin().freeze(request).await?;
     Ok(pages::redirect("/console/freezes"))
 }

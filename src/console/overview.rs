@@ -129,11 +129,7 @@ fn concerns(session: &OperatorSession, rows: &[Row], waiting: Option<u64>) -> Ve
     if let more @ 1.. = down.count() {
         add("bad", "Down", format!("And {}, listed first below.", count(more, "more site")), None);
     }
-    for freeze in controls
-        .freezes
-        .iter()
-        .filter(|freeze| freeze.scope.site.is_none() || session.sees(freeze.scope.site.as_deref()))
-    {
+    for freeze in session.freezes() {
         add("warn", "Frozen", freeze.sentence(), Some("/console/freezes".into()));
     }
     if let changes @ 1.. = changes_across(session.sites(), &controls).len() {

@@ -18,6 +18,8 @@ use crate::auth::operator::{cookie, current_session, open_session};
 use crate::config::{Operator, OperatorRole, token_digest};
 use crate::gateway::{Credential, Gateway, Site, Snapshot};
 use crate::pages::{self, ErrorPage, Forms};
+use crate::store::approvals::Identity;
+use crate::store::controls::Freeze;
 
 /// A signed-in operator, for one request.
 pub(super) struct OperatorSession {
@@ -26,6 +28,7 @@ pub(super) struct OperatorSession {
     pub operator: Arc<Operator>,
     /// The person, or else the operator's name.
     pub name: String,
+    pub identity: Identity,
     /// Every form carries this, which a page on another site cannot know.
     pub form_key: String,
     id: String,
@@ -70,6 +73,7 @@ impl FromRequestParts<Console> for OperatorSession {
         };
         Ok(Self {
             name: session.credential.subject().unwrap_or(&operator.account.name).into(),
+            identity: Identity::new(&operator.account.name, session.credential.person()),
             form_key: gateway.store().keys.name(&["console form", &session.id]),
             id: session.id,
             path: request.uri.path().into(),
@@ -91,6 +95,13 @@ impl OperatorSession {
         let sites = &self.operator.account.sites;
         sites.is_everything()
             || site.and_then(|id| self.snapshot.site(id)).is_some_and(|site| sites.includes(&site.config))
+    }
+
+    /// The freezes that cover a site of this operator's.
+    pub fn freezes(&self) -> Vec<Freeze> {
+        let is_seen =
+            |freeze: &&Freeze| self.sees(None) || self.sites().any(|site| freeze.scope.covers_site(&site.config));
+        self.gateway.controls().freezes().filter(is_seen).cloned().collect()
     }
 
     pub fn can_approve(&self) -> bool {

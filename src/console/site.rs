@@ -25,7 +25,7 @@ struct Tool {
     level: String,
     is_on: bool,
     /// Why it is on or off, and the line that says so.
-    why: &'static str,
+    why: String,
     rule: Option<Rule>,
     limits: Vec<String>,
     budget_left: Option<u64>,
@@ -83,7 +83,7 @@ pub(super) async fn show(
     let (owner, has_people) =
         caller.map_or(("", false), |caller| (&*caller.account.name, !caller.account.people.is_empty()));
     let shown = |rules: &Rules| {
-        budgets_of(rules.applicable_budgets().filter(|budget| budget.per == Per::Site || !has_people), &id, owner)
+        budgets_of(rules.shown_budgets().filter(|budget| budget.per >= Per::Site || !has_people), &id, owner)
     };
     let budgets: Vec<_> = all.iter().map(|(rules, _)| shown(rules)).collect();
     let left = join_all(budgets.iter().map(|own| session.gateway.store().budget_left(own))).await;
@@ -120,7 +120,7 @@ fn group_of(level: Level) -> usize {
 }
 
 fn describe(rules: &Rules, level: Option<Level>, is_blocked: bool) -> Tool {
-    let (why, rule) = if is_blocked { ("its changed definition is not accepted", None) } else { rules.reason() };
+    let (why, rule) = if is_blocked { ("its changed definition is not accepted".into(), None) } else { rules.reason() };
     let is_on = rules.is_on() && !is_blocked;
     Tool {
         name: rules.name().into(),

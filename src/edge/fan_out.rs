@@ -111,7 +111,7 @@ fn check_is_read(call: &ClientCall, sites: &[Arc<Site>]) -> Result<Option<Refusa
         let resolved =
             catalog.with_ability(resolved.clone(), &call.arguments, &Description::NotAsked).unwrap_or(resolved);
         let rules = resolved.judging_rules();
-        let level = rules.apparent_level(call.arguments.value());
+        let level = rules.apparent_level(call.arguments.value(), &call.context.facts(&[])).map(|(level, _)| level);
         match rules.refusal_if_off() {
             Some(refusal) => (off, where_off) = (Some(refusal), level.max(where_off)),
             None => where_on = level.or(Some(Level::UNCLASSIFIED)).max(where_on),

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, timeout};
 
 use crate::clock::millis;
-use crate::store::controls::{Controls, Revocation};
+use crate::store::controls::Controls;
 use crate::store::{CheckError, Store};
 use crate::text::count;
 use crate::{disk, json};
@@ -45,7 +45,7 @@ pub(super) struct ControlsCache {
 struct SyncState {
     /// That of the store when it was last read.
     stamp: Option<String>,
-    /// Revocations that were made here, and have not reached the store yet.
+    /// Changes that were made here, and have not reached the store yet.
     unsent: Option<Controls>,
 }
 
@@ -123,13 +123,15 @@ impl ControlsCache {
         timeout(FRESHNESS_TIMEOUT, wait).await == Ok(true)
     }
 
-    /// Takes effect here at once, and reaches the store with the next poll that can.
-    pub async fn revoke(&self, id: &str, lifetime: Duration) {
-        let (mut sync, revocation) = (self.sync.lock().await, Revocation::now(Some(lifetime)));
-        sync.unsent.get_or_insert_default().revoke(id.into(), revocation);
+    /// Takes effect here at once, and reaches the store with the next poll that can. False for no change.
+    pub async fn add(&self, change: impl FnOnce(&Controls) -> Option<Controls>) -> bool {
+        let mut sync = self.sync.lock().await;
         let mut controls = Controls::clone(&self.get());
-        controls.revoke(id.into(), revocation);
+        let Some(added) = change(&controls) else { return false };
+        sync.unsent.get_or_insert_default().merge(added.clone());
+        controls.merge(added);
         self.publish(controls).await;
+        true
     }
 
     pub async fn poll(&self, store: &Store) -> Polled {
@@ -182,7 +184,7 @@ impl ControlsCache {
 }
 
 fn describe_loss(missing: &Controls, is_emptied: bool) -> Option<String> {
-    let (freezes, revocations, acceptances) = (missing.freezes.len(), missing.revocations(), missing.acceptances());
+    let (freezes, revocations, acceptances) = (missing.freezes().count(), missing.revocations(), missing.acceptances());
     let put_back = format!(
         "This node has put back {}, {} and {}.",
         count(freezes, "freeze"),

@@ -19,7 +19,7 @@ use crate::audit::{self, Audit, Entry, Event, Journal, Quotas};
 use crate::buffers::Buffers;
 use crate::catalog::CatalogStorage;
 use crate::config::{Config, SiteConfig};
-use crate::store::controls::Controls;
+use crate::store::controls::{Controls, Freeze};
 use crate::store::{CheckError, Store, StoreError};
 use crate::telemetry::Metrics;
 use crate::upstream::{Change, ChangeEvent};
@@ -171,7 +171,21 @@ impl Gateway {
 
     /// Revokes something on this node at once, and on the others as soon as the store allows.
     pub async fn revoke_eventually(&self, id: &str, lifetime: Duration) {
-        self.controls.revoke(id, lifetime).await;
+        self.controls.add(|_| Some(Controls::revoking(id, Some(lifetime)))).await;
+    }
+
+    /// The same for a freeze with no end and no exception. False if one of its scope stops as much already.
+    pub async fn freeze_eventually(&self, mut freeze: Freeze) -> bool {
+        let change = |controls: &Controls| {
+            if let Some(other) = controls.freezes().find(|other| other.scope == freeze.scope) {
+                if other.until.is_none() && other.except.is_empty() {
+                    return None;
+                }
+                freeze.all_calls |= other.all_calls;
+            }
+            Some(controls.with_only(freeze))
+        };
+        self.controls.add(change).await
     }
 
     pub(super) fn last_loss(&self) -> Option<(Instant, String)> {

@@ -16,7 +16,7 @@ mod status;
 pub use gateway::Gateway;
 pub use heartbeat::published_tokens;
 pub use maintenance::maintain;
-pub use principal::{Credential, Principal, Requester};
+pub use principal::{Credential, Principal, Requester, owner_name};
 pub use scrape::scrape;
 pub use site::{ChangedDefinition, Label, Site, SiteResources, changes_across};
 pub use snapshot::Snapshot;

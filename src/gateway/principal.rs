@@ -26,6 +26,11 @@ pub struct Principal {
     pub owner: Arc<str>,
 }
 
+/// The name under which a caller, or one of its people, has counters and a past.
+pub fn owner_name(caller: &str, subject: Option<&str>) -> String {
+    subject.map_or_else(|| caller.into(), |subject| format!("{caller}/{subject}"))
+}
+
 impl Principal {
     /// Whom a credential stands for under the current configuration.
     pub fn new(credential: Credential, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
@@ -33,7 +38,7 @@ impl Principal {
             Credential::Token(digest) => snapshot.tokens.get(digest).cloned()?,
             Credential::Person(person) => {
                 let caller = Account::of_person(snapshot.config.callers.values(), |caller| &caller.account, person)?;
-                (caller.clone(), format!("{}/{}", caller.account.name, person.subject()).into())
+                (caller.clone(), owner_name(&caller.account.name, Some(person.subject())).into())
             }
         };
         if !credential.is_valid_for(&caller.account, controls) {
@@ -87,6 +92,13 @@ impl Requester {
         }
     }
 
+    pub fn person(&self) -> Option<&Person> {
+        match self {
+            Self::Caller(principal) => principal.credential.person(),
+            Self::Operator(_) => None,
+        }
+    }
+
     /// Whose counters, sessions and shares a call uses.
     pub fn owner(&self) -> &Arc<str> {
         match self {
@@ -97,11 +109,15 @@ impl Requester {
 }
 
 impl Credential {
-    pub fn subject(&self) -> Option<&str> {
+    pub fn person(&self) -> Option<&Person> {
         match self {
             Self::Token(_) => None,
-            Self::Person(person) => Some(person.subject()),
+            Self::Person(person) => Some(person),
         }
+    }
+
+    pub fn subject(&self) -> Option<&str> {
+        self.person().map(Person::subject)
     }
 
     /// Whether the account is current, and a token is its own, unexpired and unrevoked.

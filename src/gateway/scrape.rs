@@ -41,6 +41,6 @@ pub async fn scrape(gateway: &Gateway) -> prometheus::Result<String> {
     metrics.audit_head.set(audit.head().seq.cast_signed());
     metrics.store_up.set(gateway.is_store_up().into());
     metrics.buffered.set(gauge(gateway.buffers().held()));
-    metrics.freezes.set(gauge(controls.freezes.len()));
+    metrics.freezes.set(gauge(controls.freezes().count()));
     metrics.text()
 }

@@ -3,6 +3,7 @@
 //! A value must have the plain JSON type that its rule reads. PHP takes `"false"` for true and
 //! `"1,2"` for a list, so a value of any other type is refused rather than guessed at.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use regex::Regex;
@@ -62,6 +63,16 @@ pub(super) fn is_among(listed: &[Literal], value: Value<'_>, loosely: bool) -> R
     }
 }
 
+/// The types among these literals, in a few words.
+pub(super) fn type_names(literals: &[Literal]) -> String {
+    Vec::from_iter(literals.iter().map(Literal::type_name).collect::<BTreeSet<_>>()).join(" or ")
+}
+
+/// Lists of different types never count, because each refuses what the other compares.
+pub(super) fn is_subset(inner: &[Literal], outer: &[Literal]) -> bool {
+    inner.iter().all(|literal| outer.contains(literal)) && type_names(inner) == type_names(outer)
+}
+
 pub(super) fn list(literals: &[Literal]) -> String {
     let texts: Vec<_> =
         literals.iter().map(|literal| String::from_utf8_lossy(&json::to_bytes(literal)).into_owned()).collect();
@@ -76,6 +87,12 @@ pub struct Pattern {
 
 text_format!(Pattern, "regular expression");
 
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.anywhere.as_str() == other.anywhere.as_str()
+    }
+}
+
 impl FromStr for Pattern {
     type Err = String;
 
@@ -88,7 +105,7 @@ impl FromStr for Pattern {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Constraint {
     Required,
     Forbidden,
@@ -98,6 +115,19 @@ pub(super) enum Constraint {
     Max(f64),
     Matches(Pattern),
     Avoids(Pattern),
+}
+
+impl Constraint {
+    /// Whether every value that meets this meets `other`.
+    pub fn implies(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::OneOf(inner), Self::OneOf(outer)) | (Self::NoneOf(outer), Self::NoneOf(inner)) => {
+                is_subset(inner, outer)
+            }
+            (Self::Min(higher), Self::Min(lower)) | (Self::Max(lower), Self::Max(higher)) => lower <= higher,
+            _ => self == other,
+        }
+    }
 }
 
 /// Completes a sentence that begins with the argument's name.
@@ -118,7 +148,7 @@ impl std::fmt::Display for Constraint {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct ArgumentCheck {
     pub argument: Argument,
     pub constraint: Constraint,

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Counter, Level, Rules};
+use super::condition::Condition;
+use super::file::{ArgumentRule, RuleEntry, ToolEntry};
+use super::restriction::{Kind, Restriction};
+use super::{Definitions, Level, Measure, PolicyFile, RecordMode, Role, Rules};
 use crate::json::Value;
 use crate::mask::MASKED;
 
@@ -12,122 +15,312 @@ pub enum Difference {
     Tighter(String),
 }
 
+use Difference::{Looser, Tighter};
+
+/// Says how `policy diff` sees each key. A new key does not compile until it has its place here, and a new
+/// field of [`Rules`] until it has one in [`Rules::terms`].
+const _: fn(PolicyFile, RuleEntry, ToolEntry, ArgumentRule) = |file, rule, entry, argument| {
+    let PolicyFile {
+        // By the rules that they compile to.
+        extends: _,
+        max_level: _,
+        allow: _,
+        deny: _,
+        only: _,
+        watch: _,
+        approve: _,
+        mask_replies: _,
+        compact: _,
+        definitions: _,
+        except: _,
+        groups: _,
+        tools: _,
+        rules: _,
+        // As a whole, for each site and caller.
+        guidelines: _,
+        // Not at all: no call or list depends on them.
+        plugin: _,
+        tests: _,
+    } = file;
+    // All by the rules that they compile to.
+    let RuleEntry { name: _, selectors: _, when: _, unless: _, then: _, approvers: _ } = rule;
+    let ToolEntry {
+        level: _,
+        cases: _,
+        items: _,
+        selects: _,
+        dry_run: _,
+        max_per_call: _,
+        recommended_batch: _,
+        note: _,
+        rate: _,
+        budget: _,
+        counts: _,
+        per: _,
+        record: _,
+        args: _,
+        strict: _,
+        fails_when: _,
+        aliases: _,
+        dispatch: _,
+        lists: _,
+        describes: _,
+        append_limits: _,
+    } = entry;
+    let ArgumentRule {
+        one_of: _,
+        none_of: _,
+        min: _,
+        max: _,
+        pattern: _,
+        not_pattern: _,
+        required: _,
+        forbidden: _,
+        default: _,
+        secret: _,
+        also: _,
+    } = argument;
+};
+
+/// All of a tool's rules but its levels and switches.
+#[derive(Default)]
+struct Terms<'a> {
+    /// Losing one of these loosens, and gaining one tightens.
+    restrictions: Vec<Restriction<'a>>,
+    /// Any change to these may loosen.
+    facts: BTreeSet<String>,
+}
+
+impl<'a> Terms<'a> {
+    fn restrict(&mut self, from: Level, kind: Kind<'a>) {
+        self.restrictions.push(Restriction { from, kind });
+    }
+
+    fn hold(&mut self, words: impl IntoIterator<Item = String>) {
+        words.into_iter().for_each(|words| self.restrict(Level::LOWEST, Kind::Other(words)));
+    }
+
+    fn check_types(&mut self, from: Level, condition: &Condition) {
+        for (argument, comparison) in condition.comparisons() {
+            for demand in comparison.demands().chain(["spelled so".into()]) {
+                self.restrict(
+                    from,
+                    Kind::Typed(format!("`{}` must be {demand}", argument.name), condition.without(argument)),
+                );
+            }
+        }
+    }
+}
+
 impl Rules {
     /// How `new` differs from these rules. What cannot be shown to be tighter counts as looser.
     pub fn differences(&self, new: &Self) -> Vec<Difference> {
-        use Difference::{Looser, Tighter};
-        let limits = |rules: &Self| {
-            Some(rules.limits().join("; ")).filter(|limits| !limits.is_empty()).map(|limits| format!("; {limits}"))
-        };
-        let (before, after) = match (self.shown_level(), new.shown_level()) {
-            (None, None) => return Vec::new(),
+        let mut differences = match (self.shown_level(), new.shown_level()) {
+            (None, None) => Vec::new(),
             (None, Some(level)) => {
-                return vec![Looser(format!("is now on ({level}{})", limits(new).unwrap_or_default()))];
+                let limits: String = new.limits().iter().map(|limit| format!("; {limit}")).collect();
+                vec![Looser(format!("is now on ({level}{limits})"))]
             }
-            (Some(_), None) => return vec![Tighter(format!("is now off ({})", new.reason().0))],
-            (Some(before), Some(after)) => (before, after),
+            (Some(_), None) => vec![Tighter(format!("is now off ({})", new.reason().0))],
+            (Some(_), Some(_)) => [self.level_differences(new), self.term_differences(new)].concat(),
         };
-        let mut differences = Vec::new();
-        let mut compare = |what: &str, old: Option<(f64, String)>, new: Option<(f64, String)>| {
-            let (size, name) = (
-                |bound: &Option<(f64, _)>| bound.as_ref().map_or(f64::INFINITY, |(size, _)| *size),
-                |bound: &Option<(_, String)>| bound.as_ref().map_or("none".into(), |(_, name)| name.clone()),
-            );
-            if name(&old) != name(&new) {
-                let text = format!("{what}: {} → {}", name(&old), name(&new));
-                differences.push(if size(&new) < size(&old) { Tighter(text) } else { Looser(text) });
-            }
-        };
-        let rank = |level: Level| (f64::from(level as u8), level.to_string());
-        let highest = |rules: &Self| rules.callable_levels().into_iter().max().map(rank);
-        if (before, highest(self)) != (after, highest(new))
-            && highest(self) != highest(new)
-            && self.base_level() == new.base_level()
-        {
-            compare("highest level that is on", highest(self), highest(new));
-        } else {
-            // A lower level slips under more freezes, approvals and limits.
-            let lowness = |level: Level| (-f64::from(level as u8), level.to_string());
-            compare("level", Some(lowness(before)), Some(lowness(after)));
-        }
-        let cap = |rules: &Self| rules.hints().max_per_call.map(|max| (max as f64, max.to_string()));
-        compare("items per call", cap(self), cap(new));
-        let approval = |rules: &Self| {
-            rules.approval.as_ref().map(|(from, _)| {
-                (rank(*from).0, if *from == Level::LOWEST { "every call".into() } else { format!("from {from} up") })
-            })
-        };
-        compare("approval", approval(self), approval(new));
-
-        for (what, old, new) in [("rate", &self.rates, &new.rates), ("budget", &self.budgets, &new.budgets)] {
-            let list = |counters: &[Counter]| {
-                Some(counters.iter().map(|one| format!("{} per {}", one.quota, one.per)).collect::<Vec<_>>().join(", "))
-                    .filter(|all| !all.is_empty())
-            };
-            let covers = |old: &Counter| {
-                new.iter().any(|new| {
-                    new.quota.count <= old.quota.count
-                        && new.quota.window.0 >= old.quota.window.0
-                        && new.from <= old.from
-                        && (new.per == old.per || old.per == super::Per::SiteAndCaller)
-                })
-            };
-            compare(
-                what,
-                list(old).map(|text| (1.0, text)),
-                list(new).map(|text| (if old.iter().all(covers) { 0.0 } else { 2.0 }, text)),
-            );
-        }
-        let (old, new) = (self.safeguards(), new.safeguards());
-        differences.extend(old.difference(&new).map(|gone| Looser(format!("no longer holds: {gone}"))));
-        differences.extend(new.difference(&old).map(|added| Tighter(format!("now holds: {added}"))));
+        differences.sort();
+        differences.dedup();
         differences
     }
 
-    /// Everything else that restricts a call or protects its data, each in a few words.
-    fn safeguards(&self) -> BTreeSet<String> {
-        let counted =
-            self.items.iter().chain(&self.selects).map(|(argument, _)| format!("`{}` is counted", argument.name));
-        let raising =
-            self.cases.iter().filter(|case| case.when.raises).map(|case| format!("{} when {}", case.level, case.when));
-        let others = [
-            self.strict.is_some().then(|| "undeclared arguments are refused".into()),
-            self.mask_replies.is_some().then(|| "replies are masked".into()),
-            (self.definitions > super::Definitions::Accept).then(|| "changed wording waits for acceptance".into()),
-            (self.definitions > super::Definitions::KeepWording).then(|| "a changed definition blocks it".into()),
-            (self.record < super::RecordMode::Metadata).then(|| "its arguments are recorded".into()),
-            (self.record < super::RecordMode::Arguments).then(|| "its output is recorded".into()),
-        ];
-        let secrets = self.secrets.iter().map(|path| format!("`{path}` is secret"));
-        let defaults = self
-            .defaults
+    fn level_differences(&self, new: &Self) -> Vec<Difference> {
+        let mut differences = Vec::new();
+        let levels = || self.possible_levels().into_iter().chain(new.possible_levels());
+        let highest_on = |rules: &Self| levels().flatten().filter(|level| rules.is_callable_at(Some(*level))).max();
+        let name = |level: Option<Level>| level.map_or("none".into(), |level| level.to_string());
+        let opened = levels().find(|level| new.is_callable_at(*level) && !self.is_callable_at(*level));
+        let (before, after) = (highest_on(self), highest_on(new));
+        let ceiling = format!("highest level that is on: {} → {}", name(before), name(after));
+        match opened {
+            Some(Some(_)) => differences.push(Looser(ceiling)),
+            Some(None) => differences.push(Looser("calls that have no level are now on".into())),
+            None if after < before => differences.push(Tighter(ceiling)),
+            None => {}
+        }
+
+        // A lower level slips under more freezes, approvals and limits.
+        let is_no_lower = new.grading.dominates(&self.grading);
+        if is_no_lower && self.grading.dominates(&new.grading) {
+            return differences;
+        }
+        let (old_cases, new_cases) = (self.grading.case_words(), new.grading.case_words());
+        let mut changes = Vec::new();
+        if self.base_level() != new.base_level() {
+            changes.push(format!("level: {} → {}", name(self.base_level()), name(new.base_level())));
+        }
+        changes.extend(new_cases.iter().filter(|case| !old_cases.contains(case)).map(|case| format!("is now {case}")));
+        changes.extend(
+            old_cases.iter().filter(|case| !new_cases.contains(case)).map(|case| format!("is no longer {case}")),
+        );
+        let text = if changes.is_empty() { "other files give it its levels".into() } else { changes.join("; ") };
+        differences.push(if is_no_lower { Tighter(text) } else { Looser(text) });
+        differences
+    }
+
+    fn term_differences(&self, new: &Self) -> Vec<Difference> {
+        let (before, after) = (self.terms(), new.terms());
+        let highest = self.highest_callable().max(new.highest_callable());
+        let uncovered = |own: &Terms<'_>, others: &Terms<'_>, rules: &Self| -> Vec<usize> {
+            let lowest = rules
+                .possible_levels()
+                .into_iter()
+                .map(|level| level.unwrap_or(Level::UNCLASSIFIED))
+                .min()
+                .unwrap_or(Level::LOWEST);
+            let is_uncovered = |one: &Restriction<'_>| {
+                one.from <= highest && !others.restrictions.iter().any(|other| other.covers(one, lowest))
+            };
+            own.restrictions.iter().enumerate().filter(|(_, one)| is_uncovered(one)).map(|(index, _)| index).collect()
+        };
+        let values = |terms: &Terms<'_>, what: &str| {
+            let settings = terms.restrictions.iter().filter_map(Restriction::setting).filter(|(own, _)| own == what);
+            Some(settings.map(|(_, value)| value).collect::<Vec<_>>().join(", "))
+                .filter(|all| !all.is_empty())
+                .unwrap_or("none".into())
+        };
+        let tell = |one: &Restriction<'_>, verb: &str| match one.setting() {
+            Some((what, _)) => format!("{what}: {} → {}", values(&before, &what), values(&after, &what)),
+            None => format!("{verb} holds: {one}"),
+        };
+        let lost: Vec<_> =
+            uncovered(&before, &after, new).into_iter().filter_map(|index| before.restrictions.get(index)).collect();
+        // A condition that is gone for a looser one needs no word on its types.
+        let is_typed = |one: &&Restriction<'_>| matches!(one.kind, Kind::Typed(..));
+        let has_other_loss = !lost.iter().all(is_typed);
+        let lost = lost.into_iter().filter(|one| !(has_other_loss && is_typed(one))).map(|one| tell(one, "no longer"));
+        let mut looser: Vec<_> = lost.collect();
+        looser.extend(after.facts.difference(&before.facts).map(|fact| format!("now: {fact}")));
+        looser.extend(before.facts.difference(&after.facts).map(|fact| format!("no longer: {fact}")));
+        let gained = uncovered(&after, &before, self).into_iter().filter_map(|index| after.restrictions.get(index));
+        let tighter: Vec<_> = gained
+            .filter(|one| !is_typed(one))
+            .map(|one| tell(one, "now"))
+            .filter(|text| !looser.contains(text))
+            .collect();
+        looser.into_iter().map(Looser).chain(tighter.into_iter().map(Tighter)).collect()
+    }
+
+    fn terms(&self) -> Terms<'_> {
+        let Self {
+            target,
+            approval,
+            named,
+            remembered,
+            reads_items,
+            defaults,
+            checks,
+            strict,
+            fails_when,
+            items,
+            selects,
+            dry_run,
+            caps,
+            rates,
+            budgets,
+            recommended_batch,
+            notes,
+            secrets,
+            role,
+            record,
+            mask_replies,
+            compact,
+            definitions,
+            grading,
+            // Compared as the levels that are on.
+            switches: _,
+            // These follow from the others, or from the tool's schema.
+            via: _,
+            within: _,
+            questions: _,
+            drops_call_id: _,
+            declares_dry_run: _,
+            is_counting_stated: _,
+            // These change no decision, or exist only in a running server.
+            watched: _,
+            other_grading: _,
+        } = self;
+        let mut terms = Terms::default();
+        approval.iter().for_each(|(from, _)| terms.restrict(*from, Kind::Approval));
+        for rule in named {
+            terms.restrict(rule.from, Kind::Named(rule));
+        }
+        grading.cases().for_each(|case| terms.check_types(Level::LOWEST, &case.when));
+        let counts = |cap: &&super::counting::Cap| self.has_items() || cap.measure != Measure::Items || cap.max == 0;
+        caps.iter().filter(counts).for_each(|cap| terms.restrict(cap.from, Kind::Cap(cap)));
+        rates.iter().for_each(|rate| terms.restrict(rate.from, Kind::Rate(rate)));
+        budgets.iter().for_each(|budget| terms.restrict(budget.from, Kind::Budget(budget)));
+        checks.iter().for_each(|check| terms.restrict(check.from, Kind::Check(check)));
+        strict
             .iter()
-            .map(|(path, value)| format!("`{path}` defaults to {}", String::from_utf8_lossy(value)));
-        let by_case = self.limits().into_iter().filter(|limit| limit.starts_with("on only"));
-        self.argument_limits()
-            .chain(counted)
-            .chain(raising)
-            .chain(secrets)
-            .chain(defaults)
-            .chain(by_case)
-            .chain(others.into_iter().flatten())
-            .collect()
+            .for_each(|strict| terms.restrict(strict.from, Kind::Other("undeclared arguments are refused".into())));
+        for one in remembered.iter().filter(|one| one.is_enforced) {
+            let words = format!("its reply counts for `@after` with `{}`", one.selector);
+            match one.may_permit {
+                true => _ = terms.facts.insert(format!("{words}, from {} up", one.from)),
+                false => terms.restrict(one.from, Kind::Other(words)),
+            }
+        }
+
+        let listed = items.iter().map(|(argument, _)| format!("`{}` is counted", argument.name));
+        let filters = selects.iter().flat_map(|one| {
+            [Some("when empty"), (!one.is_counted).then_some("whenever it is given")]
+                .into_iter()
+                .flatten()
+                .map(|when| format!("`{}` selects items {when}", one.argument.name))
+        });
+        // A condition may hold for few items as well as for many.
+        if *reads_items {
+            terms.facts.extend(
+                listed
+                    .clone()
+                    .chain(filters.clone())
+                    .filter(|_| self.conditions().any(|(condition, _)| condition.favours_more_items())),
+            );
+        }
+        terms.hold(listed.chain(filters));
+        terms.hold(secrets.iter().map(|path| format!("`{path}` is secret")));
+        terms.hold(fails_when.iter().map(|condition| format!("a reply is an error when {condition}")));
+        let protections = [
+            (mask_replies.is_some(), "replies are masked"),
+            (*definitions > Definitions::Accept, "changed wording waits for acceptance"),
+            (*definitions > Definitions::KeepWording, "a changed definition blocks it"),
+            (*record < RecordMode::Metadata, "its arguments are recorded"),
+            (*record < RecordMode::Arguments, "its output is recorded"),
+        ];
+        terms.hold(protections.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.into()));
+
+        let role = role.as_ref().map(|role| match role {
+            Role::Dispatcher(at) => format!("it runs the ability in `{}` with `{}`", at.tool, at.args),
+            Role::Lister(at) => format!("it lists abilities at `{}`, by `{}`", at.abilities, at.name),
+            Role::Describer(at) => format!("it describes the ability in `{}`, at `{}`", at.tool, at.schema),
+            Role::StatesLimits => "its reply gains the limits".into(),
+        });
+        let facts = &mut terms.facts;
+        facts.extend(target.names.iter().map(|name| format!("it is also known as `{name}`")));
+        facts.extend(
+            defaults.iter().map(|(path, value)| format!("`{path}` defaults to {}", String::from_utf8_lossy(value))),
+        );
+        facts.extend(dry_run.iter().map(ToString::to_string).chain(role));
+        facts.extend(notes.iter().map(|note| format!("agents are told {note:?}")));
+        facts.extend(recommended_batch.map(|batch| format!("agents are advised to send {batch} items at a time")));
+        facts.extend(compact.then(|| "its definition is shortened".into()));
+        terms
     }
 
     /// Whether masking has hidden something in recorded arguments that these rules read.
     pub fn reads_masked(&self, arguments: Value<'_>) -> bool {
         let is_masked = |value: Value<'_>| value.as_str().is_some_and(|text| text.contains(MASKED));
-        let in_cases = self.cases.iter().flat_map(|case| &case.when.terms).map(|(argument, _)| argument);
-        let mut read = self
-            .checks
-            .iter()
-            .map(|check| &check.argument)
-            .chain(in_cases)
-            .chain(self.items.iter().map(|(argument, _)| argument));
         let has_any = arguments.scalars().any(|text| text.contains(MASKED));
         let hides = |argument: &super::path::Argument| {
             argument.each(arguments, |value| if is_masked(value) { Err(argument.invalid("")) } else { Ok(()) }).is_err()
         };
-        has_any && ((self.mask_replies.is_some() && self.shown_level().is_some_and(Level::is_write)) || read.any(hides))
+        let refuses_masks = self.mask_replies.is_some() && self.shown_level().is_some_and(Level::is_write);
+        has_any && (refuses_masks || self.arguments_read().any(|(argument, ..)| hides(argument)))
     }
 }

@@ -1,10 +1,12 @@
-//! The decision: a pure function of a tool's rules and a call's arguments.
+//! The decision: a pure function of a tool's rules, a call's arguments and the facts beside them.
 
 use std::sync::Arc;
 
+use super::condition::{Evidence, ItemCount};
+use super::named_rule::Findings;
 use super::path::Argument;
-use super::rules::{Case, Strict};
-use super::{Decision, Level, Path, Role, Rules, Ruling, TargetKind};
+use super::rules::Strict;
+use super::{ApprovalNeed, Decision, Facts, Level, Path, Role, Rules, Ruling, TargetKind};
 use crate::json::{Json, Kind, Value};
 use crate::mask::MASKED;
 use crate::refusal::{Code, Refusal, Rule};
@@ -12,56 +14,90 @@ use crate::refusal::{Code, Refusal, Rule};
 /// n8n adds this to every call's arguments.
 pub(super) const CALL_ID: &str = "toolCallId";
 
-/// Decides a call of any tool. `ability` has the rules of the ability that [`Rules::ability_in`] finds in it.
-pub fn decide_call(tool: &Arc<Rules>, ability: Option<&Arc<Rules>>, arguments: Json) -> Result<Decision, Refusal> {
-    // An ability that is off is not described either.
-    if let (Some(Role::Describer(_)), Some(refusal)) =
-        (&tool.role, ability.and_then(|ability| ability.refusal_if_off()))
-    {
-        return Err(refusal);
-    }
-    decide(tool.judging(ability), arguments)
+/// What a dry run has said of the items that a filter picks.
+#[derive(Clone, Copy)]
+pub(super) enum Matched {
+    NotAsked,
+    /// `None` if it gave no count.
+    Answer(Option<u64>),
 }
 
-pub fn decide(rules: &Arc<Rules>, mut arguments: Json) -> Result<Decision, Refusal> {
+/// Decides a call of any tool. `ability` has the rules of the ability that [`Rules::ability_in`] finds in it.
+pub fn decide_call(
+    tool: &Arc<Rules>,
+    ability: Option<&Arc<Rules>>,
+    arguments: Json,
+    facts: &Facts<'_>,
+) -> Result<Decision, Refusal> {
+    // An ability that is off is not described either.
+    if let (Some(Role::Describer(_)), Some(ability)) = (&tool.role, ability) {
+        ability.refusal_if_off().map_or(Ok(()), Err)?;
+    }
+    decide(tool.judging(ability), arguments, facts)
+}
+
+pub fn decide(rules: &Arc<Rules>, mut arguments: Json, facts: &Facts<'_>) -> Result<Decision, Refusal> {
     if rules.drops_call_id && arguments.get(CALL_ID).is_some() {
         arguments = Json::own(arguments.value().retain(|key| key != CALL_ID));
     }
     for (path, default) in &rules.defaults {
         arguments = Json::own(path.put(arguments.value(), default, false));
     }
-    let given = arguments.value();
+    decide_counted(rules, &arguments, facts, Matched::NotAsked)
+}
 
-    let level = rules.level_of(given).map_err(|invalid| rules.refusal_if_off().unwrap_or(invalid))?;
+/// `arguments` have their defaults.
+pub(super) fn decide_counted(
+    rules: &Arc<Rules>,
+    arguments: &Json,
+    facts: &Facts<'_>,
+    matched: Matched,
+) -> Result<Decision, Refusal> {
+    let mut evidence = Evidence::new(arguments.value(), facts);
+    let counted = if rules.reads_items { rules.item_count(&evidence, matched) } else { Ok(ItemCount::Unknown) };
+    evidence.items = *counted.as_ref().unwrap_or(&ItemCount::Pending);
+    let level = counted.and_then(|_| rules.level_of(&evidence));
+    let findings = rules.findings(
+        &evidence,
+        level.as_ref().map_or_else(|_| rules.base_level(), |level| *level).unwrap_or(Level::UNCLASSIFIED),
+    );
+    let level = level.map_err(|invalid| rules.refusal_if_off().unwrap_or(invalid));
+    let decision = level.and_then(|level| judge(rules, arguments, &evidence, level, &findings, matched));
+    // A rule freezes the caller for trying, even where something else refuses the call first.
+    let Some(freeze) = findings.freeze else { return decision };
+    let mut refusal = decision.err().unwrap_or_else(|| freeze.refusal(rules.name(), &evidence));
+    refusal.freezes = Some(freeze.trigger(&evidence));
+    Err(refusal)
+}
+
+fn judge(
+    rules: &Arc<Rules>,
+    arguments: &Json,
+    evidence: &Evidence<'_>,
+    level: Option<Level>,
+    findings: &Findings<'_>,
+    matched: Matched,
+) -> Result<Decision, Refusal> {
     rules.switch(level)?;
-    let level = level.unwrap_or(Level::UNCLASSIFIED);
-
+    if let Some(denial) = findings.denial {
+        return Err(denial.refusal(rules.name(), evidence));
+    }
+    let (given, level) = (evidence.arguments, level.unwrap_or(Level::UNCLASSIFIED));
     rules.check_shape(given)?;
     rules.check_declared(given, level)?;
     rules.checks.iter().filter(|check| level >= check.from).try_for_each(|check| check.apply(given))?;
+    findings.invalid.clone().map_or(Ok(()), Err)?;
     if let Some(rule) = rules.mask_replies.as_ref().filter(|_| level.is_write()) {
         refuse_placeholders(rules.within.find(given).unwrap_or(given)).map_err(|refusal| refusal.by(rule))?;
     }
 
-    let (is_dry_run, items) = (rules.is_dry_run(given)?, rules.count_items(given)?);
+    let (is_dry_run, items) = (rules.is_dry_run(evidence)?, rules.count_items(given)?);
     let selection = rules.selection(given)?.filter(|_| !is_dry_run);
+    let approval = if is_dry_run { None } else { rules.approval_need(evidence, level, findings) };
     let is_counted = selection.is_none() && !rules.items.is_empty();
-    Decision::new(Ruling { rules: rules.clone(), arguments, level, items, is_counted, is_dry_run }, selection)
-}
-
-/// The level that `cases` give a call of a tool at level `base`.
-fn level_by_cases(base: Option<Level>, cases: &[Case], arguments: Value<'_>) -> Result<Option<Level>, Refusal> {
-    let (mut replaced, mut raised) = (None, Level::LOWEST);
-    for case in cases {
-        if case.when.holds(arguments).map_err(|refusal| refusal.by(&case.rule))? {
-            if case.replaces {
-                replaced = replaced.max(Some(case.level));
-            } else {
-                raised = raised.max(case.level);
-            }
-        }
-    }
-    Ok(replaced.or(base).map(|level| level.max(raised)))
+    let ruling =
+        Ruling { rules: rules.clone(), arguments: arguments.clone(), level, items, is_counted, is_dry_run, approval };
+    Decision::new(ruling, selection, evidence, matched)
 }
 
 /// An agent that saw `[masked]` in a reply must not save it over the real value.
@@ -86,23 +122,52 @@ impl Rules {
         self.is_on() && !self.role.as_ref().is_some_and(Role::is_about_abilities)
     }
 
-    /// The level of a call with these arguments. `None` is unclassified.
-    pub fn level_of(&self, arguments: Value<'_>) -> Result<Option<Level>, Refusal> {
-        let level = level_by_cases(self.base_level(), &self.cases, arguments)?;
-        let Some((base, cases)) = &self.other_levels else { return Ok(level) };
-        Ok(level.zip(level_by_cases(*base, cases, arguments)?).map(|(own, other)| own.max(other)))
+    /// The level of a call, and the rule that gives it. `None` is unclassified.
+    fn graded(&self, evidence: &Evidence<'_>) -> Result<Option<(Level, &Rule)>, Refusal> {
+        let own = self.grading.level_of(evidence)?;
+        let Some(other) = &self.other_grading else { return Ok(own) };
+        Ok(own.zip(other.level_of(evidence)?).map(|(own, other)| if other.0 > own.0 { other } else { own }))
     }
 
-    /// The level to show for a call that was refused, perhaps because its level could not be told.
-    pub fn apparent_level(&self, arguments: Value<'_>) -> Option<Level> {
-        self.level_of(arguments).unwrap_or(self.base_level())
+    pub(super) fn level_of(&self, evidence: &Evidence<'_>) -> Result<Option<Level>, Refusal> {
+        Ok(self.graded(evidence)?.map(|(level, _)| level))
     }
 
-    /// The rule that gives a call with these arguments its level.
-    pub fn level_rule(&self, arguments: Value<'_>) -> Option<&Rule> {
-        let level = self.level_of(arguments).ok()??;
-        let case = self.cases.iter().find(|case| case.level == level && case.when.holds(arguments) == Ok(true));
-        case.map(|case| &case.rule).or(self.level.as_ref().map(|(_, rule)| rule))
+    /// The level to show for a call that was refused, perhaps because its level could not be told, and its rule.
+    pub fn apparent_level(&self, arguments: Value<'_>, facts: &Facts<'_>) -> Option<(Level, &Rule)> {
+        let mut evidence = Evidence::new(arguments, facts);
+        evidence.items = self.item_count(&evidence, Matched::NotAsked).unwrap_or(ItemCount::Unknown);
+        self.graded(&evidence).unwrap_or_else(|_| self.grading.base().map(|(level, rule)| (*level, rule)))
+    }
+
+    /// The number of items, as conditions see it.
+    fn item_count(&self, evidence: &Evidence<'_>, matched: Matched) -> Result<ItemCount, Refusal> {
+        let listed = self.count_items(evidence.arguments)?;
+        let evidence = &Evidence { items: ItemCount::Known(listed), ..*evidence };
+        if self.open_page_size(evidence.arguments).is_some() {
+            return Ok(ItemCount::Unknown);
+        }
+        Ok(match matched {
+            _ if self.selection(evidence.arguments)?.is_none() || self.is_dry_run(evidence)? => {
+                ItemCount::Known(listed)
+            }
+            Matched::Answer(Some(matched)) => ItemCount::Known(listed.max(matched)),
+            Matched::NotAsked if self.counting_dry_run(evidence)?.is_some() => ItemCount::Pending,
+            Matched::NotAsked | Matched::Answer(None) => ItemCount::Unknown,
+        })
+    }
+
+    fn approval_need(
+        &self,
+        evidence: &Evidence<'_>,
+        level: Level,
+        findings: &Findings<'_>,
+    ) -> Option<Arc<ApprovalNeed>> {
+        let listed = self.approval.as_ref().filter(|(from, _)| level >= *from).map(|(_, rule)| (rule, 1));
+        let named = findings.approvals.iter().rev().map(|named| (&named.rule, named.approvers));
+        let (rule, approvers) = listed.into_iter().chain(named).max_by_key(|(_, approvers)| *approvers)?;
+        let triggers = findings.approvals.iter().map(|named| named.trigger(evidence)).collect();
+        Some(Arc::new(ApprovalNeed { rule: rule.clone(), approvers, triggers }))
     }
 
     /// The ability that a call of a dispatcher, or of the tool that describes abilities, is about.
@@ -194,21 +259,20 @@ impl Rules {
     pub fn is_failure(&self, data: Value<'_>) -> bool {
         // A dispatcher wraps the ability's reply.
         let wrapped = data.get("data").filter(|_| self.via.is_some());
-        [data]
-            .into_iter()
-            .chain(wrapped)
-            .any(|data| self.fails_when.iter().any(|condition| condition.holds(data) == Ok(true)))
+        [data].into_iter().chain(wrapped).any(|data| {
+            self.fails_when.iter().any(|condition| condition.holds(&Evidence::new(data, &Facts::default())) == Ok(true))
+        })
     }
 
-    fn is_dry_run(&self, arguments: Value<'_>) -> Result<bool, Refusal> {
+    fn is_dry_run(&self, evidence: &Evidence<'_>) -> Result<bool, Refusal> {
         let Some(dry_run) = &self.dry_run else { return Ok(false) };
         let mut is_set = false;
-        let read = dry_run.flag.each_given(arguments, |flag| {
+        let read = dry_run.flag.each_given(evidence.arguments, |flag| {
             let flag = flag.map_or(Some(false), Value::as_bool);
             is_set = flag.ok_or_else(|| dry_run.flag.invalid("must be true or false, without quotes"))?;
             Ok(())
         });
-        let checked = read.and_then(|()| match is_set && !dry_run.when.holds(arguments)? {
+        let checked = read.and_then(|()| match is_set && !dry_run.when.holds(evidence)? {
             true => {
                 Err(dry_run.flag.invalid(&format!("only works when {}; here the call would really run", dry_run.when)))
             }
@@ -218,46 +282,10 @@ impl Rules {
     }
 
     /// The flag of a dry run that would count this call's items, and where its reply has the count.
-    pub(super) fn counting_dry_run(&self, arguments: Value<'_>) -> Result<Option<(&Path, &Path)>, Refusal> {
+    pub(super) fn counting_dry_run(&self, evidence: &Evidence<'_>) -> Result<Option<(&Path, &Path)>, Refusal> {
         let Some((dry_run, count)) = self.dry_run.as_ref().and_then(|one| Some((one, one.count.as_ref()?))) else {
             return Ok(None);
         };
-        Ok(dry_run.when.holds(arguments)?.then_some((&dry_run.flag.path, count)))
-    }
-
-    fn count_items(&self, arguments: Value<'_>) -> Result<u64, Refusal> {
-        let mut count = 0u64;
-        for (argument, rule) in &self.items {
-            let add = |value: Value<'_>| {
-                let items = match value.kind() {
-                    Kind::Array if argument.is_list || !argument.is_number => Some(value.elements().count() as u64),
-                    Kind::Number if argument.is_number || !argument.is_list => value.as_number(),
-                    _ => None,
-                };
-                let expected =
-                    if argument.is_number { "must be a whole number, 0 or more" } else { "must be a JSON array" };
-                count = count.saturating_add(items.ok_or_else(|| argument.invalid(expected))?);
-                Ok(())
-            };
-            argument.each(arguments, add).map_err(|refusal| refusal.by(rule))?;
-        }
-        Ok(count.max(1))
-    }
-
-    /// An argument of the call that picks items without listing them.
-    pub(super) fn selection(&self, arguments: Value<'_>) -> Result<Option<&Argument>, Refusal> {
-        let mut selection = None;
-        for (argument, rule) in &self.selects {
-            // A list that is counted too picks unlisted items only when it is empty, which some sites take for "all".
-            let is_counted = self.items.iter().any(|(counted, _)| counted.path == argument.path);
-            let note = |value: Value<'_>| {
-                if !is_counted || value.is_empty() {
-                    selection = Some(argument);
-                }
-                Ok(())
-            };
-            argument.each(arguments, note).map_err(|refusal| refusal.by(rule))?;
-        }
-        Ok(selection)
+        Ok(dry_run.when.holds(evidence)?.then_some((&dry_run.flag.path, count)))
     }
 }

@@ -1,23 +1,26 @@
 //! A policy as it is written. The comments here are what editors show.
 
+use std::net::IpAddr;
+use std::num::NonZeroU8;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::argument::{Literal, Pattern};
-use super::condition::When;
 use super::plugin::Plugin;
+use super::schedule::{Dates, Hours};
+use super::when::{CallerName, Key, When};
 use super::{Level, MaxLevel, Path, Selector};
 use crate::refusal::Code;
 use crate::string_enum::string_enum;
-use crate::toml_schema::{FileSchema, OrderedTable, Period, Spanned, StringFormat, text_format};
+use crate::toml_schema::{FileSchema, Network, OneOrMany, OrderedTable, Period, Spanned, StringFormat, text_format};
 
 /// A Sitewarden policy.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PolicyFile {
-    /// Policies to merge before this one: file names without `.toml`, or `builtin:NAME`.
+    /// Policies whose values this one inherits, and may replace: file names without `.toml`, or `builtin:NAME`.
     pub extends: Vec<Spanned<String>>,
     /// Tools up to this level are on.
     pub max_level: Option<Spanned<MaxLevel>>,
@@ -25,6 +28,10 @@ pub struct PolicyFile {
     pub allow: Vec<Spanned<Selector>>,
     /// Off, whatever else says.
     pub deny: Vec<Spanned<Selector>>,
+    /// All else is off. It switches nothing on.
+    pub only: Option<Spanned<Vec<Spanned<Selector>>>>,
+    /// Change no decision, and record what this file would have refused.
+    pub watch: bool,
     /// When on, each call needs a person's approval.
     pub approve: Vec<Spanned<Selector>>,
     /// Advice for agents, given in the handshake and by sitewarden_context.
@@ -43,12 +50,87 @@ pub struct PolicyFile {
     pub groups: OrderedTable<String, Vec<Spanned<Selector>>>,
     /// Facts and limits, by selector.
     pub tools: OrderedTable<Selector, ToolEntry>,
+    /// Calls that are refused, wait for approval or freeze their caller, under a condition.
+    pub rules: Vec<Spanned<RuleEntry>>,
     /// Run by `sitewarden policy test`.
     pub tests: Vec<Spanned<Test>>,
 }
 
 impl FileSchema for PolicyFile {
-    const FORMATS: &[StringFormat] = &[Selector::FORMAT, Path::FORMAT, Pattern::FORMAT, Quota::FORMAT];
+    const FORMATS: &[StringFormat] = &[
+        Selector::FORMAT,
+        Path::FORMAT,
+        Pattern::FORMAT,
+        Quota::FORMAT,
+        Key::FORMAT,
+        CallerName::FORMAT,
+        Network::FORMAT,
+        Hours::FORMAT,
+        Dates::FORMAT,
+        Period::FORMAT,
+        Moment::FORMAT,
+    ];
+}
+
+impl PolicyFile {
+    /// Every condition on a call, with whether its holding can let the call through.
+    pub(super) fn conditions(&self) -> impl Iterator<Item = (&When, bool)> {
+        let of_entries = self.tools.iter().flat_map(|(_, entry)| {
+            let dry_run = entry.dry_run.as_ref().and_then(|dry_run| dry_run.when.as_ref());
+            entry.cases.iter().map(|case| &case.when).chain(dry_run)
+        });
+        let of_rules = self.rules.iter().flat_map(|rule| [(&rule.when, false), (&rule.unless, true)]);
+        let of_rules = of_rules.filter_map(|(when, may_permit)| Some((&when.as_ref()?.value, may_permit)));
+        of_entries.map(|when| (when, true)).chain(of_rules)
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RuleEntry {
+    /// Give it a name, which agents, approvers and the log will see.
+    pub name: Spanned<String>,
+    /// The calls that it is about. By default, every call.
+    #[serde(rename = "match")]
+    pub selectors: Option<Spanned<Vec<Spanned<Selector>>>>,
+    /// It applies only where this holds.
+    pub when: Option<Spanned<When>>,
+    /// It does not apply where this holds.
+    pub unless: Option<Spanned<When>>,
+    /// Say what happens: "approve", "deny" or "freeze".
+    pub then: Action,
+    /// How many different people must approve.
+    pub approvers: Option<Spanned<NonZeroU8>>,
+}
+
+string_enum! {
+    pub enum Action {
+        Approve = "approve",
+        Deny = "deny",
+        /// Refuse the call, and freeze the caller's writes until an operator lifts that.
+        Freeze = "freeze",
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Counts {
+    Unit(Unit),
+    Sum(Sum),
+}
+
+string_enum! {
+    pub enum Unit {
+        Items = "items",
+        Sites = "sites",
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sum {
+    /// The argument whose values add up, such as an amount of money.
+    pub sum: Path,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -57,6 +139,12 @@ pub struct Except {
     pub callers: Vec<Spanned<String>>,
     /// Site ids, or `tag:NAME`.
     pub sites: Vec<Spanned<String>>,
+}
+
+impl Except {
+    pub(super) fn is_empty(&self) -> bool {
+        self.callers.is_empty() && self.sites.is_empty()
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -83,6 +171,8 @@ pub struct ToolEntry {
     pub rate: Option<Spanned<Quota>>,
     /// Items, such as "5000/day": never more in any window that long.
     pub budget: Option<Spanned<Quota>>,
+    /// What the cap and the budget count: "items", "sites", or { sum = "PATH" }.
+    pub counts: Option<Spanned<Counts>>,
     /// Who shares the counters.
     pub per: Option<Per>,
     /// What the audit log keeps.
@@ -107,14 +197,13 @@ pub struct ToolEntry {
 }
 
 impl ToolEntry {
-    /// The arguments that it counts, or whose values it limits.
-    pub fn argument_paths(&self) -> impl Iterator<Item = &Path> {
-        let limited = self.args.iter().filter(|(_, rule)| rule.forbidden.is_none() && rule.secret.is_none());
-        [&self.items, &self.selects]
-            .into_iter()
-            .flatten()
-            .flat_map(|paths| &paths.value)
-            .chain(limited.map(|(path, _)| &path.value))
+    /// Whether it says anything, beside a level, by which a call could count as milder than it is.
+    pub fn may_lower(&self) -> bool {
+        let has_role = self.dispatch.is_some() || self.lists.is_some() || self.describes.is_some();
+        has_role || !self.cases.is_empty() || self.dry_run.is_some() || self.aliases.is_some()
+    }
+    pub(super) fn grades(&self) -> bool {
+        self.level.is_some() || !self.cases.is_empty()
     }
 }
 
@@ -209,6 +298,70 @@ pub struct Test {
     pub site: Option<Spanned<String>>,
     /// Use this caller's real layer.
     pub caller: Option<Spanned<String>>,
+    /// The site's tags, where no site is named.
+    #[serde(default)]
+    pub tags: Vec<String>,
+    /// The address of the person who calls.
+    pub person: Option<String>,
+    /// The time of the call, such as 2027-01-04T10:00:00Z.
+    pub now: Option<Moment>,
+    /// The client's address.
+    pub ip: Option<Network>,
+    /// The calls that the caller has had replies to.
+    pub after: Option<OneOrMany<EarlierCall>>,
+    /// How often the caller has just been refused.
+    #[serde(default)]
+    pub refusals: u32,
+    /// How many people the call must wait for.
+    pub approvers: Option<NonZeroU8>,
+}
+
+impl Test {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.ip.map(|network| network.0.addr())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum EarlierCall {
+    JustNow(String),
+    Described(DescribedCall),
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DescribedCall {
+    /// The tool that replied.
+    pub tool: String,
+    /// Its site, if that was another.
+    pub site: Option<String>,
+    /// How long ago, such as "10m".
+    pub ago: Option<Period>,
+}
+
+impl EarlierCall {
+    pub fn described(&self) -> DescribedCall {
+        match self {
+            Self::JustNow(tool) => DescribedCall { tool: tool.clone(), site: None, ago: None },
+            Self::Described(call) => call.clone(),
+        }
+    }
+}
+
+/// A time, in UTC unless it has an offset.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment(pub jiff::Timestamp);
+
+text_format!(Moment, "time");
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let in_utc = |_| jiff::tz::Offset::UTC.to_timestamp(text.parse()?);
+        text.parse().or_else(in_utc).map(Self).map_err(|_| "write a time such as 2027-01-04T10:00:00Z".into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -264,7 +417,8 @@ string_enum! {
         SiteAndCaller = "site_and_caller",
         Caller = "caller",
         Site = "site",
-    }
+ Fleet = "fleet",
+ }
 }
 
 /// So many in so long.

@@ -3,17 +3,17 @@
 //! While some file has a mistake, the running policies are intersected with the new ones. So whatever
 //! tightens takes effect at once, and whatever loosens waits.
 
-use super::rules::DryRun;
-use super::{Counter, Level, Rules, Switch};
+use super::{Counter, Rules};
 
 impl Rules {
     /// Facts that could open something, such as roles and defaults, stay those of `self`.
     pub(super) fn intersect(mut self, other: Self) -> Self {
         let Self {
-            level,
-            cases,
+            grading,
             switches,
             approval,
+            named,
+            remembered,
             checks,
             strict,
             fails_when,
@@ -30,36 +30,40 @@ impl Rules {
             target: _,
             via: _,
             within: _,
-            other_levels: _,
+            other_grading: _,
+            questions: _,
+            reads_items: _,
             defaults: _,
             drops_call_id: _,
             declares_dry_run: _,
+            is_counting_stated: _,
             recommended_batch: _,
             notes: _,
             role: _,
             compact: _,
+            watched: _,
         } = other;
 
-        self.other_levels = Some((level.as_ref().map(|(level, _)| *level), cases));
-        self.level = self.level.zip(level).map(|(own, other)| if other.0 > own.0 { other } else { own });
-        for (own, other) in self.switches.iter_mut().zip(switches) {
-            own.intersect(other);
-        }
+        self.other_grading = Some(grading);
+        self.switches.extend(switches);
         self.approval = self.approval.into_iter().chain(approval).min_by_key(|(from, _)| *from);
-        add_missing(&mut self.checks, checks, |check| {
-            (check.argument.path.clone(), check.constraint.to_string(), check.from)
+        add_missing(&mut self.named, named, |own, other| own.from <= other.from && own.covers(other));
+        add_missing(&mut self.remembered, remembered, PartialEq::eq);
+        add_missing(&mut self.checks, checks, |own, other| {
+            (&own.argument, &own.constraint, own.from) == (&other.argument, &other.constraint, other.from)
         });
         self.strict = self.strict.into_iter().chain(strict).min_by_key(|strict| strict.from);
-        self.fails_when.extend(fails_when);
-        add_missing(&mut self.items, items, |(argument, _)| argument.path.clone());
-        add_missing(&mut self.selects, selects, |(argument, _)| argument.path.clone());
-        add_missing(&mut self.caps, caps, |cap| (cap.max, cap.from, cap.can_count));
+        add_missing(&mut self.fails_when, fails_when, PartialEq::eq);
+        add_missing(&mut self.items, items, |own, other| own.0 == other.0);
+        add_missing(&mut self.selects, selects, |own, other| {
+            own.argument == other.argument && own.is_counted <= other.is_counted
+        });
+        add_missing(&mut self.caps, caps, PartialEq::eq);
         self.caps.sort_by_key(|cap| cap.max);
-        add_missing(&mut self.secrets, secrets, Clone::clone);
+        add_missing(&mut self.secrets, secrets, PartialEq::eq);
         intersect_counters(&mut self.rates, rates);
         intersect_counters(&mut self.budgets, budgets);
-        let identity = |one: &DryRun| (one.flag.path.clone(), one.count.clone(), one.when.to_string());
-        if self.dry_run.as_ref().map(identity) != dry_run.as_ref().map(identity) {
+        if self.dry_run.as_ref().map(ToString::to_string) != dry_run.as_ref().map(ToString::to_string) {
             self.dry_run = None;
         }
         self.record = self.record.max(record);
@@ -69,21 +73,9 @@ impl Rules {
     }
 }
 
-impl Switch {
-    /// Each switch allows all levels up to some point, so one of two is always the stricter.
-    fn intersect(&mut self, other: Self) {
-        let allows_others = self.allows_others && other.allows_others;
-        let mut levels = Level::ALL.iter().copied().map(Some).chain([None]);
-        if levels.any(|level| self.verdict(level).is_ok() && other.verdict(level).is_err()) {
-            *self = other;
-        }
-        self.allows_others = allows_others;
-    }
-}
-
-fn add_missing<T, K: PartialEq>(own: &mut Vec<T>, others: Vec<T>, key: impl Fn(&T) -> K) {
+fn add_missing<T>(own: &mut Vec<T>, others: Vec<T>, covers: impl Fn(&T, &T) -> bool) {
     for other in others {
-        if own.iter().all(|own| key(own) != key(&other)) {
+        if !own.iter().any(|own| covers(own, &other)) {
             own.push(other);
         }
     }

@@ -1,16 +1,20 @@
-//! Every policy that a configuration can name, and the mistakes that only show between files.
+//! Every policy that a configuration can name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use super::{Level, Plugin, PolicyFile, Selector, SignIn};
+use super::when::{CallerName, Clause};
+use super::{Plugin, PolicyFile, Selector};
 use crate::refusal::Rule;
 use crate::text::suggestion;
 use crate::toml_schema::{Problems, Reader, Source, Spanned};
 
 /// Each file in `policies/`, by name.
 const PRESETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/presets.rs"));
+
+/// The most ways that may lead through `extends` from one file to those that extend nothing.
+pub(super) const MAX_CHAINS: usize = 256;
 
 #[derive(Debug)]
 pub struct Policy {
@@ -33,7 +37,14 @@ impl Policy {
     /// A file that is not even TOML is reported here and counts as empty, so that those who name it report nothing more.
     pub fn read(name: &str, source: Arc<Source>, problems: &mut Problems) -> Arc<Self> {
         static READER: LazyLock<Reader<PolicyFile>> = LazyLock::new(Reader::default);
-        let file = Arc::new(READER.read(&source, problems).unwrap_or_default());
+        let mut file = READER.read(&source, problems).unwrap_or_default();
+        // With a part left out, these would refuse far more than was meant.
+        file.rules.retain(|rule| {
+            !problems
+                .has_error_in(&source, source.extent_of_table(rule.span.start, |header| header.starts_with("rules.")))
+        });
+        file.only.take_if(|only| problems.has_error_in(&source, only.span.clone()));
+        let file = Arc::new(file);
         Arc::new(Self { name: name.into(), file, source, fallback: None })
     }
 
@@ -53,45 +64,82 @@ impl Policy {
     /// Every selector in the file.
     pub fn selectors(&self) -> impl Iterator<Item = &Spanned<Selector>> {
         let file = &self.file;
+        let lists = file.rules.iter().map(|rule| &rule.selectors).chain([&file.only]);
+        let earlier_calls = self
+            .clauses()
+            .filter_map(|clause| if let Clause::After(after) = &clause.value { Some(&after.call) } else { None });
         let members = file.groups.iter().flat_map(|(_, members)| members);
         file.allow
             .iter()
             .chain(&file.deny)
             .chain(&file.approve)
+            .chain(lists.flatten().flat_map(|list| &list.value))
+            .chain(earlier_calls)
             .chain(members)
             .chain(file.tools.iter().map(|(key, _)| key))
+    }
+
+    /// The exact names among its selectors and aliases.
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        let named = self
+            .selectors()
+            .filter_map(|selector| if let Selector::Name(name) = &selector.value { Some(name) } else { None });
+        named
+            .chain(self.file.tools.iter().flat_map(|(_, entry)| &entry.aliases).flat_map(|aliases| &aliases.value))
+            .map(String::as_str)
     }
 
     pub(super) fn group(&self, name: &str) -> Option<&[Spanned<Selector>]> {
         self.file.groups.iter().find(|(own, _)| own.value == name).map(|(_, members)| &**members)
     }
 
-    /// Warns of what only a site's layer can say, for a file that stands in other layers alone.
-    pub fn warn_of_site_facts(&self, problems: &mut Problems) {
-        for (_, entry) in self.file.tools.iter() {
-            let lowers = |level: Level| entry.level.as_ref().is_some_and(|own| level < own.value) || !level.is_write();
-            let facts = [
-                ("`dry_run`", entry.dry_run.as_ref().map(|at| &at.span)),
-                ("`dispatch`", entry.dispatch.as_ref().map(|at| &at.span)),
-                ("`aliases`", entry.aliases.as_ref().map(|at| &at.span)),
-                ("`default`", entry.args.iter().find_map(|(_, rule)| Some(&rule.default.as_ref()?.span))),
-                ("a case that lowers a level", entry.cases.iter().find(|case| lowers(case.level)).map(|at| &at.span)),
-                (
-                    "a `level` that raises nothing",
-                    entry.level.as_ref().filter(|level| !level.is_write()).map(|at| &at.span),
-                ),
-            ];
-            for (fact, span) in facts.into_iter().filter_map(|(fact, span)| Some((fact, span?))) {
-                problems
-                    .warning(&self.source, span.clone(), format!("{fact} has no effect outside a site's layer"))
-                    .help("move it to a policy that the site lists in its `policies`");
-            }
-        }
+    /// Every part of every condition on a call.
+    pub(super) fn clauses(&self) -> impl Iterator<Item = &Spanned<Clause>> {
+        self.file.conditions().flat_map(|(when, _)| &when.0)
+    }
+
+    /// Whether it asks about a caller's earlier replies or refusals.
+    pub fn remembers(&self) -> bool {
+        self.clauses().any(|clause| matches!(clause.value, Clause::After(_) | Clause::Refusals(_)))
+    }
+
+    /// The ids and tags in its conditions.
+    pub fn sites_named(&self) -> impl Iterator<Item = (&str, &Range<usize>)> {
+        self.clauses().flat_map(|clause| {
+            let names = if let Clause::Site(names) = &clause.value { &**names } else { &[] };
+            names.iter().map(|name| (name.as_str(), &clause.span))
+        })
+    }
+
+    /// The callers in its conditions.
+    pub fn callers_named(&self) -> impl Iterator<Item = (&str, &Range<usize>)> {
+        self.clauses().flat_map(|clause| {
+            let names = if let Clause::Caller(names) = &clause.value { &**names } else { &[] };
+            names.iter().filter_map(|name| {
+                if let CallerName::Caller(name) = name { Some((name.as_str(), &clause.span)) } else { None }
+            })
+        })
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Library(BTreeMap<String, Arc<Policy>>);
+pub struct Library {
+    policies: BTreeMap<String, Arc<Policy>>,
+    /// The policies that define each group.
+    groups: HashMap<String, Vec<Arc<Policy>>>,
+}
+
+impl FromIterator<(String, Arc<Policy>)> for Library {
+    fn from_iter<I: IntoIterator<Item = (String, Arc<Policy>)>>(policies: I) -> Self {
+        let (policies, mut groups) = (BTreeMap::from_iter(policies), HashMap::<_, Vec<_>>::new());
+        for policy in policies.values().flat_map(Policy::versions) {
+            for (name, _) in policy.file.groups.iter() {
+                groups.entry(name.value.clone()).or_default().push(policy.clone());
+            }
+        }
+        Self { policies, groups }
+    }
+}
 
 impl Library {
     /// Part of every site's layer.
@@ -102,40 +150,41 @@ impl Library {
 
     /// The presets and these files, by name.
     pub fn new(files: impl IntoIterator<Item = (String, Arc<Source>)>, problems: &mut Problems) -> Self {
-        let presets = PRESETS.iter().map(|&(name, text)| (name.to_owned(), Source::new(name, text)));
+        static BUILT_IN: LazyLock<Vec<(String, Arc<Policy>)>> = LazyLock::new(|| {
+            // The tests check each as a file.
+            let read = |&(name, text): &(&str, &str)| {
+                (name.to_owned(), Policy::read(name, Source::new(name, text), &mut Problems::default()))
+            };
+            PRESETS.iter().map(read).collect()
+        });
         let read = |(name, source): (String, _)| (name.clone(), Policy::read(&name, source, problems));
-        let library = Self(presets.chain(files).map(read).collect());
-        library.policies().for_each(|policy| library.check(policy, problems));
+        let library: Self = BUILT_IN.iter().cloned().chain(files.into_iter().map(read)).collect();
+        library.policies().filter(|policy| !policy.is_preset()).for_each(|policy| library.check(policy, problems));
         library
-    }
-
-    /// This library and one more policy.
-    pub fn with(&self, policy: Arc<Policy>) -> Self {
-        Self(self.0.clone().into_iter().chain([(policy.name.clone(), policy)]).collect())
     }
 
     /// This library and a file from outside its folder.
     pub fn with_file(&self, name: &str, source: Arc<Source>, problems: &mut Problems) -> Self {
         let policy = Policy::read(name, source, problems);
-        let library = self.with(policy.clone());
+        let library: Self = self.policies.clone().into_iter().chain([(name.into(), policy.clone())]).collect();
         library.check(&policy, problems);
         library
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.0.values().flat_map(Policy::versions)
+        self.policies.values().flat_map(Policy::versions)
     }
 
     /// The policies that say how their plugin is found, by name.
     pub fn plugins(&self) -> impl Iterator<Item = (&str, &Plugin)> {
-        self.0.values().filter_map(|policy| Some((policy.name.as_str(), &policy.file.plugin.as_ref()?.value)))
+        self.policies.values().filter_map(|policy| Some((policy.name.as_str(), &policy.file.plugin.as_ref()?.value)))
     }
 
     /// This library, with `earlier` standing in for whatever is missing or cannot be believed.
     pub fn or_else_from(&self, earlier: &Self, soundness: impl Fn(&Source) -> Soundness) -> Self {
-        let mut policies = earlier.0.clone();
-        for (name, policy) in &self.0 {
-            let before = earlier.0.get(name);
+        let mut policies = earlier.policies.clone();
+        for (name, policy) in &self.policies {
+            let before = earlier.policies.get(name);
             let policy = match soundness(&policy.source) {
                 Soundness::Sound => policy.clone(),
                 Soundness::Partial if before.is_none_or(|before| before.source.text() != policy.source.text()) => {
@@ -146,13 +195,13 @@ impl Library {
             };
             policies.insert(name.clone(), policy);
         }
-        Self(policies)
+        policies.into_iter().collect()
     }
 
     /// A policy by name, or a sentence that says there is none.
     pub fn find(&self, name: &str) -> Result<&Arc<Policy>, String> {
-        self.0.get(name).ok_or_else(|| {
-            format!("there is no policy `{name}`: {}", suggestion(name, self.0.keys().map(String::as_str)))
+        self.policies.get(name).ok_or_else(|| {
+            format!("there is no policy `{name}`: {}", suggestion(name, self.policies.keys().map(String::as_str)))
         })
     }
 
@@ -160,14 +209,45 @@ impl Library {
         names.iter().try_for_each(|name| self.find(name).map(drop)).map_err(anyhow::Error::msg)
     }
 
-    /// The text of the line that a rule names.
-    pub fn line_at(&self, rule: &str) -> Option<&str> {
+    /// The file and the line that a rule names.
+    pub fn place_of(&self, rule: &str) -> Option<(&Arc<Policy>, Range<usize>)> {
         let (file, line) = rule.rsplit_once(':')?;
-        let source = &self.policies().find(|policy| policy.source.name == file)?.source;
-        source.text().lines().nth(line.parse::<usize>().ok()?.checked_sub(1)?).map(str::trim)
+        let policy = self.policies().find(|policy| policy.source.name == file)?;
+        Some((policy, policy.source.span_of_line(line.parse().ok()?)?))
     }
 
-    /// The named policies in merging order: each once, after those that it extends.
+    pub fn line_at(&self, rule: &str) -> Option<&str> {
+        self.place_of(rule).and_then(|(policy, span)| policy.source.text().get(span))
+    }
+
+    pub(super) fn definers_of(&self, group: &str) -> &[Arc<Policy>] {
+        self.groups.get(group).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn group_names(&self) -> impl Iterator<Item = &str> {
+        self.groups.keys().map(String::as_str)
+    }
+
+    /// Each way from a file through `extends`, with the file itself last. It stops one past [`MAX_CHAINS`].
+    pub(super) fn chains(&self, name: &str) -> Vec<Vec<Arc<Policy>>> {
+        let mut chains = Vec::new();
+        let mut open: Vec<_> = self.policies.get(name).map(|policy| vec![policy]).into_iter().collect();
+        while let Some(chain) = open.pop().filter(|_| chains.len() <= MAX_CHAINS) {
+            let Some(last) = chain.last() else { continue };
+            let parents =
+                last.file.extends.iter().filter_map(|parent| self.policies.get(&parent.value)).chain(&last.fallback);
+            let before = open.len();
+            for parent in parents.rev().filter(|parent| !chain.iter().any(|own| Arc::ptr_eq(own, parent))) {
+                open.push([&*chain, &[parent]].concat());
+            }
+            if open.len() == before {
+                chains.push(chain.into_iter().rev().cloned().collect());
+            }
+        }
+        chains
+    }
+
+    /// The named policies: each once, after those that it extends.
     pub fn expand<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Arc<Policy>> {
         let (mut seen, mut order) = (Vec::new(), Vec::new());
         names.into_iter().for_each(|name| self.visit(name, &mut seen, &mut order));
@@ -175,7 +255,7 @@ impl Library {
     }
 
     fn visit<'a>(&'a self, name: &str, seen: &mut Vec<&'a str>, order: &mut Vec<Arc<Policy>>) {
-        if let Some(policy) = self.0.get(name).filter(|_| !seen.contains(&name)) {
+        if let Some(policy) = self.policies.get(name).filter(|_| !seen.contains(&name)) {
             seen.push(&policy.name);
             for version in policy.versions().collect::<Vec<_>>().into_iter().rev() {
                 version.file.extends.iter().for_each(|parent| self.visit(parent, seen, order));
@@ -186,106 +266,9 @@ impl Library {
 
     /// Reports a name that is no policy's.
     pub fn check_name(&self, name: &Spanned<String>, source: &Arc<Source>, problems: &mut Problems) {
-        if !self.0.contains_key(&name.value) {
-            let help = suggestion(name, self.0.keys().map(String::as_str));
+        if !self.policies.contains_key(&name.value) {
+            let help = suggestion(name, self.policies.keys().map(String::as_str));
             problems.error(source, name.span.clone(), format!("there is no policy `{}`", name.value)).help(help);
-        }
-    }
-
-    fn check(&self, policy: &Policy, problems: &mut Problems) {
-        for parent in &policy.file.extends {
-            self.check_name(parent, &policy.source, problems);
-        }
-        let mut error = |span: &Range<usize>, message: &str, help: &str| {
-            problems.error(&policy.source, span.clone(), message).help(help);
-        };
-        for parent in &policy.file.extends {
-            if self.expand([parent.as_str()]).iter().any(|ancestor| ancestor.name == policy.name) {
-                error(
-                    &parent.span,
-                    &format!("`{}` extends itself", policy.name),
-                    "take it out of one `extends` in the circle",
-                );
-            }
-        }
-        let groups = || self.policies().flat_map(|policy| policy.file.groups.iter().map(|(name, _)| name.as_str()));
-        for selector in policy.selectors() {
-            if let Selector::Group(name) = &selector.value
-                && !groups().any(|group| group == name)
-            {
-                let known: std::collections::BTreeSet<_> = groups().collect();
-                error(&selector.span, &format!("there is no group `{name}`"), &suggestion(name, known));
-            }
-        }
-        if let Some(plugin) = &policy.file.plugin {
-            let is_sound = |server: &super::PluginServer| {
-                let has_header = server.header.as_ref().is_some_and(|name| http::HeaderName::try_from(name).is_ok());
-                server.route.starts_with('/') && has_header == (server.sign_in == SignIn::Header)
-            };
-            if !plugin.servers.iter().all(is_sound) {
-                error(
-                    &plugin.span,
-                    "a server of this plugin cannot be tried",
-                    "start its `route` with /, and give a `header` exactly where sign_in = \"header\"",
-                );
-            }
-        }
-        let is_level = |selector: &&Spanned<Selector>| matches!(selector.value, Selector::Level(_));
-        for selector in policy.file.allow.iter().filter(is_level) {
-            error(
-                &selector.span,
-                "`allow` cannot name a level",
-                "it would allow every level above too; use `max_level`",
-            );
-        }
-        for selector in policy.file.groups.iter().flat_map(|(_, members)| members).filter(is_level) {
-            error(&selector.span, "a group cannot hold a level", "name the level beside the group, where it is used");
-        }
-        for (selector, entry) in policy.file.tools.iter() {
-            if is_level(&selector) && (entry.level.is_some() || !entry.cases.is_empty()) {
-                error(
-                    &selector.span,
-                    "an entry that sets a level cannot select by level",
-                    "name the tools, a glob or a group",
-                );
-            }
-            for case in entry.cases.iter().filter(|case| case.when.is_empty()) {
-                error(&case.span, "a case needs an argument in `when`", "to set the level of every call, use `level`");
-            }
-            let conditions = entry.cases.iter().map(|case| &case.when).chain(entry.fails_when.as_deref());
-            for (path, _) in
-                conditions.flat_map(|when| when.iter()).filter(|(_, expected)| expected.comparison().is_empty())
-            {
-                error(
-                    &path.span,
-                    "this compares nothing",
-                    "give a value, a list, or keys such as `one_of`, `min` or `present`",
-                );
-            }
-            if let Some(when) = entry.fails_when.as_ref().filter(|when| when.is_empty()) {
-                error(
-                    &when.span,
-                    "`fails_when` needs a path into the reply",
-                    "as it stands, every reply would be an error",
-                );
-            }
-            for (_, rule) in entry.args.iter() {
-                let is_set = |flag: &Option<Spanned<bool>>| flag.as_ref().is_some_and(|flag| flag.value);
-                if let Some(forbidden) =
-                    rule.forbidden.as_ref().filter(|_| is_set(&rule.forbidden) && is_set(&rule.required))
-                {
-                    error(
-                        &forbidden.span,
-                        "an argument cannot be both required and forbidden",
-                        "to turn the tool off, use `deny`",
-                    );
-                }
-                if let Some((_, max)) =
-                    rule.min.as_ref().zip(rule.max.as_ref()).filter(|(min, max)| min.value > max.value)
-                {
-                    error(&max.span, "`max` is below `min`", "no value could pass");
-                }
-            }
         }
     }
 }

@@ -4,8 +4,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::argument::Constraint;
+use super::compile::distinct;
+use super::condition::Evidence;
+use super::grading::Case;
 use super::path::Argument;
-use super::{Counter, Level, Path, Rules};
+use super::{Counter, Facts, Level, Measure, Path, Rules};
 use crate::json::Json;
 use crate::mcp::schema::{self, Keywords};
 use crate::text::{count, shorten};
@@ -33,6 +36,9 @@ pub struct Hints {
     pub budget: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget_left: Option<u64>,
+    /// What the budget counts, unless that is items.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_counts: Option<String>,
 }
 
 /// A tool as one caller sees it.
@@ -54,26 +60,27 @@ impl Rules {
     }
 
     /// Calls of a lower level than this are bound by no more than is told.
-    fn highest_callable(&self) -> Level {
+    pub(super) fn highest_callable(&self) -> Level {
         self.callable_levels().into_iter().max().unwrap_or(Level::UNCLASSIFIED)
     }
 
     pub fn hints(&self) -> Hints {
         let level = self.highest_callable();
-        let tightest = |counters: &[Counter]| {
+        let tightest = |counters: &mut dyn Iterator<Item = &Counter>| {
             let per_second =
                 |counter: &&Counter| f64::from(counter.quota.count.get()) / counter.quota.window.0.as_secs_f64();
-            let applicable = counters.iter().filter(|counter| level >= counter.from);
+            let applicable = counters.filter(|counter| level >= counter.from);
             applicable.min_by(|a, b| per_second(a).total_cmp(&per_second(b))).map(|counter| counter.quota.to_string())
         };
-        let has_items = !(self.items.is_empty() && self.selects.is_empty());
-        let max_per_call = self.caps.iter().find(|cap| level >= cap.from && has_items).map(|cap| cap.max);
+        let max_per_call = self.item_caps().find(|cap| level >= cap.from && self.has_items()).map(|cap| cap.max);
+        let measure = self.shown_budgets().next().map(|budget| &budget.measure);
         Hints {
             max_per_call,
             recommended_batch: self.recommended_batch.map(|batch| batch.min(max_per_call.unwrap_or(u64::MAX))),
             note: (!self.notes.is_empty()).then(|| self.notes.join(" ")),
-            rate: tightest(&self.rates),
-            budget: tightest(&self.budgets),
+            rate: tightest(&mut self.rates.iter()),
+            budget: tightest(&mut self.shown_budgets()),
+            budget_counts: measure.filter(|measure| **measure != Measure::Items).map(ToString::to_string),
             budget_left: None,
         }
     }
@@ -85,19 +92,27 @@ impl Rules {
         let mut limits = Vec::new();
         limits.extend(hints.max_per_call.map(|max| format!("at most {} per call", count(max, "item"))));
         limits.extend(self.rates.iter().filter(binds).map(|rate| format!("calls {}", rate.quota)));
-        limits.extend(self.applicable_budgets().map(|budget| format!("a budget of {}, in items", budget.quota)));
+        let sums = self.caps.iter().filter(|cap| level >= cap.from && matches!(cap.measure, Measure::Sum(_)));
+        limits.extend(sums.map(|cap| format!("at most {} per call, in {}", cap.max, cap.measure)));
+        limits.extend(
+            self.budgets
+                .iter()
+                .filter(binds)
+                .map(|budget| format!("a budget of {}, in {}", budget.quota, budget.measure)),
+        );
         if let Some((from, _)) = self.approval.as_ref().filter(|(from, _)| level >= *from) {
             let always = self.callable_levels().iter().all(|level| level >= from);
             limits.push(format!("{} a person's approval", if always { "needs" } else { "some calls need" }));
         }
-        let is_off = |case: &&super::rules::Case| case.when.raises && !self.is_enabled_at(Some(case.level));
-        limits.extend(self.cases.iter().filter(is_off).map(|case| format!("off when {}", case.when)));
+        limits.extend(self.named_rules().map(ToString::to_string));
+        let is_off = |case: &&Case| case.when.restricts && !self.is_enabled_at(Some(case.level));
+        limits.extend(self.grading.cases().filter(is_off).map(|case| format!("off when {}", case.when)));
         if !self.is_enabled_at(self.base_level()) {
-            let on = self.cases.iter().filter(|case| case.replaces && self.is_enabled_at(Some(case.level)));
-            let on: Vec<_> = on.map(|case| case.when.to_string()).collect();
+            let on = self.grading.cases().filter(|case| !case.when.restricts && self.is_enabled_at(Some(case.level)));
+            let on = distinct(on.map(|case| case.when.to_string()));
             limits.extend((!on.is_empty()).then(|| format!("on only when {}", on.join(", or "))));
         }
-        limits
+        distinct(limits)
     }
 
     /// Each rule on an argument, in a few words.
@@ -115,10 +130,12 @@ impl Rules {
         self.list(definition, false)
     }
 
-    /// The budgets that some call of the tool spends.
-    pub fn applicable_budgets(&self) -> impl Iterator<Item = &Counter> {
+    /// The budgets whose remainder is told: those that some call spends and that count the same, items if any do.
+    pub fn shown_budgets(&self) -> impl Iterator<Item = &Counter> {
         let level = self.highest_callable();
-        self.budgets.iter().filter(move |budget| level >= budget.from)
+        let spent = self.budgets.iter().filter(move |budget| level >= budget.from);
+        let first = spent.clone().min_by_key(|budget| budget.measure != Measure::Items);
+        spent.filter(move |budget| first.is_some_and(|first| first.measure == budget.measure))
     }
 
     fn list(&self, mut definition: Value, is_compact: bool) -> Listing {
@@ -168,7 +185,7 @@ impl Rules {
     pub fn narrow(&self, input: &mut Value) -> Vec<String> {
         let callable = self.callable_levels();
         let binds_all = |from: Level| callable.iter().all(|level| *level >= from);
-        if let Some(cap) = self.caps.iter().find(|cap| binds_all(cap.from)) {
+        if let Some(cap) = self.item_caps().find(|cap| binds_all(cap.from)) {
             for (argument, _) in &self.items {
                 let keyword = if argument.is_number { "maximum" } else { "maxItems" };
                 keywords_at(input, &argument.name).map(|keywords| tighten(keywords, keyword, cap.max as f64, f64::min));
@@ -206,14 +223,15 @@ impl Rules {
 
     /// Takes out the choices that alone put a call at a level that is off.
     fn narrow_by_cases(&self, input: &mut Value) {
-        for (argument, _) in self.cases.iter().flat_map(|case| &case.when.terms) {
-            let depends_on_others = self
-                .cases
-                .iter()
-                .any(|case| !case.when.raises && case.when.terms.iter().any(|(other, _)| other.name != argument.name));
+        let facts = Facts::default();
+        for (argument, _) in self.grading.cases().flat_map(|case| case.when.comparisons()) {
+            let reads_others = |case: &Case| {
+                !case.when.restricts && case.when.comparisons().any(|(other, _)| other.name != argument.name)
+            };
+            let depends_on_others = self.grading.cases().any(|case| reads_others(case) || case.when.reads_facts());
             let is_on = |choice: &Json| {
                 let call = Json::own(argument.path.put(Json::empty_object().value(), &choice.value().bytes(), true));
-                self.level_of(call.value()).is_ok_and(|level| self.is_enabled_at(level))
+                self.level_of(&Evidence::new(call.value(), &facts)).is_ok_and(|level| self.is_enabled_at(level))
             };
             if let Some(keywords) = keywords_at(input, &argument.name).filter(|_| !depends_on_others) {
                 keep_choices(keywords, is_on);

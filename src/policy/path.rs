@@ -4,16 +4,19 @@ use std::ops::ControlFlow;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use serde::Deserialize;
 use serde_json::Value as Schema;
 
+use super::argument::Literal;
+
 use crate::json::{Json, Kind, Value};
-use crate::mcp::schema::{alternatives, has_type};
+use crate::mcp::schema::{alternatives, declared_properties, has_type};
 use crate::refusal::Refusal;
 use crate::toml_schema::text_format;
 
 const EVERY_ELEMENT: &str = "*";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Path(Vec<String>);
 
 text_format!(Path, "argument path");
@@ -77,6 +80,21 @@ impl Path {
         Some(if found.get("default").is_some() { found } else { resolve(found) })
     }
 
+    /// For a path that the schema lacks: the paths that it has there. `None` where it leaves that part open.
+    fn alternatives(&self, root: &Schema) -> Option<Vec<String>> {
+        let mut parents = (0..self.0.len()).rev().filter_map(|len| Some(Self(self.0.get(..len)?.to_vec())));
+        let (parent, schema) = parents.find_map(|parent| parent.schema(root).map(|schema| (parent, schema)))?;
+        let is_list = has_type(schema, "array") && !has_type(schema, "object");
+        let steps = match self.0.get(parent.0.len())? == EVERY_ELEMENT {
+            false if is_list => vec![EVERY_ELEMENT.to_owned()],
+            _ => declared_properties(schema),
+        };
+        let is_plain = ["string", "number", "integer", "boolean"].iter().any(|kind| has_type(schema, kind));
+        let is_open = steps.is_empty() && (!is_plain || is_list || has_type(schema, "object"));
+        let paths = steps.into_iter().map(|step| parent.then(&Self(vec![step])).to_string());
+        (!is_open).then(|| paths.collect()).filter(|paths: &Vec<_>| !paths.contains(&self.to_string()))
+    }
+
     /// `root` with `new` at this path: in every case, or only where nothing stands yet.
     pub fn put(&self, root: Value<'_>, new: &Bytes, overwrite: bool) -> Bytes {
         put(&self.0, Some(root), new, overwrite).unwrap_or_else(|| root.bytes())
@@ -137,22 +155,34 @@ pub(super) fn fold(text: &str) -> impl Iterator<Item = char> {
 }
 
 /// An argument that a rule reads, with what the tool's schema says about it.
-#[derive(Clone, Debug)]
-pub(super) struct Argument {
+#[derive(Clone, Debug, Default)]
+pub struct Argument {
     /// As the policy names it.
     pub name: Path,
     /// From the root of the call's arguments, which for a dispatched ability lies further out.
     pub path: Path,
     pub default: Option<Json>,
     pub is_declared: bool,
+    /// Set where the schema rules the path out: what it has in place of the step that fails.
+    pub alternatives: Option<Vec<String>>,
+    /// The values that the schema lists.
+    pub choices: Vec<Literal>,
     pub is_list: bool,
     pub is_number: bool,
     pub is_text: bool,
 }
 
+/// The rest follows from the tool's schema.
+impl PartialEq for Argument {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}
+
 impl Argument {
     pub fn new(name: &Path, within: &Path, tool_schema: Option<&Schema>) -> Self {
         let schema = tool_schema.and_then(|root| name.schema(root));
+        let choices = schema.and_then(|schema| schema.get("enum")?.as_array());
         let is = |kind| schema.is_some_and(|schema| has_type(schema, kind));
         Self {
             name: name.clone(),
@@ -160,6 +190,8 @@ impl Argument {
             default: schema.and_then(|schema| schema.get("default")).filter(|default| !default.is_null()).map(Json::of),
             // Without a schema, as when a policy is tested, the policy's word is taken.
             is_declared: schema.is_some() || tool_schema.is_none(),
+            alternatives: tool_schema.filter(|_| schema.is_none()).and_then(|root| name.alternatives(root)),
+            choices: choices.into_iter().flatten().flat_map(|choice| Literal::deserialize(choice)).collect(),
             is_list: is("array"),
             is_number: is("integer") || is("number"),
             is_text: is("string"),

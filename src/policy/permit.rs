@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::condition::Evidence;
+use super::decide::{Matched, decide_counted};
 use super::path::Argument;
-use super::{Counter, Level, Path, Role, Rules};
+use super::{Counter, Facts, Level, Measure, Path, Remembered, Role, Rules};
 use crate::json::Json;
-use crate::refusal::{Code, Refusal, Rule};
+use crate::refusal::{Code, Refusal, Rule, Trigger};
 
 pub enum Decision {
     Permit(Permit),
@@ -37,21 +39,58 @@ pub struct Ruling {
     /// Whether `items` says how many items the call covers, and is not 1 for want of a count.
     pub is_counted: bool,
     pub is_dry_run: bool,
+    /// Set where the call must wait for people.
+    pub approval: Option<Arc<ApprovalNeed>>,
+}
+
+#[derive(Debug)]
+pub struct ApprovalNeed {
+    /// The one that asks for the most people.
+    pub rule: Rule,
+    pub approvers: u8,
+    /// The named rules among those that ask.
+    pub triggers: Vec<Trigger>,
+}
+
+impl ApprovalNeed {
+    /// Marks a refusal as this need's.
+    pub fn sign(&self, refusal: Refusal) -> Refusal {
+        match self.triggers.iter().find(|trigger| trigger.rule == self.rule) {
+            Some(trigger) => refusal.by_named(trigger),
+            None => refusal.by(&self.rule),
+        }
+    }
 }
 
 impl Decision {
     /// `selection` is an argument that picks items without listing them.
-    pub(super) fn new(ruling: Ruling, selection: Option<&Argument>) -> Result<Self, Refusal> {
-        let Some(selection) = selection else { return Ok(Self::Permit(Permit(ruling.within_caps()?))) };
-        let counting = ruling.rules.counting_dry_run(ruling.arguments.value())?;
-        match (counting, ruling.item_limit()) {
-            (None, Some(limit)) => Err(uncountable(selection).by(limit)),
-            (Some((flag, count)), limit) if limit.or(ruling.approval()).is_some() => {
-                let (dry_run_flag, count_path) = (flag.clone(), count.clone());
-                Ok(Self::NeedsCount(Uncounted { ruling: ruling.within_caps()?, dry_run_flag, count_path }))
-            }
-            _ => Ok(Self::Permit(Permit(ruling.within_caps()?))),
+    pub(super) fn new(
+        mut ruling: Ruling,
+        selection: Option<&Argument>,
+        evidence: &Evidence<'_>,
+        matched: Matched,
+    ) -> Result<Self, Refusal> {
+        let (rules, limit) = (ruling.rules.clone(), ruling.item_limit().cloned());
+        if let Some((limit, size)) =
+            limit.as_ref().and_then(|limit| Some((limit, rules.open_page_size(evidence.arguments)?)))
+        {
+            return Err(size.invalid("must be given, as 1 or more, because a limit on items applies").by(limit));
         }
+        let Some(selection) = selection else { return Ok(Self::Permit(Permit(ruling.within_limits()?))) };
+        match (matched, rules.counting_dry_run(evidence)?, limit) {
+            (Matched::Answer(Some(matched)), ..) => {
+                (ruling.items, ruling.is_counted) = (ruling.items.max(matched), true)
+            }
+            (Matched::NotAsked, Some((flag, count)), limit)
+                if limit.is_some() || ruling.approval.is_some() || rules.reads_items =>
+            {
+                let (dry_run_flag, count_path) = (flag.clone(), count.clone());
+                return Ok(Self::NeedsCount(Uncounted { ruling: ruling.within_limits()?, dry_run_flag, count_path }));
+            }
+            (.., Some(limit)) => return Err(uncountable(selection).by(&limit)),
+            (.., None) => {}
+        }
+        Ok(Self::Permit(Permit(ruling.within_limits()?)))
     }
 
     pub fn ruling(&self) -> &Ruling {
@@ -71,7 +110,7 @@ impl Uncounted {
     /// The dry run that counts the items.
     pub fn dry_run(&self) -> Permit {
         let arguments = self.dry_run_flag.put(self.ruling.arguments.value(), &Bytes::from_static(b"true"), true);
-        Permit(Ruling { arguments: Json::own(arguments), is_dry_run: true, ..self.ruling.clone() })
+        Permit(Ruling { arguments: Json::own(arguments), is_dry_run: true, approval: None, ..self.ruling.clone() })
     }
 
     /// Where the dry run's reply has the count.
@@ -80,15 +119,11 @@ impl Uncounted {
     }
 
     /// Decides again with what the dry run matched, or with `None` if it gave no count.
-    pub fn counted(&self, matched: Option<u64>) -> Result<Permit, Refusal> {
-        let ruling = &self.ruling;
-        if matched.is_none()
-            && let Some((limit, selection)) = ruling.item_limit().zip(ruling.rules.selection(ruling.arguments.value())?)
-        {
-            return Err(uncountable(selection).by(limit));
+    pub fn counted(&self, matched: Option<u64>, facts: &Facts<'_>) -> Result<Permit, Refusal> {
+        match decide_counted(&self.ruling.rules, &self.ruling.arguments, facts, Matched::Answer(matched))? {
+            Decision::Permit(permit) => Ok(permit),
+            Decision::NeedsCount(_) => Err(Refusal::policy_changed()),
         }
-        let items = matched.map_or(ruling.items, |matched| matched.max(ruling.items));
-        Ruling { items, is_counted: matched.is_some(), ..ruling.clone() }.within_caps().map(Permit)
     }
 }
 
@@ -96,7 +131,15 @@ impl Permit {
     /// For Sitewarden's own read of a tool that only tells what the site offers. `None` for any other tool.
     pub fn for_lookup(rules: &Arc<Rules>, arguments: Json) -> Option<Self> {
         let level = rules.base_level().unwrap_or(Level::Readonly);
-        let ruling = Ruling { rules: rules.clone(), arguments, level, items: 1, is_counted: false, is_dry_run: false };
+        let ruling = Ruling {
+            rules: rules.clone(),
+            arguments,
+            level,
+            items: 1,
+            is_counted: false,
+            is_dry_run: false,
+            approval: None,
+        };
         matches!(rules.role, Some(Role::Lister(_) | Role::Describer(_) | Role::StatesLimits)).then_some(Self(ruling))
     }
 
@@ -108,7 +151,8 @@ impl Permit {
         self.arguments.raw() == newer.arguments.raw()
             && newer.level <= self.level
             && (newer.items <= self.items || newer.budgets().next().is_none())
-            && (newer.approval().is_none() || self.approval().is_some())
+            && newer.approvers() <= self.approvers()
+            && newer.remembered().all(|one| !one.is_enforced || self.remembered().any(|own| own == one))
             && (newer.rules.mask_replies.is_none() || self.rules.mask_replies.is_some())
             && newer.rates().all(|rate| is_paid(&rates, rate))
             && newer.budgets().all(|budget| is_paid(&budgets, budget))
@@ -128,39 +172,60 @@ impl Ruling {
         self.rules.rates.iter().filter(|rate| self.level >= rate.from)
     }
 
-    pub fn budgets(&self) -> impl Iterator<Item = &Counter> {
+    pub fn budgets(&self) -> impl Iterator<Item = &Counter> + Clone {
         self.rules.budgets.iter().filter(|budget| self.level >= budget.from && !self.is_dry_run)
     }
 
-    /// The rule by which a person must approve this call.
-    pub fn approval(&self) -> Option<&Rule> {
-        self.rules.approval.as_ref().filter(|(from, _)| self.level >= *from && !self.is_dry_run).map(|(_, rule)| rule)
+    /// What this call takes from a budget, in the units that its measure is stored in.
+    pub fn amount(&self, budget: &Counter) -> Result<u64, Refusal> {
+        budget.measure.amount(self.arguments.value(), self.items).map_err(|refusal| refusal.by(&budget.rule))
     }
 
-    /// The rule in the site's layer that switches this call on.
-    pub fn rule(&self) -> Option<&Rule> {
-        let [_, site, _] = &self.rules.switches;
-        site.allow.as_ref().or(site.max_level.as_ref().map(|(_, rule)| rule))
+    /// How many people must approve this call.
+    pub fn approvers(&self) -> u8 {
+        self.approval.as_ref().map_or(0, |need| need.approvers)
+    }
+
+    /// What later calls will ask about this one's reply.
+    pub fn remembered(&self) -> impl Iterator<Item = &Remembered> {
+        self.rules.remembered.iter().filter(|one| self.level >= one.from)
     }
 
     /// A cap or budget that needs to know the number of items.
     fn item_limit(&self) -> Option<&Rule> {
-        let cap = self.rules.caps.iter().find(|cap| self.level >= cap.from).map(|cap| &cap.rule);
-        cap.or_else(|| self.budgets().next().map(|budget| &budget.rule))
+        let cap = self.rules.item_caps().find(|cap| self.level >= cap.from).map(|cap| &cap.rule);
+        cap.or_else(|| self.budgets().find(|budget| budget.measure == Measure::Items).map(|budget| &budget.rule))
     }
 
-    fn within_caps(self) -> Result<Self, Refusal> {
-        let mut caps = self.rules.caps.iter().filter(|cap| self.level >= cap.from);
-        if let Some(cap) = caps.clone().find(|cap| !cap.can_count) {
-            return Err(self.rules.cannot_count(&cap.rule));
+    fn within_limits(self) -> Result<Self, Refusal> {
+        self.budgets().try_for_each(|budget| self.amount(budget).map(drop))?;
+        let mut exceeded = None;
+        for cap in self.rules.caps.iter().filter(|cap| self.level >= cap.from) {
+            if !cap.can_count {
+                return Err(self.rules.cannot_count(&cap.rule));
+            }
+            let got =
+                cap.measure.amount(self.arguments.value(), self.items).map_err(|refusal| refusal.by(&cap.rule))?;
+            if got > cap.max.saturating_mul(cap.measure.scale()) {
+                exceeded.get_or_insert((cap, got));
+            }
         }
-        let Some(cap) = caps.find(|cap| self.items > cap.max) else { return Ok(self) };
-        let (got, max) = (self.items, cap.max);
+        let Some((cap, got)) = exceeded else { return Ok(self) };
+        let (name, max) = (self.rules.name(), cap.max);
+        if cap.measure != Measure::Items {
+            let text = format!(
+                "One call of `{name}` may come to at most {max}, counted in {}, and this one comes to {}. Nothing was run. Tell the user.",
+                cap.measure,
+                cap.measure.show(got)
+            );
+            let mut refusal = Refusal::new(Code::CapReached, text).by(&cap.rule);
+            refusal.max = Some(max);
+            return Err(refusal);
+        }
         let batch = self.rules.recommended_batch.unwrap_or(max).min(max);
         let text = format!(
-            "This call of `{}` covers {}, and one call may cover at most {max}. Nothing was run. \
+            "This call of `{name}` covers {}, and one call may cover at most {max}. Nothing was run. \
              Narrow it, or split it into calls of {batch} or fewer.",
-            self.rules.name(),
             crate::text::count(got, "item")
         );
         let mut refusal = Refusal::new(Code::CapReached, text).by(&cap.rule);

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::argument::ArgumentCheck;
+use super::argument::{ArgumentCheck, Constraint, Literal, list};
 use super::condition::Condition;
+use super::counting::{Cap, Selection};
 use super::file::{Describes, Dispatch, Lists};
+use super::grading::Grading;
 use super::path::Argument;
-use super::{Definitions, LayerKind, Level, MaxLevel, Path, Per, Quota, RecordMode, Target};
-use crate::refusal::{Code, Refusal, Rule};
+use super::switch::Switch;
+use super::{Counter, Definitions, Level, Measure, NamedRule, Path, Question, RecordMode, Remembered, Target};
+use crate::refusal::Rule;
 
 #[derive(Debug)]
 pub struct Rules {
@@ -18,14 +21,19 @@ pub struct Rules {
     pub via: Option<String>,
     /// Where the tool's own arguments lie within the call's.
     pub(super) within: Path,
-    /// `None` for an unclassified tool.
-    pub level: Option<(Level, Rule)>,
-    pub(super) cases: Vec<Case>,
-    /// The level and cases of rules that these were intersected with. A call has the higher of its two levels.
-    pub(super) other_levels: Option<(Option<Level>, Vec<Case>)>,
-    pub switches: [Switch; 3],
+    pub(super) grading: Grading,
+    /// That of rules which these were intersected with. A call has the higher of its two levels.
+    pub(super) other_grading: Option<Grading>,
+    /// All must let a call through.
+    pub(super) switches: Vec<Switch>,
     /// Calls of this level and above need approval.
-    pub approval: Option<(Level, Rule)>,
+    pub(super) approval: Option<(Level, Rule)>,
+    pub(super) named: Vec<NamedRule>,
+    /// What must be looked up before a call can be decided.
+    pub questions: Vec<Question>,
+    pub remembered: Vec<Remembered>,
+    /// Whether a condition reads the number of items.
+    pub(super) reads_items: bool,
     pub(super) defaults: Vec<(Path, Bytes)>,
     pub(super) checks: Vec<ArgumentCheck>,
     pub(super) strict: Option<Strict>,
@@ -34,7 +42,9 @@ pub struct Rules {
     /// A reply that meets any of these is an error.
     pub(super) fails_when: Vec<Condition>,
     pub(super) items: Vec<(Argument, Rule)>,
-    pub(super) selects: Vec<(Argument, Rule)>,
+    pub(super) selects: Vec<Selection>,
+    /// Whether a preset or an entry says what to count, be it nothing.
+    pub(super) is_counting_stated: bool,
     pub(super) dry_run: Option<DryRun>,
     /// Whether the policy declares one, whatever the schema says.
     pub(super) declares_dry_run: bool,
@@ -51,6 +61,8 @@ pub struct Rules {
     pub mask_replies: Option<Rule>,
     pub compact: bool,
     pub definitions: Definitions,
+    /// The rules that would hold if the watching files were in force.
+    pub watched: Option<Arc<Self>>,
 }
 
 /// A tool that stands in a special relation to others.
@@ -69,15 +81,6 @@ impl Role {
 }
 
 #[derive(Debug)]
-pub(super) struct Case {
-    pub when: Condition,
-    pub level: Level,
-    /// A case of the site's layer replaces the level. Any other can only raise it.
-    pub replaces: bool,
-    pub rule: Rule,
-}
-
-#[derive(Debug)]
 pub(super) struct Strict {
     /// The arguments that the schema declares. `None` where no schema is known.
     pub declared: Option<Vec<String>>,
@@ -93,59 +96,27 @@ pub(super) struct DryRun {
     pub rule: Rule,
 }
 
-#[derive(Debug)]
-pub(super) struct Cap {
-    pub max: u64,
-    pub from: Level,
-    /// False where the cap names the tool, but nothing says what to count.
-    pub can_count: bool,
-    pub rule: Rule,
-}
-
-/// A rate or a budget.
-#[derive(Clone, Debug)]
-pub struct Counter {
-    /// Its file, key and sharing: the same after the file is edited.
-    pub name: Arc<str>,
-    pub quota: Quota,
-    pub per: Per,
-    pub from: Level,
-    pub rule: Rule,
-}
-
-/// What one layer says about switching a tool on.
-#[derive(Clone, Debug)]
-pub struct Switch {
-    pub layer: LayerKind,
-    /// Off for calls of this level and above.
-    pub deny: Option<(Level, Rule)>,
-    pub allow: Option<Rule>,
-    pub max_level: Option<(MaxLevel, Rule)>,
-    /// Whether the layer allows anything by name, which a dispatcher might then reach.
-    pub(super) allows_others: bool,
-}
-
-impl Switch {
-    /// The rule that lets a call of this level through, if the layer has one; or the one that stops it.
-    pub fn verdict(&self, level: Option<Level>) -> Result<Option<&Rule>, (Code, Option<&Rule>)> {
-        let counts_as = level.unwrap_or(Level::UNCLASSIFIED);
-        match (&self.deny, &self.allow, &self.max_level) {
-            (Some((from, rule)), ..) if counts_as >= *from => Err((Code::ToolOff, Some(rule))),
-            (_, Some(rule), _) => Ok(Some(rule)),
-            _ if level.is_none() && self.layer == LayerKind::Site => Err((Code::Unclassified, None)),
-            (.., Some((max, rule))) if max.admits(counts_as) => Ok(Some(rule)),
-            (.., Some((_, rule))) => Err((Code::LevelTooHigh, Some(rule))),
-            (.., None) => Ok(None),
+impl std::fmt::Display for DryRun {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "`{}` makes a dry run, which needs no approval and spends no budget", self.flag.name)?;
+        self.count.iter().try_for_each(|count| write!(f, ", counted by `{count}`"))?;
+        match self.when.constant() {
+            Some(true) => Ok(()),
+            Some(false) => f.write_str(", but not here"),
+            None => write!(f, ", when {:#}", self.when),
         }
     }
+}
 
-    /// Whether some ability of this level could get through this layer by way of a dispatcher.
-    fn may_dispatch(&self, level: Level) -> bool {
-        match self.verdict(Some(level)) {
-            Err((code, _)) => code == Code::LevelTooHigh && self.allows_others,
-            Ok(_) => true,
-        }
-    }
+/// An argument that a line of a policy reads, and how that fits the tool's schema.
+pub struct ArgumentUse<'a> {
+    pub rule: &'a Rule,
+    pub path: &'a Path,
+    pub is_declared: bool,
+    /// Set where the schema rules the path out: the paths that it has there.
+    pub alternatives: Option<&'a [String]>,
+    /// The values that a condition looks for and the schema does not list, and those that it lists.
+    pub strange_values: Option<(String, String)>,
 }
 
 impl Rules {
@@ -153,109 +124,83 @@ impl Rules {
         &self.target.name
     }
 
+    /// The level of a call that no case matches. `None` for an unclassified tool.
     pub fn base_level(&self) -> Option<Level> {
-        self.level.as_ref().map(|(level, _)| *level)
+        let base = |grading: &Grading| grading.base().map(|(level, _)| *level);
+        self.other_grading.iter().try_fold(base(&self.grading)?, |own, other| Some(own.max(base(other)?)))
     }
 
-    /// Whether all three layers let a call of this level through.
-    pub(super) fn switch(&self, level: Option<Level>) -> Result<(), Refusal> {
-        let stops = self.switches.iter().filter_map(|switch| Some((switch.verdict(level).err()?, switch)));
-        let Some(((code, rule), switch)) = stops.min_by_key(|((code, _), _)| *code) else { return Ok(()) };
-        let name = self.name();
-        let advice =
-            "Do not retry or look for another way to do the same; tell the user, who can ask an administrator.";
-        let text = match (code, &switch.max_level) {
-            (Code::Unclassified, _) => {
-                format!("`{name}` is off because no policy has given it a safety level yet. {advice}")
+    /// Every condition on a call, with its line.
+    pub(super) fn conditions(&self) -> impl Iterator<Item = (&Condition, &Rule)> {
+        let cases = self.grading.cases().chain(self.other_grading.iter().flat_map(Grading::cases));
+        let named = self.named.iter().flat_map(|named| named.conditions().map(|condition| (condition, &named.rule)));
+        cases
+            .map(|case| (&case.when, &case.rule))
+            .chain(named)
+            .chain(self.dry_run.iter().map(|one| (&one.when, &one.rule)))
+    }
+
+    /// Works out what follows from the conditions.
+    pub(super) fn index_conditions(&mut self) {
+        let mut questions = Vec::new();
+        for question in self.conditions().flat_map(|(condition, _)| condition.questions()) {
+            if !questions.contains(question) {
+                questions.push(question.clone());
             }
-            (Code::LevelTooHigh, Some((max, _))) => {
-                let level = level.unwrap_or(Level::UNCLASSIFIED);
-                let milder = match self.callable_levels().is_empty() {
-                    true => advice,
-                    false => "Milder calls of this tool are allowed: see its description.",
-                };
-                format!(
-                    "This call of `{name}` is at safety level {level}, and the highest allowed here is {max}. {milder}"
-                )
-            }
-            _ => format!("`{name}` is switched off by policy. {advice}"),
-        };
-        let mut refusal = Refusal::new(code, text);
-        refusal.rule = rule.cloned();
-        Err(refusal)
-    }
-
-    /// Every level that a call can have, whatever the switches say. `None` is unclassified.
-    pub(super) fn possible_levels(&self) -> impl Iterator<Item = Option<Level>> {
-        let base = self.base_level();
-        let of_case =
-            move |case: &Case| if case.replaces { Some(case.level) } else { base.map(|base| base.max(case.level)) };
-        [base].into_iter().chain(self.cases.iter().map(of_case))
-    }
-
-    pub(super) fn is_enabled_at(&self, level: Option<Level>) -> bool {
-        self.switches.iter().all(|switch| switch.verdict(level).is_ok())
-    }
-
-    /// The levels at which some call gets through. Empty for a tool that is off.
-    pub fn callable_levels(&self) -> Vec<Level> {
-        if let Some(Role::Dispatcher(_)) = self.role {
-            let is_reachable = |level: &Level| self.switches.iter().all(|switch| switch.may_dispatch(*level));
-            return Level::ALL.iter().copied().filter(is_reachable).collect();
         }
-        let is_countable = |level: &Level| self.caps.iter().all(|cap| cap.can_count || *level < cap.from);
-        let on = self.possible_levels().filter(|level| self.is_enabled_at(*level));
-        on.map(|level| level.unwrap_or(Level::UNCLASSIFIED)).filter(is_countable).collect()
+        let reads_items = self.conditions().any(|(condition, _)| condition.reads_items());
+        (self.questions, self.reads_items) = (questions, reads_items);
+    }
+
+    /// Every argument whose value can change a decision, with its line and the values that are looked for.
+    pub(super) fn arguments_read(&self) -> impl Iterator<Item = (&Argument, &Rule, &[Literal])> {
+        let compared = self.conditions().flat_map(|(condition, rule)| {
+            condition
+                .comparisons()
+                .map(move |(argument, comparison)| (argument, rule, comparison.one_of.as_deref().unwrap_or_default()))
+        });
+        let measures = self
+            .caps
+            .iter()
+            .map(|cap| (&cap.measure, &cap.rule))
+            .chain(self.budgets.iter().map(|one| (&one.measure, &one.rule)));
+        let sums =
+            measures.filter_map(
+                |(measure, rule)| if let Measure::Sum(argument) = measure { Some((&**argument, rule)) } else { None },
+            );
+        let counted = self
+            .items
+            .iter()
+            .map(|(argument, rule)| (argument, rule))
+            .chain(self.selects.iter().map(|one| (&one.argument, &one.rule)));
+        let checked = self
+            .checks
+            .iter()
+            .filter(|check| check.constraint != Constraint::Forbidden)
+            .map(|check| (&check.argument, &check.rule));
+        compared.chain(sums.chain(counted).chain(checked).map(|(argument, rule)| (argument, rule, &[][..])))
+    }
+
+    pub fn argument_uses(&self) -> impl Iterator<Item = ArgumentUse<'_>> {
+        self.arguments_read().map(|(argument, rule, wanted)| {
+            let strange: Vec<_> = wanted.iter().filter(|value| !argument.choices.contains(value)).cloned().collect();
+            let is_strange = !strange.is_empty() && !argument.choices.is_empty();
+            let strange_values = is_strange.then(|| (list(&strange), list(&argument.choices)));
+            ArgumentUse {
+                rule,
+                path: &argument.name,
+                is_declared: argument.is_declared,
+                alternatives: argument.alternatives.as_deref(),
+                strange_values,
+            }
+        })
     }
 
     /// Whether the tool's schema can change a decision.
     pub fn reads_arguments(&self) -> bool {
-        self.other_levels.as_ref().is_some_and(|(_, cases)| !cases.is_empty())
-            || !(self.cases.is_empty() && self.checks.is_empty() && self.items.is_empty() && self.selects.is_empty())
+        self.arguments_read().next().is_some()
+            || !self.checks.is_empty()
             || self.declares_dry_run
             || self.strict.is_some()
-    }
-
-    pub fn is_on(&self) -> bool {
-        !self.callable_levels().is_empty()
-    }
-
-    /// Why the tool is on or off, in a few words, and the rule that says so.
-    pub fn reason(&self) -> (&'static str, Option<Rule>) {
-        let [_, site, _] = &self.switches;
-        match self.refusal_if_off().map(|refusal| (refusal.code, refusal.rule.clone())) {
-            None if site.allow.is_some() => ("allowed by name", site.allow.clone()),
-            None => ("within max_level", site.max_level.as_ref().map(|(_, rule)| rule.clone())),
-            Some((Code::ToolOff, rule)) => ("denied", rule),
-            Some((Code::LevelTooHigh, rule)) => ("above max_level", rule),
-            Some((Code::Unclassified, rule)) => ("no policy gives it a level", rule),
-            Some((_, rule)) => ("its cap has nothing to count", rule),
-        }
-    }
-
-    /// Why even the mildest call is refused.
-    pub fn refusal_if_off(&self) -> Option<Refusal> {
-        if self.is_on() {
-            return None;
-        }
-        let mildest = match self.role {
-            Some(Role::Dispatcher(_)) => Some(Level::LOWEST),
-            _ => self.possible_levels().flatten().min(),
-        };
-        self.switch(mildest).err().or_else(|| self.uncountable_cap().map(|rule| self.cannot_count(rule)))
-    }
-
-    /// A `max_per_call` that names this tool but has nothing to count.
-    pub fn uncountable_cap(&self) -> Option<&Rule> {
-        self.caps.iter().find(|cap| !cap.can_count).map(|cap| &cap.rule)
-    }
-
-    pub(super) fn cannot_count(&self, rule: &Rule) -> Refusal {
-        let text = format!(
-            "The policy caps the items of `{}` but does not say which argument holds them, so no call can be \
-             checked. Tell the user that an administrator must add `items` to the policy.",
-            self.name()
-        );
-        Refusal::new(Code::InvalidArgument, text).by(rule)
     }
 }

@@ -25,6 +25,10 @@ fn normalize(name: &str) -> String {
     name.to_lowercase().replace('/', "-")
 }
 
+fn without_final_slashes(uri: &str) -> &str {
+    Some(uri.trim_end_matches('/')).filter(|rest| !rest.is_empty() && !rest.ends_with(':')).unwrap_or(uri)
+}
+
 impl FromStr for Selector {
     type Err = String;
 
@@ -39,7 +43,9 @@ impl FromStr for Selector {
             Some((kind, name)) if kind == "group" => Ok(Self::Group(name.into())),
             Some((kind, level)) if kind == "level" => level.parse().map(Self::Level).map_err(|error| error.to_string()),
             Some((kind, name)) if kind == "prompt" => glob(normalize(name)).map(Self::Prompt),
-            Some((kind, uri)) if kind == "resource" => glob(uri.to_lowercase()).map(Self::Resource),
+            Some((kind, uri)) if kind == "resource" => {
+                glob(without_final_slashes(&uri.to_lowercase()).into()).map(Self::Resource)
+            }
             // A misspelt kind would otherwise be the name of no tool, and a `deny` that denies nothing.
             Some((kind, _)) => Err(format!(
                 "`{kind}:` is no kind of selector: {} For a colon in a tool's name, write `[:]`",
@@ -95,9 +101,16 @@ impl Target {
     }
 
     pub fn resource(uri: &str) -> Self {
-        // The site decodes the URI, so a rule must hold for what it decodes to.
+        // Sites decode a URI, and take it for the same with a query, a fragment or a final slash.
         let decoded = percent_encoding::percent_decode_str(uri).decode_utf8_lossy();
-        Self { kind: TargetKind::Resource, name: uri.into(), names: vec![uri.to_lowercase(), decoded.to_lowercase()] }
+        let mut names = Vec::new();
+        for spelling in [uri.to_lowercase(), decoded.to_lowercase()] {
+            let path = spelling.split(['?', '#']).next().unwrap_or(&spelling).trim_end_matches('{');
+            names.extend([without_final_slashes(path).to_owned(), path.to_owned()]);
+            names.push(spelling);
+        }
+        names.dedup();
+        Self { kind: TargetKind::Resource, name: uri.into(), names }
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
@@ -112,6 +125,7 @@ impl Target {
     pub fn is_named_by(&self, selector: &Selector) -> bool {
         match (selector, self.kind) {
             (Selector::Name(name), TargetKind::Tool) => self.names.contains(name),
+            (Selector::Glob(glob), _) if glob.as_str() == "*" => true,
             (Selector::Glob(glob), TargetKind::Tool)
             | (Selector::Prompt(glob), TargetKind::Prompt)
             | (Selector::Resource(glob), TargetKind::Resource) => self.names.iter().any(|name| glob.matches(name)),

@@ -1,7 +1,8 @@
 //! All that a site offers under one caller's policies.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -34,6 +35,18 @@ impl CompiledUpstream {
         if kind == TargetKind::Resource { Target::resource(key) } else { Target::named(kind, &self.prefix, key) }
     }
 
+    /// Its prompts, or its resources and their templates.
+    pub fn listed(&self, kind: TargetKind) -> impl Iterator<Item = Target> {
+        let lists = match kind {
+            TargetKind::Tool => [&[][..], &[]],
+            TargetKind::Prompt => [self.entries(|catalog| &catalog.prompts), &[]],
+            TargetKind::Resource => {
+                [self.entries(|catalog| &catalog.resources), self.entries(|catalog| &catalog.templates)]
+            }
+        };
+        lists.into_iter().flatten().map(move |entry| self.target(kind, &entry.key))
+    }
+
     /// The upstream's own name for what callers know as `name`.
     pub fn own_name<'a>(&self, kind: TargetKind, name: &'a str) -> &'a str {
         name.strip_prefix(&self.prefix).filter(|_| kind != TargetKind::Resource).unwrap_or(name)
@@ -52,6 +65,8 @@ pub struct CompiledCatalog {
     /// Equal for catalogs that resolve alike, among those of one compiler.
     pub digest: blake3::Hash,
     pub upstreams: Vec<CompiledUpstream>,
+    /// The periods over which rules count the caller's refusals, each once.
+    pub refusal_windows: Vec<Duration>,
     /// Each with the place of its upstream.
     tools: Vec<(usize, Arc<CompiledTool>)>,
     by_name: HashMap<String, usize, foldhash::fast::RandomState>,
@@ -82,7 +97,17 @@ impl CompiledCatalog {
             let next = by_name.len();
             *by_name.entry(tool.name().to_owned()).or_insert(next) == next
         });
-        Self { digest, upstreams, tools, by_name, abilities: Mutex::default(), lists: ListCache::default() }
+        let refusal_windows: BTreeSet<_> =
+            upstreams.iter().flat_map(|upstream| upstream.layers.refusal_windows()).collect();
+        Self {
+            digest,
+            refusal_windows: refusal_windows.into_iter().collect(),
+            upstreams,
+            tools,
+            by_name,
+            abilities: Mutex::default(),
+            lists: ListCache::default(),
+        }
     }
 
     /// Every tool that is served, whether it is on or off.
@@ -118,7 +143,7 @@ impl CompiledCatalog {
         };
         let likelihood = |(_, upstream): &(usize, &CompiledUpstream)| {
             let prefix_len = name.starts_with(&upstream.prefix).then_some(upstream.prefix.len());
-            (prefix_len, upstream.catalog.is_none(), upstream.rules_without_schema(kind, name).level.is_some())
+            (prefix_len, upstream.catalog.is_none(), upstream.rules_without_schema(kind, name).base_level().is_some())
         };
         self.resolve(kind, name).or_else(respelled).or_else(|| {
             let (upstream, _) = self.upstreams.iter().enumerate().rev().max_by_key(likelihood)?;

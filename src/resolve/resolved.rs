@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::tool::CompiledTool;
 use crate::json::Json;
-use crate::policy::{self, Decision, Rules};
+use crate::policy::{self, Decision, Facts, Rules};
 use crate::refusal::Refusal;
 
 #[derive(Clone)]
@@ -24,8 +24,8 @@ impl Resolved {
         self.rules.judging(self.ability.as_ref())
     }
 
-    pub fn decide(&self, arguments: Json) -> Result<Decision, Refusal> {
-        policy::decide_call(&self.rules, self.ability.as_ref(), arguments)
+    pub fn decide(&self, arguments: Json, facts: &Facts<'_>) -> Result<Decision, Refusal> {
+        policy::decide_call(&self.rules, self.ability.as_ref(), arguments, facts)
     }
 
     /// Refuses a tool whose definition may not be the one that was pinned, where the policy blocks those.

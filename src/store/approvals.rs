@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Purpose, Result, Store, StoreError, Table, Update};
 use crate::clock::time_until;
+use crate::people::Person;
 use crate::policy::{Level, Path};
 use crate::string_enum::string_enum;
 use crate::text::count;
@@ -44,6 +45,60 @@ pub struct Approval {
     pub expires: Timestamp,
     pub decided_by: Option<String>,
     pub reason: Option<String>,
+    /// The provider's own id for `subject`.
+    #[serde(default)]
+    pub sub: Option<String>,
+    /// How many different people must approve it.
+    #[serde(default = "one")]
+    pub approvers: u8,
+    /// Those who have.
+    #[serde(default)]
+    pub approved_by: Vec<Identity>,
+    /// The named rules that hold the call, each with why it applied.
+    #[serde(default)]
+    pub rules: Vec<String>,
+}
+
+fn one() -> u8 {
+    1
+}
+
+/// All that tells one caller or operator from another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    /// Of the caller, the operator or the system's user.
+    pub name: String,
+    /// A person's address, and their id at the provider.
+    pub person: Vec<String>,
+}
+
+impl Identity {
+    pub fn new(name: &str, person: Option<&Person>) -> Self {
+        let ids = person.into_iter().flat_map(|person| person.email.iter().chain([&person.sub]));
+        Self { name: name.into(), person: ids.cloned().collect() }
+    }
+
+    /// Two people who sign in are told apart even under one name. Anyone else is known by the name alone.
+    fn may_be(&self, other: &Self) -> bool {
+        let is_same = |own: &String, other: &String| own.to_lowercase() == other.to_lowercase();
+        match self.person.is_empty() || other.person.is_empty() {
+            true => is_same(&self.name, &other.name),
+            false => self.person.iter().any(|own| other.person.iter().any(|other| is_same(own, other))),
+        }
+    }
+}
+
+/// Why a decision was not taken.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Undecided {
+    #[error("there is no approval with exactly this id: it may have run or expired")]
+    Gone,
+    #[error("this call is {0} already")]
+    Decided(ApprovalStatus),
+    #[error("nobody approves a call that was made under their own name or by themselves: ask someone else")]
+    OwnCall,
+    #[error("you have approved this call already, and it waits for someone else")]
+    Repeated,
 }
 
 /// Kept apart from its approval, so that lists stay small.
@@ -87,6 +142,29 @@ impl Approval {
         self.subject.as_ref().unwrap_or(&self.caller)
     }
 
+    /// Why this approver's yes would not count.
+    pub fn objection_to(&self, approver: &Identity) -> Option<Undecided> {
+        let asker =
+            Identity { name: self.caller.clone(), person: self.subject.iter().chain(&self.sub).cloned().collect() };
+        if self.status != ApprovalStatus::Waiting {
+            Some(Undecided::Decided(self.status))
+        } else if asker.may_be(approver) {
+            Some(Undecided::OwnCall)
+        } else {
+            self.approved_by.iter().any(|earlier| earlier.may_be(approver)).then_some(Undecided::Repeated)
+        }
+    }
+
+    /// Its status, with how far it has got where it needs several people.
+    pub fn progress(&self) -> String {
+        match (self.status, self.approvers) {
+            (ApprovalStatus::Waiting, needed @ 2..) => {
+                format!("waiting, with {} of {needed} approvals", self.approved_by.len())
+            }
+            (status, _) => status.to_string(),
+        }
+    }
+
     pub fn sentence(&self) -> String {
         let reason = self.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
         format!(
@@ -94,7 +172,7 @@ impl Approval {
             self.action(),
             self.site,
             self.actor(),
-            self.status,
+            self.progress(),
             self.id
         )
     }
@@ -140,7 +218,8 @@ impl Store {
         let key = key_of(&request.id);
         let covers = |known: &Approval| {
             let is_within = request.items <= known.items && (request.is_counted || !known.is_counted);
-            known.status == ApprovalStatus::Denied || (is_within && request.level <= known.level)
+            known.status == ApprovalStatus::Denied
+                || (is_within && request.level <= known.level && request.approvers <= known.approvers)
         };
         let known = self.read::<Approval>(Table::Approvals, &key).await?;
         if let Some(known) = known.clone().filter(covers) {
@@ -198,27 +277,56 @@ impl Store {
         Ok(all)
     }
 
-    /// Approves a waiting call, or denies one that has not run. `None` if there is no such call.
-    pub async fn decide_approval(
+    /// Adds a yes to a waiting call. `by` is the approver as records name them.
+    pub async fn approve(
         &self,
         id: &str,
-        status: ApprovalStatus,
+        approver: &Identity,
         by: &str,
         reason: Option<&str>,
-    ) -> Result<Option<Approval>> {
-        let decided = self
-            .update(Table::Approvals, &key_of(id), |found: Option<Approval>| {
-                let Some(found) = found.filter(|found| found.id == id && found.status < status) else {
-                    return (Update::Keep, None);
-                };
-                let decided = Approval { status, decided_by: Some(by.into()), reason: reason.map(Into::into), ..found };
-                (decided.clone().stored(), Some(decided))
-            })
-            .await?;
-        if decided.is_some() && status == ApprovalStatus::Denied {
+    ) -> Result<Result<Approval, Undecided>> {
+        let approve = |mut found: Approval| {
+            found.objection_to(approver).map_or(Ok(()), Err)?;
+            found.approved_by.push(approver.clone());
+            if found.approved_by.len() >= found.approvers.into() {
+                found.status = ApprovalStatus::Approved;
+            }
+            let decided_by = Some(found.decided_by.map_or(by.into(), |earlier| format!("{earlier}, {by}")));
+            Ok(Approval { decided_by, reason: reason.map(Into::into).or(found.reason), ..found })
+        };
+        self.decide(id, approve).await
+    }
+
+    /// Denies a call that has not run.
+    pub async fn deny(&self, id: &str, by: &str, reason: Option<&str>) -> Result<Result<Approval, Undecided>> {
+        let deny = |found: Approval| match found.status {
+            ApprovalStatus::Denied => Err(Undecided::Decided(found.status)),
+            _ => Ok(Approval {
+                status: ApprovalStatus::Denied,
+                decided_by: Some(by.into()),
+                reason: reason.map(Into::into),
+                ..found
+            }),
+        };
+        let denied = self.decide(id, deny).await?;
+        if denied.is_ok() {
             self.forget_call(id).await?;
         }
-        Ok(decided)
+        Ok(denied)
+    }
+
+    async fn decide(
+        &self,
+        id: &str,
+        decide: impl Fn(Approval) -> Result<Approval, Undecided>,
+    ) -> Result<Result<Approval, Undecided>> {
+        self.update(Table::Approvals, &key_of(id), |found: Option<Approval>| {
+            match found.filter(|found| found.id == id).ok_or(Undecided::Gone).and_then(&decide) {
+                Ok(decided) => (decided.clone().stored(), Ok(decided)),
+                Err(undecided) => (Update::Keep, Err(undecided)),
+            }
+        })
+        .await
     }
 
     /// Uses an approval up. Of all who try, one gets it.

@@ -15,6 +15,8 @@ string_enum! {
         Accepted = "accepted",
         Budgets = "budgets",
         Rates = "rates",
+/// The replies and refusals that rules ask about.
+Memory = "memory",
         Freezes = "freezes",
         /// The freezes that were lifted or replaced, which tells them from those that were lost.
         Lifted = "lifted",
@@ -39,7 +41,7 @@ impl Table {
 
     /// Whether a write that a power cut undid could let something run that had been stopped or used up.
     pub fn needs_sync(self) -> bool {
-        self.holds_controls() || matches!(self, Self::Approvals | Self::Spent | Self::Grants)
+        self.holds_controls() || matches!(self, Self::Approvals | Self::Spent | Self::Grants | Self::Memory)
     }
 }
 
@@ -86,7 +88,7 @@ pub trait Backend: Send + Sync {
     async fn list(&self, table: Table, prefix: &str) -> Result<Vec<(String, Vec<u8>)>>;
 
     /// Spends from all of the budgets or from none, as one atomic step. Returns the slot used in each.
-    async fn spend(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Result<Vec<u64>, Shortfall>>;
+    async fn spend(&self, budgets: &[Budget], now: u64) -> Result<Result<Vec<u64>, Shortfall>>;
 
     /// Spends one call of a rate that all nodes share, or says how long to wait. A store that only
     /// one node uses has no such rates.

@@ -8,25 +8,24 @@ use crate::clock::now_ms;
 /// What was spent, so that it can be given back.
 #[derive(Debug)]
 pub struct Receipt {
-    items: u64,
     slots: Vec<(Budget, u64)>,
 }
 
 impl Store {
     /// Spends from all of the budgets or from none.
-    pub async fn spend(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Result<Receipt, Shortfall>> {
-        let slots = self.backend(Table::Budgets).spend(budgets, items, now).await?;
-        Ok(slots.map(|slots| Receipt { items, slots: budgets.iter().cloned().zip(slots).collect() }))
+    pub async fn spend(&self, budgets: &[Budget], now: u64) -> Result<Result<Receipt, Shortfall>> {
+        let slots = self.backend(Table::Budgets).spend(budgets, now).await?;
+        Ok(slots.map(|slots| Receipt { slots: budgets.iter().cloned().zip(slots).collect() }))
     }
 
-    async fn ledger(&self, budget: &Budget, now: u64) -> Result<Ledger> {
+    pub(super) async fn ledger(&self, budget: &Budget, now: u64) -> Result<Ledger> {
         Ok(budget.current(self.read(Table::Budgets, &budget.key).await?, now))
     }
 
     /// Why [`Self::spend`] would fail, without spending.
-    pub async fn shortfall(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Option<Shortfall>> {
+    pub async fn shortfall(&self, budgets: &[Budget], now: u64) -> Result<Option<Shortfall>> {
         for (index, budget) in budgets.iter().enumerate() {
-            if let Some(shortfall) = budget.shortfall(index, &self.ledger(budget, now).await?, items, now) {
+            if let Some(shortfall) = budget.shortfall(index, &self.ledger(budget, now).await?, now) {
                 return Ok(Some(shortfall));
             }
         }
@@ -37,7 +36,7 @@ impl Store {
         for (budget, slot) in &receipt.slots {
             let give_back = |ledger: Option<Ledger>| match ledger {
                 Some(mut ledger) => {
-                    ledger.subtract(*slot, receipt.items);
+                    budget.subtract_from(&mut ledger, *slot);
                     (Update::Put(ledger, Some(budget.lifetime())), ())
                 }
                 None => (Update::Keep, ()),
@@ -51,7 +50,7 @@ impl Store {
     pub async fn budget_left(&self, budgets: &[Budget]) -> Result<Option<u64>> {
         let mut left = Vec::new();
         for budget in budgets {
-            left.push(budget.left(&self.ledger(budget, now_ms()).await?));
+            left.push(budget.left(&self.ledger(budget, now_ms()).await?) / budget.scale);
         }
         Ok(left.into_iter().min())
     }

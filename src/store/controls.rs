@@ -13,22 +13,50 @@ use tokio::try_join;
 
 use super::{Result, Store, StoreError, StoredValue, Table, random_token};
 use crate::clock::time_until;
-use crate::config::TokenDigest;
+use crate::config::{SiteConfig, TokenDigest};
+use crate::text::names_site;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
+    /// An id, or `tag:NAME`.
     pub site: Option<String>,
+    /// A caller's name, or `CALLER/PERSON` for one of its people.
     pub caller: Option<String>,
 }
 
 impl Scope {
-    pub fn covers(&self, site: &str, caller: &str) -> bool {
-        self.site.as_ref().is_none_or(|own| own == site) && self.caller.as_ref().is_none_or(|own| own == caller)
+    pub fn new(site: Option<&str>, caller: Option<&str>) -> Self {
+        let site =
+            site.map(|site| if site.to_lowercase().starts_with("tag:") { site.to_lowercase() } else { site.into() });
+        Self { site, caller: caller.map(Into::into) }
+    }
+
+    /// The one site that it is about.
+    pub fn site_id(&self) -> Option<&str> {
+        self.site.as_deref().filter(|site| !site.starts_with("tag:"))
+    }
+
+    /// Without the person.
+    pub fn caller_name(&self) -> Option<&str> {
+        self.caller.as_deref().map(caller_of)
+    }
+
+    pub fn covers_site(&self, site: &SiteConfig) -> bool {
+        self.site.as_ref().is_none_or(|own| names_site(own, &site.id, &site.tags))
+    }
+
+    /// `owner` is a caller's name, with a person's beside it.
+    pub fn covers(&self, site: &SiteConfig, owner: &str) -> bool {
+        self.covers_site(site) && self.caller.as_ref().is_none_or(|own| own == owner || own == caller_of(owner))
     }
 
     fn key(&self) -> String {
         format!("{}/{}", self.site.as_deref().unwrap_or("*"), self.caller.as_deref().unwrap_or("*"))
     }
+}
+
+fn caller_of(owner: &str) -> &str {
+    owner.split_once('/').map_or(owner, |(caller, _)| caller)
 }
 
 impl std::fmt::Display for Scope {
@@ -51,14 +79,33 @@ pub struct Freeze {
     pub reason: Option<String>,
     pub by: String,
     pub since: Timestamp,
+    /// When it ends by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 impl Freeze {
+    /// How `by` starts where no operator has made it.
+    pub const BY_RULE: &str = "the rule at ";
+
+    pub fn is_by_rule(&self) -> bool {
+        self.by.starts_with(Self::BY_RULE)
+    }
     pub fn sentence(&self) -> String {
         let except =
             if self.except.is_empty() { String::new() } else { format!(", except {}", self.except.join(", ")) };
         let reason = self.reason.as_ref().map_or(String::new(), |reason| format!(" Reason: {reason}"));
-        format!("{} {} are frozen{except}.{reason}", if self.all_calls { "All calls" } else { "Changes" }, self.scope)
+        let until = self.until.map_or(String::new(), |until| format!(" until {until:.0}"));
+        format!(
+            "{} {} are frozen{until}{except}.{reason}",
+            if self.all_calls { "All calls" } else { "Changes" },
+            self.scope
+        )
+    }
+
+    /// One that has ended stays stored, so that a clock that is ahead for a moment lifts nothing for good.
+    fn has_ended(&self) -> bool {
+        self.until.is_some_and(|until| until <= Timestamp::now())
     }
 
     /// Tells it from earlier and later freezes of its scope.
@@ -102,7 +149,7 @@ pub struct Controls {
     /// Names one lifetime of the store's contents: an emptied store has none, or another.
     #[serde(default)]
     store_id: Option<String>,
-    pub freezes: Vec<Freeze>,
+    pub(super) freezes: Vec<Freeze>,
     #[serde(default)]
     lifted: HashSet<String>,
     /// By a token's digest in hex, the id of a grant or console session, or the name of a group of sessions.
@@ -127,6 +174,17 @@ fn read_revoked<'de, D: serde::Deserializer<'de>>(from: D) -> Result<HashMap<Str
 }
 
 impl Controls {
+    /// Those in force.
+    pub fn freezes(&self) -> impl Iterator<Item = &Freeze> {
+        self.freezes.iter().filter(|freeze| !freeze.has_ended())
+    }
+
+    /// Controls that put this freeze in the place of any of its scope.
+    pub fn with_only(&self, freeze: Freeze) -> Self {
+        let lifted = self.freezes.iter().filter(|other| other.scope == freeze.scope).map(Freeze::id).collect();
+        Self { freezes: vec![freeze], lifted, ..Self::default() }
+    }
+
     pub fn is_revoked(&self, id: &str) -> bool {
         self.revoked.contains_key(id)
     }
@@ -139,8 +197,8 @@ impl Controls {
         !self.revoked.is_empty() && self.is_revoked(&blake3::Hash::from_bytes(*digest).to_hex())
     }
 
-    pub fn revoke(&mut self, id: String, revocation: Revocation) {
-        self.revoked.insert(id, revocation);
+    pub fn revoking(id: &str, lifetime: Option<Duration>) -> Self {
+        Self { revoked: [(id.into(), Revocation::now(lifetime))].into(), ..Self::default() }
     }
 
     pub fn is_accepted(&self, definition: &blake3::Hash) -> bool {
@@ -249,10 +307,11 @@ impl Store {
     pub async fn unfreeze(&self, scope: &Scope) -> Result<bool> {
         let (backend, key) = (self.backend(Table::Freezes), scope.key());
         let Some(stored) = backend.get(Table::Freezes, &key).await? else { return Ok(false) };
-        self.mark_lifted(&super::backend::decode(&stored)?).await?;
+        let freeze = super::backend::decode(&stored)?;
+        self.mark_lifted(&freeze).await?;
         // A freeze that has just taken its place stays.
         backend.swap(Table::Freezes, &key, Some(&stored), None).await?;
-        Ok(true)
+        Ok(!freeze.has_ended())
     }
 
     async fn mark_lifted(&self, freeze: &Freeze) -> Result<()> {
@@ -261,8 +320,7 @@ impl Store {
 
     /// `lifetime` is how long the revoked thing could still have been used.
     pub async fn revoke(&self, id: &str, lifetime: Option<Duration>) -> Result<()> {
-        self.add_controls(&Controls { revoked: [(id.into(), Revocation::now(lifetime))].into(), ..Controls::default() })
-            .await
+        self.add_controls(&Controls::revoking(id, lifetime)).await
     }
 
     pub async fn accept(&self, definitions: impl IntoIterator<Item = blake3::Hash>) -> Result<()> {

@@ -19,11 +19,22 @@ const MAX_CLOCK_SKEW: u64 = 3_600_000;
 pub struct Budget {
     pub key: String,
     pub quota: Quota,
+    /// How many of the ledger's units make one of the quota's.
+    pub scale: u64,
+    /// What a call takes from it, in the ledger's units.
+    pub amount: u64,
+    /// Set where it counts different sites: the one that is called.
+    pub site: Option<String>,
 }
 
-/// The end of each slot, and the items spent in it. Oldest first.
+/// Oldest first.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ledger(Vec<(u64, u64)>);
+pub struct Ledger(Vec<Slot>);
+
+/// When it ends and what was spent in it. In a ledger of sites, each has one slot: that of its last call, with
+/// the number of its calls.
+#[derive(Clone, Serialize, Deserialize)]
+struct Slot(u64, u64, #[serde(default, skip_serializing_if = "Option::is_none")] Option<String>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Shortfall {
@@ -35,6 +46,15 @@ pub struct Shortfall {
 }
 
 impl Budget {
+    /// One that counts items, one at a time.
+    pub fn new(key: String, quota: Quota) -> Self {
+        Self { key, quota, scale: 1, amount: 1, site: None }
+    }
+
+    pub fn limit(&self) -> u64 {
+        u64::from(self.quota.count.get()) * self.scale
+    }
+
     fn window(&self) -> u64 {
         millis(self.quota.window.0)
     }
@@ -56,45 +76,56 @@ impl Budget {
     /// A stored ledger without the slots that no longer count.
     pub fn current(&self, stored: Option<Ledger>, now: u64) -> Ledger {
         let mut ledger = stored.unwrap_or_default();
-        ledger.0.retain(|(end, _)| self.live_slots(now).contains(end));
+        ledger.0.retain(|Slot(end, ..)| self.live_slots(now).contains(end));
         ledger
     }
 
     pub fn left(&self, ledger: &Ledger) -> u64 {
-        u64::from(self.quota.count.get()).saturating_sub(ledger.0.iter().map(|(_, items)| items).sum())
+        self.limit().saturating_sub(ledger.spent())
     }
 
-    pub fn shortfall(&self, index: usize, ledger: &Ledger, items: u64, now: u64) -> Option<Shortfall> {
-        let left = self.left(ledger);
-        (left < items).then(|| Shortfall { index, left, wait: self.wait(ledger.clone(), items, now) })
+    fn fits(&self, ledger: &Ledger) -> bool {
+        let is_counted = self.site.is_some() && ledger.0.iter().any(|Slot(.., site)| *site == self.site);
+        ledger.spent().saturating_add(if is_counted { 0 } else { self.amount }) <= self.limit()
     }
 
-    /// How long until `items` fit.
-    fn wait(&self, mut ledger: Ledger, items: u64, now: u64) -> Option<Duration> {
+    pub fn shortfall(&self, index: usize, ledger: &Ledger, now: u64) -> Option<Shortfall> {
+        (!self.fits(ledger)).then(|| Shortfall { index, left: self.left(ledger), wait: self.wait(ledger.clone(), now) })
+    }
+
+    /// How long until the call fits.
+    fn wait(&self, mut ledger: Ledger, now: u64) -> Option<Duration> {
         while !ledger.0.is_empty() {
-            let (end, _) = ledger.0.remove(0);
-            if self.left(&ledger) >= items {
+            let Slot(end, ..) = ledger.0.remove(0);
+            if self.fits(&ledger) {
                 return Some(Duration::from_millis(end + self.window() - now));
             }
         }
         None
     }
+
+    /// Returns the slot that took the amount: a later one than that of `now` if another node's clock is ahead.
+    pub fn add_to(&self, ledger: &mut Ledger, now: u64) -> u64 {
+        let end = ledger.0.last().map_or(0, |Slot(end, ..)| *end).max(self.slot(now));
+        let earlier: u64 = ledger.0.extract_if(.., |slot| self.owns(slot, end)).map(|Slot(_, spent, _)| spent).sum();
+        ledger.0.push(Slot(end, earlier + self.amount, self.site.clone()));
+        end
+    }
+
+    pub fn subtract_from(&self, ledger: &mut Ledger, end: u64) {
+        for Slot(_, spent, _) in ledger.0.iter_mut().filter(|slot| self.owns(slot, end)) {
+            *spent = spent.saturating_sub(self.amount);
+        }
+        ledger.0.retain(|Slot(_, spent, _)| *spent > 0);
+    }
+
+    fn owns(&self, Slot(own, _, site): &Slot, end: u64) -> bool {
+        if self.site.is_some() { *site == self.site } else { *own == end }
+    }
 }
 
 impl Ledger {
-    /// Returns the slot that took the items: a later one than `slot` if another node's clock is ahead.
-    pub fn add(&mut self, slot: u64, items: u64) -> u64 {
-        let (end, spent) = match self.0.last_mut().filter(|(last, _)| *last >= slot) {
-            Some(last) => last,
-            None => self.0.push_mut((slot, 0)),
-        };
-        *spent += items;
-        *end
-    }
-
-    pub fn subtract(&mut self, slot: u64, items: u64) {
-        for (_, spent) in self.0.iter_mut().filter(|(end, _)| *end == slot) {
-            *spent = spent.saturating_sub(items);
-        }
+    pub fn spent(&self) -> u64 {
+        self.0.iter().map(|Slot(_, spent, site)| if site.is_some() { 1 } else { *spent }).sum()
     }
 }

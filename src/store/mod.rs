@@ -7,6 +7,7 @@ pub mod controls;
 pub mod grants;
 mod keys;
 mod ledger;
+mod memory;
 mod sqlite;
 mod valkey;
 
@@ -17,6 +18,7 @@ use anyhow::{Context, ensure};
 use backend::decode;
 pub use backend::{Backend, Result, StoreError, StoredValue, Table};
 pub use keys::{Keys, Purpose, random_token};
+pub use memory::Replies;
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

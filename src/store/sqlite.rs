@@ -169,21 +169,21 @@ impl Backend for Sqlite {
         self.run(list).await
     }
 
-    async fn spend(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Result<Vec<u64>, Shortfall>> {
+    async fn spend(&self, budgets: &[Budget], now: u64) -> Result<Result<Vec<u64>, Shortfall>> {
         let budgets = budgets.to_vec();
         let spend = move |transaction: &Transaction<'_>| {
             let mut ledgers = Vec::new();
             for (index, budget) in budgets.iter().enumerate() {
                 let stored = get(transaction, Table::Budgets, &budget.key)?;
                 let ledger = budget.current(stored.as_deref().map(decode).transpose()?, now);
-                if let Some(shortfall) = budget.shortfall(index, &ledger, items, now) {
+                if let Some(shortfall) = budget.shortfall(index, &ledger, now) {
                     return Ok(Err(shortfall));
                 }
                 ledgers.push(ledger);
             }
             let mut slots = Vec::new();
             for (budget, mut ledger) in budgets.iter().zip(ledgers) {
-                slots.push(ledger.add(budget.slot(now), items));
+                slots.push(budget.add_to(&mut ledger, now));
                 put(
                     transaction,
                     Table::Budgets,

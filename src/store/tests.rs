@@ -35,6 +35,8 @@ on_every_store!(
     parallel_updates_lose_nothing,
     no_window_holds_more_than_its_budget,
     budgets_are_spent_together_or_not_at_all,
+    a_budget_of_sites_counts_each_once_until_it_has_been_left_alone,
+    the_largest_sum_adds_up_exactly,
     an_approval_is_taken_once,
     a_refresh_token_has_a_grace_and_then_betrays_reuse,
     another_key_or_a_newer_format_is_refused,
@@ -49,8 +51,42 @@ async fn with_redis(test: impl AsyncFn(&Store)) {
     }
 }
 
-fn budget(key: &str, quota: &str) -> Budget {
-    Budget { key: key.into(), quota: quota.parse().unwrap() }
+fn budget(key: &str, quota: &str, amount: u64) -> Budget {
+    Budget { amount, ..Budget::new(key.into(), quota.parse().unwrap()) }
+}
+
+async fn a_budget_of_sites_counts_each_once_until_it_has_been_left_alone(store: &Store) {
+    const MINUTE: u64 = 60_000;
+    let start = now_ms();
+    let touch = async |site: &str, minute: u64| {
+        let budget = Budget { site: Some(site.into()), ..budget("sites", "2/hour", 1) };
+        store.spend(&[budget], start + minute * MINUTE).await.unwrap()
+    };
+    for (site, minute, fits) in [
+        ("a", 0, true),
+        ("b", 1, true),
+        ("c", 2, false),
+        ("a", 50, true),
+        ("c", 59, false),
+        ("c", 63, true),
+        ("b", 64, false),
+    ] {
+        assert_eq!(touch(site, minute).await.is_ok(), fits, "{site} at {minute}");
+    }
+    // A site comes free only when none of its calls has run.
+    let (first, second) = (touch("d", 200).await.unwrap(), touch("d", 200).await.unwrap());
+    touch("e", 200).await.unwrap();
+    store.refund(&first).await.unwrap();
+    assert!(touch("f", 200).await.is_err());
+    store.refund(&second).await.unwrap();
+    assert!(touch("f", 200).await.is_ok());
+}
+
+async fn the_largest_sum_adds_up_exactly(store: &Store) {
+    let sum = |amount| [Budget { scale: 10_000, ..budget("sum", "4294967295/day", amount) }];
+    for (amount, fits) in [(42_949_672_949_999, true), (2, false), (1, true), (u64::MAX, false)] {
+        assert_eq!(store.spend(&sum(amount), now_ms()).await.unwrap().is_ok(), fits, "{amount}");
+    }
 }
 
 async fn entries_are_listed_by_prefix_and_expire(store: &Store) {
@@ -94,7 +130,7 @@ async fn no_window_holds_more_than_its_budget(store: &Store) {
         let within =
             |window: u64| spent.iter().filter(|(at, _)| at + window > now).map(|(_, items)| items).sum::<u64>() + items;
         let (exactly, with_slack) = (within(HOUR), within(HOUR + HOUR / 100));
-        match store.spend(&[budget("b", "100/hour")], items, now).await.unwrap() {
+        match store.spend(&[budget("b", "100/hour", items)], now).await.unwrap() {
             Ok(_) => spent.push((now, items)),
             Err(_) => {
                 assert!(with_slack > 100);
@@ -106,10 +142,11 @@ async fn no_window_holds_more_than_its_budget(store: &Store) {
 }
 
 async fn budgets_are_spent_together_or_not_at_all(store: &Store) {
-    let both = [budget("wide", "10/day"), budget("narrow", "3/day")];
-    assert_eq!(store.spend(&both, 4, now_ms()).await.unwrap().unwrap_err().index, 1);
+    let both = |amount| [budget("wide", "10/day", amount), budget("narrow", "3/day", amount)];
+    assert_eq!(store.spend(&both(4), now_ms()).await.unwrap().unwrap_err().index, 1);
+    let both = both(3);
     assert_eq!(store.budget_left(&both[..1]).await.unwrap(), Some(10));
-    let receipt = store.spend(&both, 3, now_ms()).await.unwrap().unwrap();
+    let receipt = store.spend(&both, now_ms()).await.unwrap().unwrap();
     assert_eq!(store.budget_left(&both).await.unwrap(), Some(0));
     store.refund(&receipt).await.unwrap();
     assert_eq!(store.budget_left(&both).await.unwrap(), Some(3));
@@ -138,7 +175,8 @@ async fn an_approval_is_taken_once(store: &Store) {
     assert!(stored.iter().all(|(_, value)| !String::from_utf8_lossy(value).contains("private")));
 
     assert!(!store.take_approval(&id).await.unwrap());
-    store.decide_approval(&id, ApprovalStatus::Approved, "operator", None).await.unwrap();
+    let approved = store.approve(&id, &approvals::Identity::new("operator", None), "operator", None).await.unwrap();
+    assert_eq!(approved.unwrap().status, ApprovalStatus::Approved);
     assert_eq!(
         join_all((0..8).map(async |_| store.take_approval(&id).await.unwrap()))
             .await
@@ -177,8 +215,8 @@ async fn another_key_or_a_newer_format_is_refused(store: &Store) {
 }
 
 async fn writers_that_race_for_a_budget_spend_exactly_all_of_it(store: &Store) {
-    let both = [budget("caller", "70/day"), budget("site", "1000/hour")];
-    let spent = join_all((0..100).map(async |_| store.spend(&both, 1, now_ms()).await.unwrap().is_ok())).await;
+    let both = [budget("caller", "70/day", 1), budget("site", "1000/hour", 1)];
+    let spent = join_all((0..100).map(async |_| store.spend(&both, now_ms()).await.unwrap().is_ok())).await;
     assert_eq!(spent.into_iter().filter(|is_spent| *is_spent).count(), 70);
     assert_eq!(store.budget_left(&both[1..]).await.unwrap(), Some(930));
 }
@@ -193,6 +231,7 @@ async fn only_what_is_lost_is_missing_from_the_controls(store: &Store) {
             reason: None,
             by: "oncall".into(),
             since: Timestamp::now(),
+            until: None,
         }
     };
     let (lifted, lost) = (freeze("acme"), freeze("bank"));

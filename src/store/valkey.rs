@@ -59,27 +59,31 @@ static LIST: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// KEYS: the index, and each ledger. ARGV: the items, and for each ledger its key, limit, first and last live
-/// slot, current slot and lifetime. Returns 0 and the slots used, or the number and text of a ledger that is short.
+/// KEYS: the index, and each ledger. ARGV: for each ledger its key, limit, first and last live slot, current
+/// slot, lifetime, amount and site or ''. Returns 0 and the slots used, or the number and text of a ledger that is short.
 static SPEND: LazyLock<Script> = LazyLock::new(|| {
     Script::new(&format!(
         "{PUT}
-        local items, ledgers, slots = tonumber(ARGV[1]), {{}}, {{}}
+        local ledgers, slots = {{}}, {{}}
         for n = 1, #KEYS - 1 do
-            local _, limit, first, last, slot = unpack(ARGV, 6 * n - 4)
-            local text, ledger, spent = redis.call('GET', KEYS[n + 1]) or '[]', {{}}, items
+            local _, limit, first, last, slot, _, amount, site = unpack(ARGV, 8 * n - 7, 8 * n)
+            local text, ledger = redis.call('GET', KEYS[n + 1]) or '[]', {{}}
+            local live, new, spent = {{}}, {{tonumber(slot), tonumber(amount), site ~= '' and site or nil}}, tonumber(amount)
             for _, old in ipairs(cjson.decode(text)) do
                 if old[1] >= tonumber(first) and old[1] <= tonumber(last) then
-                    ledger[#ledger + 1], spent = old, spent + old[2]
+                    live[#live + 1], new[1] = old, math.max(new[1], old[1])
+                    spent = spent + (old[3] == nil and old[2] or old[3] == site and 0 or 1)
                 end
             end
             if spent > tonumber(limit) then return {{n, text}} end
-            if #ledger == 0 or ledger[#ledger][1] < tonumber(slot) then ledger[#ledger + 1] = {{tonumber(slot), 0}} end
-            ledger[#ledger][2] = ledger[#ledger][2] + items
-            ledgers[n], slots[n] = ledger, ledger[#ledger][1]
+            for _, old in ipairs(live) do
+                if old[3] == new[3] and (new[3] or old[1] == new[1]) then new[2] = new[2] + old[2] else ledger[#ledger + 1] = old end
+            end
+            ledger[#ledger + 1] = new
+            ledgers[n], slots[n] = ledger, new[1]
         end
         for n, ledger in ipairs(ledgers) do
-            put(KEYS[n + 1], KEYS[1], ARGV[6 * n - 4], cjson.encode(ledger), ARGV[6 * n + 1])
+            put(KEYS[n + 1], KEYS[1], ARGV[8 * n - 7], cjson.encode(ledger), ARGV[8 * n - 2])
         end
         return {{0, cjson.encode(slots)}}"
     ))
@@ -201,19 +205,20 @@ impl Backend for Valkey {
         Ok(entries)
     }
 
-    async fn spend(&self, budgets: &[Budget], items: u64, now: u64) -> Result<Result<Vec<u64>, Shortfall>> {
+    async fn spend(&self, budgets: &[Budget], now: u64) -> Result<Result<Vec<u64>, Shortfall>> {
         let mut script = SPEND.key(index(Table::Budgets));
-        script.arg(items);
+
         for budget in budgets {
             let live = budget.live_slots(now);
-            script.key(name(Table::Budgets, &budget.key)).arg(&budget.key).arg(budget.quota.count.get());
+            script.key(name(Table::Budgets, &budget.key)).arg(&budget.key).arg(budget.limit());
             script.arg(live.start()).arg(live.end()).arg(budget.slot(now)).arg(millis(budget.lifetime()));
+            script.arg(budget.amount).arg(budget.site.as_deref().unwrap_or(""));
         }
         let (number, text): (usize, Vec<u8>) = self.invoke(&script).await?;
         let Some((index, budget)) = number.checked_sub(1).and_then(|index| Some((index, budgets.get(index)?))) else {
             return decode(&text).map(Ok);
         };
-        let shortfall = budget.shortfall(index, &budget.current(Some(decode(&text)?), now), items, now);
+        let shortfall = budget.shortfall(index, &budget.current(Some(decode(&text)?), now), now);
         shortfall.map(Err).ok_or_else(|| StoreError::new("it refused a budget that has room"))
     }
 

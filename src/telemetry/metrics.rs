@@ -23,6 +23,7 @@ pub struct Metrics {
     registry: Registry,
     calls: IntCounterVec,
     refusals: IntCounterVec,
+    watched: IntCounterVec,
     durations: HistogramVec,
     tools_named: AtomicUsize,
     caller_refusals: IntCounterVec,
@@ -80,6 +81,11 @@ impl Metrics {
         Ok(Arc::new(Self {
             calls: counters("calls_total", "Finished and refused calls.", &["site", "tool", "outcome"])?,
             refusals: counters("refusals_total", "Calls that ended in a refusal.", &["site", "code"])?,
+            watched: counters(
+                "watched_total",
+                "Calls that ran, and that a watching policy would have stopped.",
+                &["site", "code"],
+            )?,
             durations: add(&registry, HistogramVec::new(durations, &["site"]))?,
             tools_named: AtomicUsize::new(0),
             caller_refusals: counters("caller_refusals_total", "Refusals by who got them.", &["caller", "code"])?,
@@ -189,6 +195,10 @@ impl SiteMetrics {
         self.metrics.refusals.with_label_values(&[&self.site, code.as_str()]).inc();
     }
 
+    pub fn count_watched(&self, code: Code) {
+        self.metrics.watched.with_label_values(&[&self.site, code.as_str()]).inc();
+    }
+
     pub fn observe(&self, duration: Duration) {
         let first = || {
             // Prometheus sees no increase in a series that starts at 1, and this one must not be missed.
@@ -208,6 +218,7 @@ impl Drop for SiteMetrics {
             }
         }
         for code in Code::ALL {
+            let _ = self.metrics.watched.remove_label_values(&[&self.site, code.as_str()]);
             let _ = self.metrics.refusals.remove_label_values(&[&self.site, code.as_str()]);
         }
         let _ = self.metrics.durations.remove_label_values(&[&self.site]);

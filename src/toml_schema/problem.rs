@@ -36,6 +36,21 @@ impl Source {
         self.line_ends.partition_point(|end| *end < offset) + 1
     }
 
+    /// The text of a line, without its indent and its end.
+    pub fn span_of_line(&self, line: usize) -> Option<Range<usize>> {
+        let start = if line > 1 { self.line_ends.get(line - 2)? + 1 } else { 0 };
+        let text = self.text.get(start..)?.lines().next()?;
+        let start = start + text.len() - text.trim_start().len();
+        Some(start..start + text.trim().len())
+    }
+
+    /// From within a table to the next header that is not one of its own.
+    pub fn extent_of_table(&self, start: usize, is_own: impl Fn(&str) -> bool) -> Range<usize> {
+        let rest = self.text.get(start..).unwrap_or_default();
+        let is_own = |at: usize| rest.get(at + 2..).is_some_and(|header| is_own(header));
+        start..rest.match_indices("\n[").find(|(at, _)| !is_own(*at)).map_or(usize::MAX, |(at, _)| start + at)
+    }
+
     /// `FILE:LINE`.
     pub fn place(&self, span: &Range<usize>) -> String {
         format!("{}:{}", self.name, self.line(span.start))
@@ -137,6 +152,10 @@ impl Problems {
     pub fn has_error_in(&self, source: &Source, extent: Range<usize>) -> bool {
         let is_there = |problem: &Problem| problem.source.name == source.name && extent.contains(&problem.span.start);
         self.0.iter().any(|problem| problem.severity == Severity::Error && is_there(problem))
+    }
+
+    pub fn has_any_at(&self, source: &Source, span: &Range<usize>) -> bool {
+        self.0.iter().any(|problem| problem.source.name == source.name && problem.span == *span)
     }
 
     /// By file and line, each once.

@@ -12,7 +12,7 @@ fn the_demo_shows_a_refusal_and_names_its_sites() {
 fn the_starter_files_are_sound_and_are_never_overwritten() {
     let proxy = Proxy::new("", "");
     proxy.ok("init --config new/sitewarden.toml");
-    proxy.ok("token new helper --config new/sitewarden.toml");
+    proxy.ok("token new helper --sites * --config new/sitewarden.toml");
     proxy.ok("check --config new/sitewarden.toml");
     proxy.write(
         "new/sitewarden.toml",

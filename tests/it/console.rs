@@ -3,13 +3,13 @@
 use crate::approvals::ask;
 use crate::support::*;
 
-struct Operator<'a> {
+pub struct Operator<'a> {
     proxy: &'a Proxy,
     cookie: String,
 }
 
 impl<'a> Operator<'a> {
-    fn sign_in(proxy: &'a Proxy, name: &str) -> Self {
+    pub fn sign_in(proxy: &'a Proxy, name: &str) -> Self {
         Self {
             proxy,
             cookie: proxy
@@ -19,11 +19,11 @@ impl<'a> Operator<'a> {
         }
     }
 
-    fn page(&self, path: &str) -> Answer {
+    pub fn page(&self, path: &str) -> Answer {
         send(client().get(format!("{}/console{path}", self.proxy.url)).header("cookie", &self.cookie)).unwrap()
     }
 
-    fn approve(&self, id: &str, has_form_key: bool) -> u16 {
+    pub fn approve(&self, id: &str, has_form_key: bool) -> u16 {
         let page = self.page("").text;
         let key = if has_form_key { between(&page, "name=\"form_key\" value=\"", "\"") } else { "" };
         self.proxy
@@ -32,7 +32,7 @@ impl<'a> Operator<'a> {
     }
 }
 
-fn token(name: &str) -> String {
+pub fn token(name: &str) -> String {
     format!("{name}-3Nf8Rk2Wq7Xc5Tb9")
 }
 

@@ -37,6 +37,21 @@ fn every_policy_loads_and_passes_its_tests() {
 }
 
 #[test]
+fn every_example_passes_its_tests_in_the_layer_that_it_is_for() {
+    for path in files("policies/examples/*.toml") {
+        let (policy, proxy) = (fs::read_to_string(&path).unwrap(), Proxy::new("", ""));
+        let layer = match () {
+            () if policy.contains("in `baseline`") => "baseline",
+            () if policy.contains("a site's `policies`") => "site",
+            () => "caller",
+        };
+        proxy.write("example.toml", &policy);
+        let ran = proxy.run(&format!("policy test example.toml --layer {layer}"));
+        assert_eq!(ran.status, 0, "{path:?} as {layer}\n{ran:?}");
+    }
+}
+
+#[test]
 fn every_configuration_passes_check() {
     for config in blocks("toml config").into_iter().chain(blocks("toml sites")) {
         let proxy = Proxy::new("", "");

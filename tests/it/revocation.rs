@@ -152,7 +152,9 @@ fn tokens_that_are_made_at_once_are_all_kept() {
     let (site, Some(redis)) = (Site::start(), Redis::if_installed()) else { return };
     let [shared, _] = nodes(&site, &redis, "");
     for proxy in [Proxy::before(&site, ""), shared] {
-        let tokens = in_parallel(8, |index| proxy.ok(&format!("token new {}", ["agent", "fresh"][index % 2])));
+        let line =
+            |index| if index % 2 == 0 { "token new agent".into() } else { format!("token new fresh{index} --sites *") };
+        let tokens = in_parallel(8, |index| proxy.ok(&line(index)));
         proxy.reload();
         assert!(tokens.iter().all(|token| proxy.status_for(token.trim(), "acme") == 200));
     }

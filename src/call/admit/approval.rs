@@ -9,12 +9,12 @@ use crate::call::request::Call;
 use crate::config::Config;
 use crate::json::Json;
 use crate::mask::Masker;
-use crate::policy::Permit;
-use crate::refusal::{Code, Refusal, Rule};
+use crate::policy::{ApprovalNeed, Permit};
+use crate::refusal::{Code, Refusal};
 use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME, MAX_WAITING, WaitingCall};
 
 /// The approval for this very call, or the refusal that asks for one.
-pub(super) async fn find_or_ask(call: &Call, permit: &Permit, rule: &Rule) -> Result<Approval, CallError> {
+pub(super) async fn find_or_ask(call: &Call, permit: &Permit, need: &ApprovalNeed) -> Result<Approval, CallError> {
     let (requester, rules, now) = (&call.context.requester, &permit.rules, Timestamp::now());
     let request = Approval {
         id: String::new(),
@@ -31,6 +31,10 @@ pub(super) async fn find_or_ask(call: &Call, permit: &Permit, rule: &Rule) -> Re
         expires: now + LIFETIME,
         decided_by: None,
         reason: None,
+        sub: requester.person().map(|person| person.sub.clone()),
+        approvers: need.approvers,
+        approved_by: Vec::new(),
+        rules: need.triggers.iter().map(|trigger| trigger.sentence.clone()).collect(),
     };
     let waiting = WaitingCall {
         owner: call.owner().to_string(),
@@ -54,14 +58,19 @@ pub(super) async fn find_or_ask(call: &Call, permit: &Permit, rule: &Rule) -> Re
                 return Err(Refusal::overloaded(&text).into());
             }
         };
-    Err(approval.refusal(&call.context.snapshot.config).by(rule).into())
+    Err(need.sign(approval.refusal(&call.context.snapshot.config)).into())
 }
 
 fn record_request(call: &Call, approval: &Approval) {
     let config = &call.context.snapshot.config;
     let tool = config.masker.text(approval.action());
-    let detail =
-        format!("{} asks to run {tool} on {} ({}).", approval.actor(), call.site.label.title, approval.extent());
+    let detail = format!(
+        "{} asks to run {tool} on {} ({}).{}",
+        approval.actor(),
+        call.site.label.title,
+        approval.extent(),
+        approval.grounds()
+    );
     let mut entry = Entry::new(Event::Approval);
     entry
         .text("request_id", call.id.as_str())
@@ -80,24 +89,33 @@ fn record_request(call: &Call, approval: &Approval) {
 pub(super) async fn take(
     call: &Call,
     permit: &Permit,
-    rule: &Rule,
+    need: &ApprovalNeed,
     mut approval: Approval,
 ) -> Result<Approval, CallError> {
     let gateway = call.gateway();
     while !gateway.store().take_approval(&approval.id).await? || gateway.controls().is_revoked(&approval.id) {
-        approval = find_or_ask(call, permit, rule).await?;
+        approval = find_or_ask(call, permit, need).await?;
     }
     Ok(approval)
 }
 
 impl Approval {
+    /// Why it waits, each sentence after a space.
+    fn grounds(&self) -> String {
+        self.rules.iter().map(|rule| format!(" {rule}")).collect()
+    }
+
     pub fn url(&self, config: &Config) -> String {
         format!("{}/console/approvals/{}", config.base_url(), self.id)
     }
 
     /// What the agent is told of an approval that it does not have.
     pub fn refusal(&self, config: &Config) -> Refusal {
-        let (action, id, url) = (self.action(), &self.id, self.url(config));
+        let (action, id, url, grounds) = (self.action(), &self.id, self.url(config), self.grounds());
+        let whose = match self.approvers {
+            1 => "a person's approval".into(),
+            needed => format!("the approval of {needed} people ({} so far)", self.approved_by.len()),
+        };
         let mut refusal = match self.status {
             ApprovalStatus::Denied => {
                 let reason =
@@ -110,7 +128,7 @@ impl Approval {
             _ => Refusal::new(
                 Code::ApprovalRequired,
                 format!(
-                    "This call of `{action}` needs a person's approval, and has not run. Give the user this link for an approver: {url} \
+                    "This call of `{action}` needs {whose}, and has not run.{grounds} Give the user this link for an approver: {url} \
                      Once it is approved, call sitewarden_resume with approval_id \"{id}\", or repeat this call unchanged. \
                      The request expires at {:.0}.",
                     self.expires

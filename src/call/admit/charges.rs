@@ -3,11 +3,11 @@
 use super::approval;
 use crate::call::authorize::Target;
 use crate::call::outcome::CallError;
-use crate::call::rates::budgets_of;
+use crate::call::rates::charges_of;
 use crate::call::request::Call;
 use crate::clock::now_ms;
 use crate::gateway::Gateway;
-use crate::policy::Permit;
+use crate::policy::{Measure, Permit};
 use crate::refusal::{Code, Refusal};
 use crate::store::approvals::Approval;
 use crate::store::budgets::{Budget, Receipt, Shortfall};
@@ -38,7 +38,7 @@ impl Charges {
     pub const NONE: Self = Self(None);
 
     pub fn apply_to(call: &Call, permit: &Permit) -> bool {
-        call.is_charged() && (permit.approval().is_some() || permit.budgets().next().is_some())
+        call.is_charged() && (permit.approval.is_some() || permit.budgets().next().is_some())
     }
 
     /// Looks at budgets and approval without taking either, so that nobody is asked about a call that cannot run.
@@ -47,15 +47,13 @@ impl Charges {
         if !call.gateway().is_store_up() {
             return Err(Refusal::store_unavailable().into());
         }
-        let budgets = budgets_of(permit.budgets(), call.site.id(), call.owner());
-        let may_be_refused_first = permit.approval().is_some() || target.cache.check_reachable().is_err();
-        if may_be_refused_first
-            && let Some(shortfall) = call.gateway().store().shortfall(&budgets, permit.items, now_ms()).await?
-        {
+        let budgets = charges_of(permit, permit.budgets(), call)?;
+        let may_be_refused_first = permit.approval.is_some() || target.cache.check_reachable().is_err();
+        if may_be_refused_first && let Some(shortfall) = call.gateway().store().shortfall(&budgets, now_ms()).await? {
             return Err(budget_spent(permit, &shortfall).into());
         }
-        let found = match permit.approval() {
-            Some(rule) => Some(approval::find_or_ask(call, permit, rule).await?),
+        let found = match &permit.approval {
+            Some(need) => Some(approval::find_or_ask(call, permit, need).await?),
             None => None,
         };
         Ok(Self(Some(Box::new(Due { budgets, found, taken: None, receipt: None }))))
@@ -71,11 +69,11 @@ impl Charges {
 
     pub async fn take(&mut self, target: &Target, permit: &Permit) -> Result<(), CallError> {
         let (Some(due), call) = (&mut self.0, &target.call) else { return Ok(()) };
-        if let Some((found, rule)) = due.found.take().zip(permit.approval()) {
-            due.taken = Some(approval::take(call, permit, rule, found).await?);
+        if let Some((found, need)) = due.found.take().zip(permit.approval.as_ref()) {
+            due.taken = Some(approval::take(call, permit, need, found).await?);
         }
         if !due.budgets.is_empty() {
-            let spent = call.gateway().store().spend(&due.budgets, permit.items, now_ms()).await?;
+            let spent = call.gateway().store().spend(&due.budgets, now_ms()).await?;
             due.receipt = Some(spent.map_err(|shortfall| budget_spent(permit, &shortfall))?);
         }
         Ok(())
@@ -115,14 +113,20 @@ impl Due {
 
 fn budget_spent(permit: &Permit, shortfall: &Shortfall) -> Refusal {
     let Some(budget) = permit.budgets().nth(shortfall.index) else { return Refusal::store_unavailable() };
-    let (name, items, left, quota) = (permit.rules.name(), permit.items, shortfall.left, budget.quota);
+    let (name, quota, measure) = (permit.rules.name(), budget.quota, &budget.measure);
+    let (amount, left) = match permit.amount(budget) {
+        Ok(amount) => (measure.show(amount), measure.show(shortfall.left)),
+        Err(invalid) => return invalid,
+    };
     let advice = match shortfall.wait {
-        Some(wait) if left > 0 => format!("Send at most {left} now, or try again in {}.", Period(wait)),
+        Some(wait) if shortfall.left > 0 && *measure == Measure::Items => {
+            format!("Send at most {left} now, or try again in {}.", Period(wait))
+        }
         Some(wait) => format!("Try again in {}, or tell the user.", Period(wait)),
         None => "This call is larger than the whole budget, so waiting will not help. Tell the user.".into(),
     };
     let text = format!(
-        "`{name}` has a budget of {quota}, counted in items, with {left} left, and this call covers {items}. Nothing was run. {advice}"
+        "`{name}` has a budget of {quota}, counted in {measure}, with {left} left, and this call covers {amount}. Nothing was run. {advice}"
     );
     Refusal::new(Code::BudgetSpent, text).by(&budget.rule).retry_after(shortfall.wait.unwrap_or(quota.window.0))
 }

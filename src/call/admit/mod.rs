@@ -18,6 +18,7 @@ use super::authorize::{Authorized, Target};
 use super::outcome::{CallError, Report, Stopped};
 use super::record::record_intent;
 use super::revalidate::Judged;
+use super::watch::{Watched, watch};
 use crate::policy::{Decision, Permit};
 use crate::queue::{ConcurrencyPermit, QueueEntry};
 use crate::refusal::{Code, Refusal};
@@ -31,6 +32,7 @@ pub(super) struct Admitted {
     charges: Charges,
     intent: Option<Vec<u8>>,
     queued_for: Duration,
+    watched: Option<Box<Watched>>,
 }
 
 pub(super) async fn admit(authorized: Authorized) -> Result<Admitted, BoxError> {
@@ -50,7 +52,7 @@ pub(super) async fn admit(authorized: Authorized) -> Result<Admitted, BoxError> 
     let name = target.upstream_name();
     let name = if name.len() == target.call.name.len() { target.call.name.clone() } else { name.into() };
     let ticket = Ticket::new(target.call.method, name, permit, place);
-    let mut admitted = Admitted { target, ticket, charges, intent: None, queued_for };
+    let mut admitted = Admitted { target, ticket, charges, intent: None, queued_for, watched: None };
     match admitted.commit().await {
         Ok(()) => Ok(admitted),
         Err(error) => {
@@ -113,6 +115,9 @@ impl Admitted {
         if self.charges.are_due() {
             Box::pin(self.charges.take(&self.target, permit)).await?;
         }
+        if let Some(rules) = permit.rules.watched.as_ref().filter(|_| call.is_charged()) {
+            self.watched = Box::pin(watch(&self.target, permit, rules)).await;
+        }
         if permit.level.is_write() {
             let (arguments, written) = record_intent(call, &self.target.resolved, permit, self.charges.approved_by());
             self.intent = Some(arguments);
@@ -122,8 +127,8 @@ impl Admitted {
     }
 
     pub async fn revalidate(&self) -> Result<(), CallError> {
-        let Target { call, catalog, resolved, description, .. } = &self.target;
-        Judged { call, catalog, resolved, description, permit: self.ticket.permit() }.revalidate().await
+        let Target { call, catalog, resolved, description, answers, .. } = &self.target;
+        Judged { call, catalog, resolved, description, answers, permit: self.ticket.permit() }.revalidate().await
     }
 
     /// Ends the admission. A call that provably did not run gets back what it was charged.
@@ -140,6 +145,7 @@ impl Admitted {
             intent: self.intent,
             is_sent: delivery != Delivery::NotSent,
             waited: self.queued_for,
+            watched: self.watched,
         }
     }
 }

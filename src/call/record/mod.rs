@@ -153,6 +153,9 @@ fn count(call: &Call, report: &Report, ending: &Ending<'_>, duration: Duration) 
         site.count_refusal(refusal.code);
         gateway.count_refusal_of(call.context.requester.caller_name(), refusal.code);
     }
+    if let Some(watched) = &report.watched {
+        site.count_watched(watched.code);
+    }
     if report.is_sent {
         site.observe(duration);
         gateway.overhead.observe(duration.saturating_sub(report.waited).as_secs_f64());
@@ -161,7 +164,7 @@ fn count(call: &Call, report: &Report, ending: &Ending<'_>, duration: Duration) 
 
 /// The rule that switched the call on.
 fn rule_of(report: &Report) -> Option<&str> {
-    report.ruling.as_ref()?.rule().map(AsRef::as_ref)
+    report.ruling.as_ref()?.rules.enabling_rule().map(AsRef::as_ref)
 }
 
 /// `items` is what a refusal has counted, if anything.
@@ -186,7 +189,7 @@ fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report
     };
     let level = match &report.ruling {
         Some(ruling) => Some(ruling.level),
-        None => rules.and_then(|rules| rules.apparent_level(request.arguments.value())),
+        None => rules.and_then(|rules| Some(rules.apparent_level(request.arguments.value(), &context.facts(&[]))?.0)),
     };
     entry.value("level", level).value("items", items.or(report.ruling.as_ref().map(|ruling| ruling.items)));
     if report.ruling.as_ref().is_some_and(|ruling| ruling.is_dry_run) {
@@ -259,6 +262,13 @@ impl<'a> Ending<'a> {
             self.refusal().and_then(|refusal| refusal.rule.as_deref()).or(rule_of(report).filter(|_| self.is_allowed));
         entry.text("decision", if self.is_allowed { "allowed" } else { "refused" }).text("code", self.code);
         entry.text("rule", rule).text("outcome", self.outcome.as_str());
+        if let Some(watched) = &report.watched {
+            entry.value("watch", watched);
+        }
+        let held_by = || Some(&report.ruling.as_ref()?.approval.as_ref()?.triggers.first()?.name);
+        if let Some(name) = self.refusal().map_or_else(held_by, |refusal| refusal.rule_name.as_ref()) {
+            entry.text("rule_name", &**name);
+        }
         if let Some(refusal) = self.refusal() {
             if let Some(id) = &refusal.approval_id {
                 entry.text("approval_id", &**id);

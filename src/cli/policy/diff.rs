@@ -1,14 +1,15 @@
 //! `policy diff`: what each caller gains and loses on each site.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::json;
 
 use super::evaluator::Evaluator;
-use crate::cli::context::OfflineContext;
+use super::setup_diff;
+use crate::cli::offline::OfflineContext;
 use crate::cli::output::{self, outln, plain, some_of};
 use crate::cli::{CommandResult, Exit, Global};
-use crate::config::Config;
+use crate::config::{Caller, Config, Loaded, SiteConfig};
 use crate::policy::{Difference, TargetKind};
 use crate::resolve::Compiler;
 use crate::text::count;
@@ -16,57 +17,94 @@ use crate::text::count;
 /// A tool, prompt or resource, and one thing that changes about it.
 type SubjectChange = (Difference, String);
 
-pub fn run(context: &OfflineContext, other: &Config, global: &Global) -> CommandResult {
-    let config = context.config();
-    let compilers = [(config, Compiler::default()), (other, Compiler::default())];
+/// For each change and caller, the sites where it holds.
+type Changes<'a> = BTreeMap<SubjectChange, BTreeMap<&'a str, Vec<&'a str>>>;
+
+const FUTURE_CALLER: &str = "(any future caller)";
+
+/// One of the two configurations.
+struct Side<'a> {
+    config: &'a Config,
+    compiler: Compiler,
+}
+
+impl Side<'_> {
+    /// `None` where the site does not exist, or the caller cannot reach it.
+    fn evaluator(&self, context: &OfflineContext, site: &str, caller: &str) -> Option<Evaluator> {
+        let site = self.config.sites.get(site)?;
+        let caller = if caller == FUTURE_CALLER {
+            None
+        } else {
+            Some(self.callers_of(site).find(|own| own.account.name == caller)?)
+        };
+        Some(Evaluator::of_policies(
+            context.compile(site, &self.compiler, |mount| self.config.layers(site, mount, caller)),
+        ))
+    }
+
+    fn callers_of(&self, site: &SiteConfig) -> impl Iterator<Item = &Caller> {
+        self.config.callers.values().filter(|caller| caller.account.sites.includes(site)).map(|caller| &**caller)
+    }
+}
+
+fn changes<'a>(context: &OfflineContext, sides: &'a [Side<'_>; 2]) -> Changes<'a> {
     // The evaluators are kept, so that the sites that share them are compiled and compared once.
-    let mut compared = HashMap::new();
-    // For each change and caller, the sites where it holds.
-    let mut found: BTreeMap<SubjectChange, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
-    for site in context.snapshot.sites() {
-        let callers: Vec<_> = config
-            .callers
-            .values()
-            .filter(|caller| caller.account.sites.includes(&site.config))
-            .map(|caller| Some(&**caller))
+    let (mut compared, mut found) = (HashMap::new(), Changes::new());
+    for id in sides.iter().flat_map(|side| side.config.sites.keys()).collect::<BTreeSet<_>>() {
+        let sites = sides.iter().filter_map(|side| Some((side, side.config.sites.get(id)?)));
+        let mut callers: BTreeSet<_> = sites
+            .clone()
+            .flat_map(|(side, site)| side.callers_of(site))
+            .map(|caller| caller.account.name.as_str())
             .collect();
-        for caller in if callers.is_empty() { vec![None] } else { callers } {
-            let [old, new] = compilers.each_ref().map(|(config, compiler)| {
-                Evaluator::of_policies(site.compile_with(
-                    compiler,
-                    |mount| config.layers(&site.config, mount, caller),
-                    &context.controls,
-                ))
-            });
-            let (changes, ..) = compared
-                .entry((old.catalog.digest, new.catalog.digest))
-                .or_insert_with(|| (compare(&old, &new), old, new));
+        if callers.is_empty() {
+            callers.insert(FUTURE_CALLER);
+        }
+        let abilities: BTreeSet<_> = sites
+            .take(1)
+            .flat_map(|(_, site)| context.offers(site))
+            .flat_map(|(mount, offer)| {
+                let names = offer.into_iter().flat_map(|offer| &offer.abilities).flatten();
+                names.map(|name| format!("{}{}", mount.prefix, name.to_lowercase().replace('/', "-")))
+            })
+            .collect();
+        let digest = crate::intern::digest(&abilities);
+        for caller in callers {
+            let [old, new] = sides.each_ref().map(|side| side.evaluator(context, id, caller));
+            let key = ([&old, &new].map(|side| side.as_ref().map(|evaluator| evaluator.catalog.digest)), digest);
+            let (changes, ..) =
+                compared.entry(key).or_insert_with(|| (compare(old.as_ref(), new.as_ref(), &abilities), old, new));
             for change in changes.iter() {
                 let callers = if let Some(callers) = found.get_mut(change) {
                     callers
                 } else {
                     found.entry(change.clone()).or_default()
                 };
-                callers
-                    .entry(caller.map_or("(any future caller)", |caller| &caller.account.name))
-                    .or_default()
-                    .push(site.id());
+                callers.entry(caller).or_default().push(id);
             }
         }
     }
+    found
+}
+
+pub fn run(context: &OfflineContext, own: &Loaded, other: &Loaded, global: &Global) -> CommandResult {
+    let sides = [context.config(), &other.config].map(|config| Side { config, compiler: Compiler::default() });
+    let (found, of_setup) = (changes(context, &sides), setup_diff::differences(own, other)?);
 
     // Changes that hold for the same callers on the same sites stand together, loosenings first.
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for ((difference, subject), callers) in &found {
         let mut by_sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
         callers.iter().for_each(|(caller, sites)| by_sites.entry(sites).or_default().push(*caller));
-        let (is_tighter, text) = match difference {
-            Difference::Looser(text) => (false, text),
-            Difference::Tighter(text) => (true, text),
-        };
+        let (is_tighter, text) = parts(difference);
         by_sites
             .into_iter()
             .for_each(|(sites, callers)| groups.entry((is_tighter, callers, sites)).or_default().push((subject, text)));
+    }
+    let no_sites = Vec::new();
+    for (difference, subject) in &of_setup {
+        let (is_tighter, text) = parts(difference);
+        groups.entry((is_tighter, Vec::new(), &no_sites)).or_default().push((subject, text));
     }
     groups.values_mut().for_each(|changes| changes.sort());
 
@@ -89,16 +127,49 @@ pub fn run(context: &OfflineContext, other: &Config, global: &Global) -> Command
         } else {
             format!("{} ({})", count(sites.len(), "site"), some_of(sites, 8))
         };
-        outln!("**{}** on {on}:\n", some_of(callers, 12));
+        match callers.is_empty() {
+            true => outln!("**The set-up:**\n"),
+            false => outln!("**{}** on {on}:\n", some_of(callers, 12)),
+        }
         for (subject, text) in changes {
-            outln!("- `{}` {}", plain(subject).replace('`', "'"), plain(text));
+            outln!("- `{}` {}", plain(subject).replace('`', "'"), markdown(text));
         }
         outln!("");
     }
     Ok(Exit::finding_if(!groups.is_empty()))
 }
 
-fn compare(old: &Evaluator, new: &Evaluator) -> Vec<SubjectChange> {
+/// Whether it is tighter, and its words.
+fn parts(difference: &Difference) -> (bool, &String) {
+    match difference {
+        Difference::Looser(text) => (false, text),
+        Difference::Tighter(text) => (true, text),
+    }
+}
+
+/// A proposal's text must not be able to hide the lines after it from a reviewer.
+fn markdown(text: &str) -> String {
+    plain(text).replace('<', "\\<").replace('\n', " ")
+}
+
+fn compare(old: Option<&Evaluator>, new: Option<&Evaluator>, abilities: &BTreeSet<String>) -> Vec<SubjectChange> {
+    let (old, new) = match (old, new) {
+        (Some(old), Some(new)) => (old, new),
+        (None, Some(new)) => {
+            let on: Vec<_> =
+                new.catalog.tools().filter_map(|tool| tool.rules.callable_levels().into_iter().max()).collect();
+            let tools = on
+                .iter()
+                .max()
+                .map_or(String::new(), |level| format!(", with {} up to {level}", count(on.len(), "tool")));
+            return vec![(Difference::Looser(format!("can now be reached{tools}")), "the site".into())];
+        }
+        (_, None) => return vec![(Difference::Tighter("can no longer be reached".into()), "the site".into())],
+    };
+    let [before, after] = [old, new].map(|side| BTreeSet::from_iter(side.catalog.guidelines()));
+    let told = after.difference(&before).map(|text| format!("now say {text:?}"));
+    let guidelines = told.chain(before.difference(&after).map(|text| format!("no longer say {text:?}")));
+    let guidelines = guidelines.map(|text| (Difference::Looser(text), "guidelines".to_owned()));
     let changes = |(kind, name): &(TargetKind, String)| {
         let rules = |evaluator: &Evaluator| evaluator.rules(*kind, name);
         let subject = match kind {
@@ -112,5 +183,7 @@ fn compare(old: &Evaluator, new: &Evaluator) -> Vec<SubjectChange> {
             .flat_map(|(old, new)| old.differences(&new))
             .map(move |difference| (difference, subject.clone()))
     };
-    old.subjects().union(&new.subjects()).flat_map(changes).collect()
+    let mut subjects = old.subjects();
+    subjects.extend(new.subjects().into_iter().chain(abilities.iter().map(|name| (TargetKind::Tool, name.clone()))));
+    subjects.iter().flat_map(changes).chain(guidelines).collect()
 }

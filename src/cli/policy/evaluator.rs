@@ -7,9 +7,10 @@ use anyhow::Context;
 
 use crate::gateway::Site;
 use crate::json::Json;
-use crate::policy::{Decision, Library, Permit, Role, Rules, Selector, TargetKind};
-use crate::refusal::Refusal;
+use crate::policy::{Decision, Facts, Library, Permit, Question, Role, Rules, Selector, TargetKind};
+use crate::refusal::{Code, Refusal};
 use crate::resolve::{CompiledCatalog, CompiledUpstream, Description, Resolved};
+use crate::text::count;
 
 pub struct Evaluator {
     pub catalog: Arc<CompiledCatalog>,
@@ -27,18 +28,23 @@ pub struct Evaluation {
 
 impl Evaluation {
     /// `matched` stands in for the count of a dry run.
-    pub fn new(rules: Arc<Rules>, decision: Result<Decision, Refusal>, matched: Option<u64>) -> Self {
+    pub fn new(
+        rules: Arc<Rules>,
+        decision: Result<Decision, Refusal>,
+        matched: Option<u64>,
+        facts: &Facts<'_>,
+    ) -> Self {
         let is_count_assumed = matches!(decision, Ok(Decision::NeedsCount(_))) && matched.is_none();
         let outcome = decision.and_then(|decision| match decision {
             Decision::Permit(permit) => Ok(permit),
-            Decision::NeedsCount(uncounted) => uncounted.counted(matched.or(Some(0))),
+            Decision::NeedsCount(uncounted) => uncounted.counted(matched.or(Some(0)), facts),
         });
         Self { rules, outcome, is_count_assumed }
     }
 
     pub fn decision(&self) -> &'static str {
         match &self.outcome {
-            Ok(permit) if permit.approval().is_some() => "approval_required",
+            Ok(permit) if permit.approval.is_some() => "approval_required",
             Ok(_) => "allow",
             Err(refusal) => refusal.code.as_str(),
         }
@@ -47,8 +53,42 @@ impl Evaluation {
     pub fn rule(&self) -> Option<&str> {
         self.outcome
             .as_ref()
-            .map_or_else(|refusal| refusal.rule.as_ref(), |permit| permit.approval().or(permit.rule()))
+            .map_or_else(
+                |refusal| refusal.rule.as_ref(),
+                |permit| permit.approval.as_ref().map(|need| &need.rule).or(permit.rules.enabling_rule()),
+            )
             .map(|rule| &**rule)
+    }
+
+    /// What the agent would be told of why the call does not run.
+    pub fn text(&self) -> Option<String> {
+        match &self.outcome {
+            Err(refusal) => Some(
+                [&*refusal.text]
+                    .into_iter()
+                    .chain(
+                        refusal
+                            .freezes
+                            .iter()
+                            .filter(|_| refusal.code != Code::Frozen)
+                            .flat_map(|one| ["It also freezes the caller.", &one.sentence]),
+                    )
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            ),
+            Ok(permit) => {
+                let need = permit.approval.as_ref()?;
+                let grounds: String = need.triggers.iter().map(|trigger| format!(" {}", trigger.sentence)).collect();
+                Some(format!("It waits for {}.{grounds}", count(need.approvers, "approver")))
+            }
+        }
+    }
+
+    pub fn rule_name(&self) -> Option<&str> {
+        match &self.outcome {
+            Err(refusal) => refusal.rule_name.as_deref(),
+            Ok(permit) => Some(&permit.approval.as_ref()?.triggers.first()?.name),
+        }
     }
 }
 
@@ -70,17 +110,55 @@ impl Evaluator {
         self.catalog.ability_rules(&via, ability, &Description::NotAsked)
     }
 
-    pub fn evaluate(&self, tool: &str, arguments: Json, matched: Option<u64>) -> anyhow::Result<Evaluation> {
-        let resolved = self.catalog.resolve_or_assume(TargetKind::Tool, tool).context("the site has no upstream")?;
-        let resolved = match self.catalog.with_ability(resolved.clone(), &arguments, &Description::NotAsked) {
-            Ok(resolved) => resolved,
-            Err(refusal) => return Ok(Evaluation::new(resolved.rules, Err(refusal), matched)),
+    /// `name` is a tool's, or `prompt:NAME` or `resource:URI`.
+    pub fn resolve(&self, name: &str) -> Option<Resolved> {
+        let (kind, name) = match name.split_once(':') {
+            Some(("prompt", name)) => (TargetKind::Prompt, name),
+            Some(("resource", uri)) => (TargetKind::Resource, uri),
+            _ => (TargetKind::Tool, name),
         };
-        Ok(Evaluation::new(resolved.judging_rules().clone(), self.decide(&resolved, arguments), matched))
+        self.catalog.resolve_or_assume(kind, name)
     }
 
-    fn decide(&self, resolved: &Resolved, arguments: Json) -> Result<Decision, Refusal> {
-        let decision = resolved.decide(arguments)?;
+    /// The rules that would judge this call: for a dispatched one, the ability's.
+    pub fn judging_rules(&self, name: &str, arguments: &Json) -> Option<Arc<Rules>> {
+        let resolved = self.resolve(name)?;
+        Some(
+            self.catalog
+                .with_ability(resolved.clone(), arguments, &Description::NotAsked)
+                .unwrap_or(resolved)
+                .judging_rules()
+                .clone(),
+        )
+    }
+
+    /// What must be known of the caller's past to judge this call, by watching files too.
+    pub fn questions(&self, name: &str, arguments: &Json) -> Vec<Question> {
+        let rules = self.judging_rules(name, arguments);
+        rules
+            .iter()
+            .chain(rules.iter().flat_map(|rules| &rules.watched))
+            .flat_map(|rules| rules.questions.clone())
+            .collect()
+    }
+
+    pub fn evaluate(
+        &self,
+        name: &str,
+        arguments: Json,
+        matched: Option<u64>,
+        facts: &Facts<'_>,
+    ) -> anyhow::Result<Evaluation> {
+        let resolved = self.resolve(name).context("the site has no upstream")?;
+        let resolved = match self.catalog.with_ability(resolved.clone(), &arguments, &Description::NotAsked) {
+            Ok(resolved) => resolved,
+            Err(refusal) => return Ok(Evaluation::new(resolved.rules, Err(refusal), matched, facts)),
+        };
+        Ok(Evaluation::new(resolved.judging_rules().clone(), self.decide(&resolved, arguments, facts), matched, facts))
+    }
+
+    fn decide(&self, resolved: &Resolved, arguments: Json, facts: &Facts<'_>) -> Result<Decision, Refusal> {
+        let decision = resolved.decide(arguments, facts)?;
         if let Some((cache, tool)) =
             self.site.as_ref().and_then(|site| site.cache(resolved.upstream)).zip(resolved.tool.as_ref())
         {
@@ -91,32 +169,29 @@ impl Evaluator {
     }
 
     /// Everything worth asking about: what the catalogs list and, where they cannot say, what the policies name.
-    /// A glob stands for the tools that it matches.
+    /// A glob stands for the tools that it matches, and `*` for any other.
     pub fn subjects(&self) -> BTreeSet<(TargetKind, String)> {
         let mut subjects: BTreeSet<_> =
             self.catalog.tools().map(|tool| (TargetKind::Tool, tool.name().to_owned())).collect();
+        subjects.extend([TargetKind::Tool, TargetKind::Prompt, TargetKind::Resource].map(|kind| (kind, "*".into())));
         for (index, upstream) in self.catalog.upstreams.iter().enumerate() {
             let CompiledUpstream { layers, catalog, .. } = upstream;
+            let listed = upstream.listed(TargetKind::Prompt).chain(upstream.listed(TargetKind::Resource));
+            subjects.extend(listed.map(|target| (target.kind, target.name)));
+            let has_unlisted = catalog.is_none()
+                || self.catalog.tools_of(index).any(|tool| matches!(tool.rules.role, Some(Role::Dispatcher(_))));
             let mut add = |kind, name: &str| {
                 _ = subjects.insert((kind, upstream.target(kind, upstream.own_name(kind, name)).name))
             };
-            if let Some(catalog) = catalog {
-                catalog.prompts.iter().for_each(|prompt| add(TargetKind::Prompt, &prompt.key));
-                catalog
-                    .resources
-                    .iter()
-                    .chain(&catalog.templates)
-                    .for_each(|resource| add(TargetKind::Resource, &resource.key));
-                if !self.catalog.tools_of(index).any(|tool| matches!(tool.rules.role, Some(Role::Dispatcher(_)))) {
-                    continue;
-                }
-            }
+            // Every site has that preset, so it says nothing of a site whose list is not known.
             for policy in layers.policies().filter(|policy| catalog.is_some() || policy.name != Library::WORDPRESS) {
+                policy.tool_names().filter(|_| has_unlisted).for_each(|name| add(TargetKind::Tool, name));
                 for selector in policy.selectors() {
                     match &selector.value {
-                        Selector::Name(name) => add(TargetKind::Tool, name),
-                        Selector::Glob(glob) if !policy.is_preset() => add(TargetKind::Tool, glob.as_str()),
-                        Selector::Prompt(glob) => add(TargetKind::Prompt, glob.as_str()),
+                        Selector::Glob(glob) if has_unlisted && !policy.is_preset() && glob.as_str() != "*" => {
+                            add(TargetKind::Tool, glob.as_str())
+                        }
+                        Selector::Prompt(glob) if glob.as_str() != "*" => add(TargetKind::Prompt, glob.as_str()),
                         Selector::Resource(glob) => add(TargetKind::Resource, glob.as_str()),
                         _ => {}
                     }

@@ -1,22 +1,26 @@
 //! `policy replay`: which recorded calls other policy files would decide differently.
 //!
-//! Only the decision is replayed. Rates, budgets and freezes depend on the moment, so a call that one of
+//! Only the decision is replayed, with the time, the address and the earlier calls that the log has. Rates, budgets
+//! and freezes depend on the moment, so a call that one of
 //! those stopped counts as one that the policy allowed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::evaluator::{Evaluation, Evaluator};
-use crate::audit::Record;
-use crate::cli::context::OfflineContext;
+use super::history::History;
+use crate::audit::{Outcome, Record};
 use crate::cli::filters::Filters;
+use crate::cli::offline::OfflineContext;
 use crate::cli::output::{self, outln};
 use crate::cli::{CommandResult, Exit, Global};
-use crate::config::Config;
+use crate::config::{Config, Person};
+use crate::gateway::owner_name;
 use crate::json::{Json, Scan};
-use crate::policy::{self, TargetKind};
+use crate::policy::{self, Facts, Rules, TargetKind};
 use crate::refusal::Code;
 use crate::resolve::Compiler;
 use crate::text::count;
@@ -43,37 +47,92 @@ struct Tally {
     changed: BTreeMap<Changed, (u64, String)>,
 }
 
-pub fn run(context: &OfflineContext, other: &Config, filters: &Filters, global: &Global) -> CommandResult {
-    let (mut tally, compiler) = (Tally::default(), Compiler::default());
-    let mut evaluators: HashMap<(String, String), Option<Evaluator>> = HashMap::new();
-    filters.each(other, false, |line| {
-        let Some(record) = line.record().filter(|_| !line.is_auxiliary()) else { return Ok(()) };
-        let Some(was) = was_decided(&record) else { return Ok(()) };
-        let key = (record.site.clone().unwrap_or_default(), record.caller.clone().unwrap_or_default());
-        let evaluator = evaluators.entry(key).or_insert_with_key(|(site, caller)| {
-            let (site, caller) = context.snapshot.site(site).zip(other.callers.get(caller))?;
-            let layers = |mount: &_| other.layers(&site.config, mount, Some(caller));
-            Some(Evaluator::of_policies(site.compile_with(&compiler, layers, &context.controls)))
-        });
-        match evaluator.as_ref().map(|evaluator| judge_again(evaluator, &record)) {
-            None => tally.gone += 1,
-            Some(None) => tally.undecidable += 1,
-            Some(Some(evaluation)) if evaluation.decision() == was => tally.same += 1,
-            Some(Some(evaluation)) => {
-                let [site, caller, tool, id] =
-                    [record.site, record.caller, record.tool, record.request_id].map(Option::unwrap_or_default);
-                let (now, rule) = (evaluation.decision(), evaluation.rule().map(Into::into));
-                tally
-                    .changed
-                    .entry(Changed { still_stopped: now != "allow", site, caller, tool, was, now, rule })
-                    .or_insert((0, id))
-                    .0 += 1;
+struct Replay<'a> {
+    context: &'a OfflineContext,
+    other: &'a Config,
+    compiler: Compiler,
+    /// By site and caller. `None` where the caller would not reach the site.
+    evaluators: HashMap<(String, String), Option<Evaluator>>,
+    /// What the other files would have remembered, by caller or person.
+    histories: HashMap<String, History>,
+    /// The calls that a dry run has counted, and whose own records are still to come.
+    counted: HashSet<String>,
+    tally: Tally,
+}
+
+impl Replay<'_> {
+    fn judge(&mut self, record: Record) {
+        let (Self { context, other, compiler, .. }, was_counted) =
+            (&*self, record.request_id.as_ref().is_some_and(|id| self.counted.contains(id)));
+        let (Some(was), Some(site), Some(caller)) = (was_decided(&record), record.site.clone(), record.caller.clone())
+        else {
+            return;
+        };
+        let key = (site.clone(), caller.clone());
+        if !self.evaluators.contains_key(&key) {
+            let reached = other
+                .sites
+                .get(&site)
+                .zip(other.callers.get(&caller))
+                .filter(|(site, caller)| caller.account.sites.includes(site));
+            let compile = |(site, caller): (&Arc<_>, &Arc<_>)| {
+                context.compile(site, compiler, |mount| other.layers(site, mount, Some(caller)))
+            };
+            let evaluator = reached.map(compile).map(Evaluator::of_policies);
+            self.evaluators.insert(key.clone(), evaluator);
+        }
+        record.request_id.iter().for_each(|id| _ = self.counted.remove(id));
+        let running = self.context.config();
+        let is_served = running
+            .sites
+            .get(&site)
+            .zip(running.callers.get(&caller))
+            .is_some_and(|(site, caller)| caller.account.sites.includes(site));
+        let (now, rule) = match self.evaluators.get(&key).and_then(Option::as_ref) {
+            None if is_served => (Code::UnknownSite.as_str(), None),
+            None => return self.tally.gone += 1,
+            Some(evaluator) => {
+                let history = self.histories.entry(owner_name(&caller, record.subject.as_deref())).or_default();
+                let Some(evaluation) = judge_again(evaluator, &record, was_counted, history) else {
+                    return self.tally.undecidable += 1;
+                };
+                (evaluation.decision(), evaluation.rule().map(Into::into))
             }
+        };
+        if now == was {
+            return self.tally.same += 1;
+        }
+        let [tool, id] = [record.tool, record.request_id].map(Option::unwrap_or_default);
+        self.tally
+            .changed
+            .entry(Changed { still_stopped: now != "allow", site, caller, tool, was, now, rule })
+            .or_insert((0, id))
+            .0 += 1;
+    }
+}
+
+pub fn run(context: &OfflineContext, other: &Config, filters: &Filters, global: &Global) -> CommandResult {
+    let mut replay = Replay {
+        context,
+        other,
+        compiler: Compiler::default(),
+        evaluators: HashMap::new(),
+        histories: HashMap::new(),
+        counted: HashSet::new(),
+        tally: Tally::default(),
+    };
+    filters.each(context.config(), false, |line| {
+        match line.record() {
+            Some(record) if !line.is_auxiliary() => replay.judge(record),
+            Some(record) if line.is_dry_run() && record.outcome == Some(Outcome::Ok) => {
+                replay.counted.extend(record.parent)
+            }
+            _ => {}
         }
         Ok(())
     })?;
 
-    let Tally { same, undecidable, gone, changed } = tally;
+    let Tally { same, undecidable, gone, changed } = replay.tally;
     let different: u64 = changed.values().map(|(calls, _)| calls).sum();
     if global.json {
         let describe = |(one, (calls, example)): (&Changed, &(u64, String))| json!({"site": one.site, "caller": one.caller, "tool": one.tool, "was": one.was, "now": one.now, "rule": one.rule, "calls": calls, "example": example});
@@ -100,7 +159,7 @@ pub fn run(context: &OfflineContext, other: &Config, filters: &Filters, global: 
             "No recorded call would be decided differently.",
         )?;
         outln!(
-            "\n{} different, {same} the same, {undecidable} undecidable because of masking, truncation or erasure.",
+            "\n{} different, {same} the same, {undecidable} undecidable because a value was masked, cut, erased or never counted.",
             count(different, "call")
         );
         if gone > 0 {
@@ -116,41 +175,63 @@ fn was_decided(record: &Record) -> Option<&'static str> {
     match record.code.as_deref().and_then(|code| code.parse().ok()) {
         _ if is_own || record.site.is_none() => None,
         Some(code) if code <= Code::CapReached => Some(code.as_str()),
+        Some(Code::Frozen) if record.rule_name.is_some() => Some(Code::Frozen.as_str()),
         Some(Code::ApprovalRequired | Code::ApprovalDenied) => Some(Code::ApprovalRequired.as_str()),
         _ if record.approved_by.is_some() => Some(Code::ApprovalRequired.as_str()),
         _ => record.items.map(|_| "allow"),
     }
 }
 
-/// `None` where the record no longer holds what the rules read.
-fn judge_again(evaluator: &Evaluator, record: &Record) -> Option<Evaluation> {
+/// Judges a call, and adds it to its caller's history. `None` where the record no longer holds what the rules read.
+fn judge_again(evaluator: &Evaluator, record: &Record, was_counted: bool, history: &mut History) -> Option<Evaluation> {
+    let (rules, site) = (rules_for(evaluator, record)?, record.site.as_deref()?);
+    let (answers, person) = (
+        history.answers(rules.questions.clone(), site, record.time),
+        record.subject.as_deref().map(Person::with_address),
+    );
+    let ip = record.ip.as_deref().and_then(|ip| ip.parse().ok());
+    let facts = Facts { person: person.as_ref(), ip, now: Some(record.time), answers: &answers };
+    let evaluation = evaluate(evaluator, &rules, record, record.items.filter(|_| was_counted), &facts);
+    match evaluation.as_ref().map(|evaluation| &evaluation.outcome) {
+        Some(Err(refusal)) if refusal.code.is_policy_refusal() => history.note_refusal(record.time),
+        Some(Err(_)) => {}
+        _ if matches!(record.outcome, Some(Outcome::Ok | Outcome::ToolError)) => {
+            history.note_reply(&rules, record.level, site, record.time)
+        }
+        _ => {}
+    }
+    evaluation
+}
+
+fn rules_for(evaluator: &Evaluator, record: &Record) -> Option<Arc<Rules>> {
     let name = record.tool.as_deref()?;
-    let arguments = record
-        .arguments
-        .as_ref()
-        .and_then(|raw| Json::parse(raw.get().to_owned(), Scan::WHOLE).ok())
-        .filter(|json| json.value().is_object());
-    let rules = match (record.method.as_deref()?, record.via.as_deref()) {
+    match (record.method.as_deref()?, record.via.as_deref()) {
         ("tools/call", Some(dispatcher)) => evaluator.ability_rules(dispatcher, name),
         ("tools/call", None) => evaluator.rules(TargetKind::Tool, name),
         ("prompts/get", _) => evaluator.rules(TargetKind::Prompt, name),
         ("completion/complete", _) if !name.contains(':') => evaluator.rules(TargetKind::Prompt, name),
         _ => evaluator.rules(TargetKind::Resource, name),
-    }?;
+    }
+}
+
+fn evaluate(
+    evaluator: &Evaluator,
+    rules: &Arc<Rules>,
+    record: &Record,
+    matched: Option<u64>,
+    facts: &Facts<'_>,
+) -> Option<Evaluation> {
+    let arguments = record.arguments.as_ref().and_then(|raw| Json::parse(raw.get().to_owned(), Scan::WHOLE).ok());
     let is_independent = !rules.is_on() || !(rules.reads_arguments() || rules.role.is_some());
-    match arguments.filter(|arguments| !rules.reads_masked(arguments.value())) {
+    match arguments.filter(|arguments| arguments.value().is_object() && !rules.reads_masked(arguments.value())) {
         Some(arguments) if rules.target.kind == TargetKind::Tool => {
-            // A count was made only for a call that got as far as that.
-            let was_counted = record.decision.as_deref() == Some("allowed")
-                || record.code.as_deref().is_some_and(|code| code.starts_with("approval") || code == "cap_reached");
-            let evaluation = evaluator
-                .evaluate(record.via.as_deref().unwrap_or(name), arguments, record.items.filter(|_| was_counted))
-                .ok()?;
+            let evaluation =
+                evaluator.evaluate(record.via.as_ref().or(record.tool.as_ref())?, arguments, matched, facts).ok()?;
             (!evaluation.is_count_assumed).then_some(evaluation)
         }
         arguments => {
             let arguments = arguments.or_else(|| is_independent.then(Json::empty_object))?;
-            Some(Evaluation::new(rules.clone(), policy::decide(&rules, arguments), None))
+            Some(Evaluation::new(rules.clone(), policy::decide(rules, arguments, facts), None, facts))
         }
     }
 }

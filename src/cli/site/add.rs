@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 
 use super::authorize::authorize;
@@ -80,7 +80,13 @@ impl Add {
             ca_file: self.ca_file.as_ref().map(std::path::absolute).transpose()?,
         }
         .with_id(context.config(), &mut HashMap::new())?;
-        let onboarded = self.sign_in_and_onboard(&mut spec, context, global).await?;
+        let onboarded = self.sign_in_and_onboard(&mut spec, context, global).await;
+        let onboarded = onboarded.map_err(|error| match error.downcast_ref() {
+            Some(DiscoverError::Unreachable(_)) if !self.url.contains("://") => {
+                anyhow!("{error} (https:// was assumed)")
+            }
+            _ => error,
+        })?;
         if onboarded.outcome != Outcome::Unchanged {
             let detail = format!(
                 "{} the site {}.",
@@ -123,7 +129,12 @@ impl Add {
     fn given_credentials(&self) -> anyhow::Result<Credentials> {
         let has_token =
             self.token || self.header.is_some() || (self.user.is_none() && std::env::var(TOKEN_VARIABLE).is_ok());
-        let password = self.user.clone().zip(std::env::var(PASSWORD_VARIABLE).ok());
+        let password = std::env::var(PASSWORD_VARIABLE).ok();
+        ensure!(
+            password.is_none() || self.user.is_some() || has_token,
+            "{PASSWORD_VARIABLE} is set: say whose it is with --user"
+        );
+        let password = self.user.clone().zip(password);
         Ok(Credentials {
             password: password.map(|(user, password)| Password { user, password }),
             token: has_token.then(|| secret(TOKEN_VARIABLE, "Token: ")).transpose()?,
@@ -188,8 +199,8 @@ fn show(
             .map(|rules| rules.name())
             .collect::<Vec<_>>()
     };
-    let (on, off) = (names(Rules::is_on), names(|rules| !rules.is_on() && rules.level.is_some()));
-    let unclassified = names(|rules| !rules.is_on() && rules.level.is_none());
+    let (on, off) = (names(Rules::is_on), names(|rules| !rules.is_on() && rules.base_level().is_some()));
+    let unclassified = names(|rules| !rules.is_on() && rules.base_level().is_none());
     let servers = found.servers.iter().map(|server| match server.kind {
         ServerKind::WordPress => "WordPress's own tools and abilities".into(),
         ServerKind::Plugin => {
@@ -221,9 +232,15 @@ fn show(
     for note in notes {
         outln!("  {WARN}!{WARN:#} {}", sentence(note));
     }
+    let can_write = catalog.tools().flat_map(|tool| tool.rules.callable_levels()).any(|level| level.is_write());
+    let advice = if can_write {
+        "`sitewarden policy explain` says why."
+    } else {
+        "To allow changes, add a policy with a `max_level` to the site's `policies`."
+    };
     let groups = [
         (GOOD, "On", on, None),
-        (WARN, "Off", off, Some("To allow changes, add a policy with a `max_level` to the site's `policies`.")),
+        (WARN, "Off", off, Some(advice)),
         (WARN, "Off, because no policy knows them", unclassified, Some("`sitewarden site review` proposes levels.")),
     ];
     for (style, title, tools, advice) in groups.iter().filter(|(_, _, tools, _)| !tools.is_empty()) {

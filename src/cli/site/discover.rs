@@ -287,6 +287,9 @@ impl<'a> Prober<'a> {
         };
         let help = server.help.as_ref().map_or(String::new(), |help| format!(" {help}"));
         if failure.kind == FailureKind::SignIn && server.sign_in != SignIn::Password {
+            if self.credentials.token.is_some() {
+                return format!("{}'s server at {route} refuses the token.{help}", plugin.name);
+            }
             let flags = server.header.as_ref().map_or("--token".into(), |header| format!("--header {header}"));
             let (id, home) = (&self.spec.id, home_of(url));
             return format!(

@@ -12,6 +12,7 @@ mod probe;
 mod propose;
 mod review;
 mod sheet;
+mod snapshot;
 mod spec;
 mod write;
 
@@ -54,6 +55,8 @@ pub enum Command {
     Remove { id: String },
     /// List unclassified tools and changed definitions, and propose levels
     Review(review::Review),
+    /// Write catalogs.json, with which `check` and `policy` know the tools where there is no store and no site
+    Snapshot,
     /// Accept a site's changed definitions, and so the same changes on every other site
     Accept {
         id: String,
@@ -73,6 +76,7 @@ impl Command {
             Self::List => list(&CommandContext::despite_mistakes(global).await?, global).await,
             Self::Remove { id } => remove(&CommandContext::despite_mistakes(global).await?, &id, global).await,
             Self::Review(review) => review.run(&CommandContext::without_mistakes(global).await?, global).await,
+            Self::Snapshot => snapshot::run(&CommandContext::without_mistakes(global).await?, global).await,
             Self::Accept { id, tool } => {
                 accept(&CommandContext::without_mistakes(global).await?, &id, tool.as_deref(), global).await
             }

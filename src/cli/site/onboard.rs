@@ -82,6 +82,12 @@ pub async fn onboard(spec: &SiteSpec, adds_new: bool, context: &CommandContext) 
     if !is_token_for_new_server {
         check_new_credentials(spec, &site.config, context, true).await?;
     }
+    let is_token_used =
+        is_token_for_new_server || upstreams(&site.config).any(|upstream| Auth::of(upstream).is_token());
+    if spec.credentials.token.is_some() && !is_token_used {
+        let notes: String = found.notes.iter().map(|note| format!(" {}", crate::text::sentence(note))).collect();
+        return Err(anyhow!("no server of the site takes this token, so the site was left as it is.{notes}").into());
+    }
     let has_changed = write::update_site(config, &site.config, spec, &found, !is_token_for_new_server)?;
     let outcome = if has_changed { Outcome::Updated } else { Outcome::Unchanged };
     Ok(Onboarded { outcome, file: site.config.source.name.clone().into(), found })
@@ -161,10 +167,11 @@ async fn find_new(
     }
     trial.close_idle_sessions(Duration::ZERO).await;
     let found = match loaded {
-        // Without its present lists, whatever is found would seem new.
-        Err(failure) if failure.kind != FailureKind::SignIn || spec.credentials.token.is_none() => {
-            Err(DiscoverError::Unreachable(failure))
+        Err(failure) if failure.kind == FailureKind::SignIn && spec.credentials.token.is_none() => {
+            Err(DiscoverError::Refused(failure))
         }
+        // Without its present lists, whatever is found would seem new.
+        Err(failure) if failure.kind != FailureKind::SignIn => Err(DiscoverError::Unreachable(failure)),
         _ => Prober::new(context, spec, &credentials, roots, existing).discover().await,
     };
     let mut found = match found {

@@ -11,7 +11,7 @@ use super::changes;
 use super::plugins::presets_for;
 use super::probe::offered_by;
 use super::propose::{Unclassified, propose};
-use super::write::{REVIEWED, add_policies, upstream_tables};
+use super::write::{REVIEWED, add_policies, drop_overruled_reviews, upstream_tables};
 use crate::call::Lookup;
 use crate::catalog;
 use crate::cli::context::{CommandContext, select_sites, visit};
@@ -223,7 +223,7 @@ async fn examine(context: &CommandContext, site: &Arc<Site>) -> Findings {
     let presets = missing_presets(context, site, &served).await;
     let catalog = if presets.is_empty() { served.clone() } else { with_presets(context, site, &presets) };
     let is_open = |rules: &Rules| {
-        rules.level.is_none()
+        rules.base_level().is_none()
             && rules.role.is_none()
             && rules.refusal_if_off().is_some_and(|refusal| refusal.code != Code::ToolOff)
     };
@@ -300,6 +300,7 @@ fn add_policy(
 ) -> anyhow::Result<()> {
     let lock = EditLock::acquire(&context.config().path)?;
     let mut editor = Editor::open(&lock, &context.config().dir().join(&site.source.name))?;
+    drop_overruled_reviews(&lock, context.config(), site, std::slice::from_ref(policy))?;
     let entry = editor.entry("sites", &site.id)?;
     match upstream {
         Some(index) => add_policies(

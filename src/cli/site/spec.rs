@@ -32,7 +32,7 @@ impl SiteSpec {
         let url = self.upstream.as_ref().or(self.home.as_ref()).context("it has neither a url nor an upstream")?;
         let home = home_of(self.home.as_ref().unwrap_or(url));
         let slug = |text: &str| {
-            let lower = text.to_lowercase().replace(['\'', '’'], "");
+            let lower = deunicode::deunicode(text).to_lowercase().replace('\'', "");
             let words: Vec<_> = lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
             words.join("-").parse::<SiteId>().ok().map(|id| id.0)
         };

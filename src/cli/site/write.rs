@@ -11,6 +11,7 @@ use super::spec::{Auth, Password, SiteSpec};
 use crate::config::edit::{EditLock, Editor};
 use crate::config::{Config, SiteConfig, is_loopback, secret_parts};
 use crate::disk::{self, Access};
+use crate::policy::{LayerSpec, Layers, Target, TargetKind};
 
 /// The policy that `site review` writes.
 pub const REVIEWED: &str = "reviewed";
@@ -85,24 +86,48 @@ pub fn new_site(config: &Config, spec: &SiteSpec, found: &Discovered) -> anyhow:
     Ok(path.strip_prefix(".").map_or(path.clone(), Path::to_owned))
 }
 
-/// Adds to a site's or an upstream's `policies`. Whatever a person wrote can overrule a preset, and a preset
-/// what was only reviewed, so the list keeps that order.
-pub fn add_policies<'a>(table: &mut dyn TableLike, names: impl IntoIterator<Item = &'a String>) -> anyhow::Result<()> {
-    let rank = |name: &str| {
-        if name == REVIEWED {
-            0
-        } else if name.starts_with("builtin:") {
-            1
-        } else {
-            2
-        }
+/// Takes out the reviewed levels that are below those of presets which the site is about to get. They would be mistakes.
+pub fn drop_overruled_reviews(
+    lock: &EditLock,
+    config: &Config,
+    site: &SiteConfig,
+    presets: &[String],
+) -> anyhow::Result<()> {
+    let Some(reviewed) =
+        config.library.find(REVIEWED).ok().filter(|_| site.policies.iter().any(|name| name == REVIEWED))
+    else {
+        return Ok(());
     };
+    let names = [presets, &[REVIEWED.into()]].concat();
+    let layers = Layers::new(&config.library, LayerSpec { site_policies: &names, ..LayerSpec::default() });
+    let is_overruled = |name: &str| {
+        let mut targets = site.upstreams.iter().map(|mount| {
+            Target::named(TargetKind::Tool, &mount.prefix, name.strip_prefix(&mount.prefix).unwrap_or(name))
+        });
+        targets.any(|target| layers.overreach(&target).iter().any(|found| found.policy.name == REVIEWED))
+    };
+    let overruled: Vec<_> =
+        reviewed.file.tools.iter().filter(|(selector, _)| is_overruled(&selector.to_string())).collect();
+    if overruled.is_empty() {
+        return Ok(());
+    }
+    let mut editor = Editor::open(lock, &config.dir().join(&reviewed.source.name))?;
+    for key in overruled.into_iter().filter_map(|(selector, _)| reviewed.source.text().get(selector.span.clone())) {
+        editor.remove("tools", key.trim_matches(['"', '\'']));
+    }
+    editor.save()
+}
+
+/// Adds to a site's or an upstream's `policies`.
+pub fn add_policies<'a>(table: &mut dyn TableLike, names: impl IntoIterator<Item = &'a String>) -> anyhow::Result<()> {
     let list =
         table.entry("policies").or_insert(value(Array::new())).as_array_mut().context("`policies` is not a list")?;
     for name in names {
         if list.iter().all(|own| own.as_str() != Some(name)) {
-            let index = list.iter().position(|own| own.as_str().is_some_and(|own| rank(own) > rank(name)));
-            list.insert(index.unwrap_or(list.len()), name);
+            // Presets stand first, for readers: the order changes no decision.
+            let presets =
+                list.iter().take_while(|own| own.as_str().is_some_and(|own| own.starts_with("builtin:"))).count();
+            list.insert(if name.starts_with("builtin:") { presets } else { list.len() }, name);
             if !list.to_string().contains('\n') {
                 list.fmt();
             }
@@ -252,6 +277,14 @@ pub fn update_site(
     };
     let new_policies: Vec<_> = found.presets.iter().chain(&spec.policies).filter(|name| !is_listed(name)).collect();
     if !new_policies.is_empty() {
+        drop_overruled_reviews(
+            &lock,
+            config,
+            site,
+            &Vec::from_iter(
+                found.presets.iter().chain(found.servers.iter().flat_map(|server| &server.policies)).cloned(),
+            ),
+        )?;
         add_policies(entry, new_policies)?;
     }
 

@@ -15,7 +15,7 @@ use crate::json::{Json, Rope};
 use crate::mcp::definition::Definition;
 use crate::mcp::{Method, RpcError};
 use crate::refusal::Refusal;
-use crate::upstream::failure::Failure;
+use crate::upstream::failure::{Diagnosis, Failure};
 use crate::upstream::http::SiteClient;
 use crate::upstream::peer::Answer;
 use crate::upstream::request::Request;
@@ -41,8 +41,29 @@ impl WordPressTransport {
         self.own_tools.as_ref().and_then(|tools| tools.find(name)).or_else(|| HttpTools::wordpress().find(name))
     }
 
+    /// A change of the site's permalinks moves its REST root, and the old one then answers with a page or a redirect.
     async fn answer(&self, request: &Request<'_>) -> Result<Answer, Failure> {
         let site = self.sign_in.current(&self.client).await?;
+        let failure = match self.answer_at(&site, request).await {
+            Err(failure)
+                if matches!(
+                    failure.diagnosis,
+                    Some(Diagnosis::Redirect | Diagnosis::PlainPermalinks | Diagnosis::NotFound)
+                ) =>
+            {
+                failure
+            }
+            answer => return answer,
+        };
+        match self.sign_in.check(&self.client).await {
+            Ok(moved) if moved.root != site.root && !(request.is_write() && failure.kind.may_have_run()) => {
+                self.answer_at(&moved, request).await
+            }
+            _ => Err(failure),
+        }
+    }
+
+    async fn answer_at(&self, site: &SignedIn, request: &Request<'_>) -> Result<Answer, Failure> {
         if request.method == Method::ListTools {
             return abilities::list(&self.client, &site.root, request.params.first().map(|(_, cursor)| cursor))
                 .await
@@ -52,10 +73,10 @@ impl WordPressTransport {
             return Ok(Err(RpcError::method_not_found()));
         };
         if let Some(tool) = self.declared(&tool.name) {
-            return self.call_declared(parts(tool, arguments.value())?, &site, request).await.map(Ok);
+            return self.call_declared(parts(tool, arguments.value())?, site, request).await.map(Ok);
         }
         let Some(run) = abilities::request(tool, arguments) else { return Ok(Err(RpcError::method_not_found())) };
-        let (reply, data) = self.exchange(run?, &site, request).await?;
+        let (reply, data) = self.exchange(run?, site, request).await?;
         Ok(Ok(tool_result(reply.head.status, Some(&abilities::output(data)), "")))
     }
 
@@ -66,7 +87,7 @@ impl WordPressTransport {
                 Ok(route) => request.path = request.path.replace(&placeholder, &route),
                 Err(known) => {
                     let text = format!(
-                        "Nothing was run: the site has no such {kind}. It has: {}.",
+                        "Nothing was run: that is no {kind} that this tool can reach. It can reach: {}.",
                         crate::text::shorten(&known.join(", "), 1000)
                     );
                     return Ok(tool_result(StatusCode::NOT_FOUND, None, &text));

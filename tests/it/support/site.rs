@@ -28,6 +28,7 @@ pub struct Inside {
     /// What these tools answer, in place of an echo.
     pub data: HashMap<&'static str, Value>,
     pub handshakes: usize,
+    pub capabilities: Value,
     pub password: String,
     pub held_method: &'static str,
     /// Requests of that method wait while this is true.
@@ -62,6 +63,7 @@ impl Site {
             tools: names.map(tool).into(),
             password: PASSWORD.into(),
             held_method: "tools/call",
+            capabilities: json!({"tools": {}}),
             ..Inside::default()
         }));
         let index = json!({"name": "Acme Ltd", "namespaces": ["wp/v2", "mcp"], "routes": {"/mcp/mcp-adapter-default-server": {}}});
@@ -136,7 +138,7 @@ impl Inside {
                 self.handshakes += 1;
                 let session = rand::random::<u64>().to_string();
                 self.sessions.insert(session.clone());
-                let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "wp", "version": "1"}});
+                let hello = json!({"protocolVersion": "2025-06-18", "capabilities": self.capabilities, "serverInfo": {"name": "wp", "version": "1"}});
                 ([("mcp-session-id", session)], result(hello)).into_response()
             }
             _ if header("mcp-session-id").is_empty() => {
@@ -147,6 +149,13 @@ impl Inside {
             }
             _ if id.is_null() => StatusCode::ACCEPTED.into_response(),
             "tools/list" => result(json!({"tools": self.tools})).into_response(),
+            "resources/list" => {
+                result(json!({"resources": [{"uri": "crm://contacts", "name": "Contacts"}]})).into_response()
+            }
+            "prompts/list" => result(json!({"prompts": [{"name": "summary"}]})).into_response(),
+            "resources/read" | "prompts/get" | "completion/complete" => {
+                result(json!({"contents": [{"text": "the list"}]})).into_response()
+            }
             "tools/call" => {
                 self.ran.push((params.clone(), headers.clone()));
                 let echo = json!({"got": params["arguments"], "matched": params["arguments"]["filter"]["matches"]});

@@ -29,7 +29,7 @@ impl std::str::FromStr for People {
 }
 
 impl People {
-    pub(super) fn includes(&self, person: &Person) -> bool {
+    pub fn includes(&self, person: &Person) -> bool {
         let (email, any_case) =
             (person.email.as_ref(), glob::MatchOptions { case_sensitive: false, ..Default::default() });
         match self {
@@ -40,7 +40,7 @@ impl People {
         }
     }
 
-    pub(super) fn is_exact(&self) -> bool {
+    pub fn is_exact(&self) -> bool {
         matches!(self, Self::Sub(_) | Self::Address(_))
     }
 }
@@ -66,6 +66,10 @@ pub struct Person {
 }
 
 impl Person {
+    /// Someone who is made up to try a policy.
+    pub fn with_address(address: &str) -> Self {
+        Self { sub: address.into(), email: Some(address.into()), groups: Vec::new() }
+    }
     /// What the audit log calls this person.
     pub fn subject(&self) -> &str {
         self.email.as_ref().unwrap_or(&self.sub)

@@ -1,0 +1,53 @@
+//! What a decision may know of a call beside its arguments.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Level;
+use crate::people::Person;
+
+/// A condition on something that is not given here is taken the stricter way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts<'a> {
+    /// `None` for a caller's own token.
+    pub person: Option<&'a Person>,
+    pub ip: Option<IpAddr>,
+    pub now: Option<Timestamp>,
+    pub answers: &'a [(Question, u64)],
+}
+
+/// What a condition asks about the caller's past. The answer is a count, of which only refusals need more than 1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Question {
+    /// Replies to the calls that this selector names.
+    Replies {
+        selector: Arc<str>,
+        within: Duration,
+        from_other_site: bool,
+    },
+    Refusals {
+        within: Duration,
+    },
+}
+
+impl Facts<'_> {
+    pub fn answer(&self, question: &Question) -> Option<u64> {
+        self.answers.iter().find(|(asked, _)| asked == question).map(|(_, answer)| *answer)
+    }
+}
+
+/// Says that some rule, perhaps of another site, will ask whether this tool has replied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remembered {
+    pub selector: Arc<str>,
+    pub within: Duration,
+    /// It covers calls of this level and above.
+    pub from: Level,
+    /// False where only a watching file asks.
+    pub is_enforced: bool,
+    /// Whether such a reply can let a later call through.
+    pub(super) may_permit: bool,
+}
