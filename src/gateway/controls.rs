@@ -193,7 +193,7 @@ fn describe_loss(missing: &Controls, is_emptied: bool) -> Option<String> {
     );
     if is_emptied {
         Some(format!(
-            "The store has lost its contents: budgets and rates start afresh, and waiting approvals and OAuth grants are gone. {put_back}"
+            "The store has lost its contents: budgets, rates and what rules remember start afresh, and waiting approvals and OAuth grants are gone. {put_back}"
         ))
     } else if freezes + revocations + acceptances > 0 {
         Some(format!("The store has lost some of its contents, as after a failover or a restore. {put_back}"))

@@ -94,15 +94,22 @@ impl Layers {
         };
         let (amended, unamended) =
             (floor.level(), Floor { presets: floor.presets.clone(), amendments: Vec::new() }.level());
+        let cases = floor.presets.iter().flat_map(|chain| &chain.parts).flat_map(|part| &part.entry.cases);
+        let lowest = cases.map(|case| case.level).chain(unamended).min().unwrap_or(Level::LOWEST);
         let mut found = Vec::new();
         for part in chains.iter().flat_map(|chain| &chain.parts).filter(|part| !part.policy.is_preset()) {
             let (entry, is_of_baseline) = (part.entry, has(&layers.baseline.policies, part.policy));
             let level = if is_of_baseline { unamended } else { amended }.unwrap_or(Level::LOWEST);
-            // A pattern's level is for the tools that have no other.
-            let is_fallback =
-                |span: &Range<usize>| !part.is_exact() && entry.level.as_ref().is_some_and(|own| own.span == *span);
-            let levels = lowers(entry, level).filter(|(span, _)| !is_fallback(span));
-            let levels = levels.map(|(span, own)| (span, format!("the level {own}, below {level}")));
+            let is_meant = |(span, own): &(&Range<usize>, Level)| match entry.level.as_ref() {
+                // A pattern's level is for the tools that have no other.
+                Some(base) if base.span == **span => part.is_exact(),
+                // A case may be there to raise one of the preset's cases, or other tools that its pattern names.
+                _ if part.is_exact() => *own <= lowest || is_of_baseline,
+                base => !own.is_write() || base.is_some_and(|base| *own < base.value),
+            };
+            let levels = lowers(entry, level)
+                .filter(is_meant)
+                .map(|(span, own)| (span, format!("the level {own}, below {level}")));
             let facts = [
                 (entry.dry_run.as_ref().map(|at| &at.span), "a dry run"),
                 (entry.aliases.as_ref().map(|at| &at.span), "an alias"),

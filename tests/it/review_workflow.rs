@@ -65,6 +65,21 @@ fn lowering_a_presets_tool_is_a_mistake_anywhere_but_in_the_baseline() {
 }
 
 #[test]
+fn raising_a_presets_tool_is_no_mistake() {
+    let config = Site::start().config_with("acme", "", "policies = [\"builtin:fluentcrm\"]");
+    for raising in [
+        "tools.\"*\".cases = [{ when = { force = true }, level = \"destructive_send\" }]",
+        "tools.\"*\".level = \"readonly\"",
+        "tools.fluent-crm-manage-tag.cases = [{ when = { action = \"update\" }, level = \"mutating_with_dry_run\" }]",
+    ] {
+        let proxy = Proxy::new(&config, raising);
+        let explained =
+            proxy.report(&format!(r#"policy explain --site acme --tool {DELETE} --arguments {{"force":true}}"#));
+        assert_eq!(explained["level"], "destructive_irrecoverable", "{raising}");
+    }
+}
+
+#[test]
 fn a_preset_takes_the_place_of_a_lower_reviewed_level() {
     let site = Site::start();
     site.inside().tools = vec![tool(DELETE), tool("read_post")];
