@@ -191,7 +191,7 @@ impl Argument {
             // Without a schema, as when a policy is tested, the policy's word is taken.
             is_declared: schema.is_some() || tool_schema.is_none(),
             alternatives: tool_schema.filter(|_| schema.is_none()).and_then(|root| name.alternatives(root)),
-            choices: choices.into_iter().flatten().flat_map(|choice| Literal::deserialize(choice)).collect(),
+            choices: choices.into_iter().flatten().flat_map(Literal::deserialize).collect(),
             is_list: is("array"),
             is_number: is("integer") || is("number"),
             is_text: is("string"),

@@ -47,7 +47,7 @@ impl Source {
     /// From within a table to the next header that is not one of its own.
     pub fn extent_of_table(&self, start: usize, is_own: impl Fn(&str) -> bool) -> Range<usize> {
         let rest = self.text.get(start..).unwrap_or_default();
-        let is_own = |at: usize| rest.get(at + 2..).is_some_and(|header| is_own(header));
+        let is_own = |at: usize| rest.get(at + 2..).is_some_and(&is_own);
         start..rest.match_indices("\n[").find(|(at, _)| !is_own(*at)).map_or(usize::MAX, |(at, _)| start + at)
     }
 

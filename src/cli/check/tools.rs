@@ -46,9 +46,8 @@ pub fn warn(context: &OfflineContext, problems: &mut Problems) {
             if caller.is_none() {
                 warn_of_unclassified(site, &catalog, problems);
             }
-            if !catalogs.contains_key(&catalog.digest) {
+            if catalogs.insert(catalog.digest, catalog.clone()).is_none() {
                 catalog.tools().filter(|tool| seen.insert(Arc::as_ptr(tool))).for_each(|tool| findings.note(tool));
-                catalogs.insert(catalog.digest, catalog);
             }
         }
     }
