@@ -23,7 +23,8 @@ string_enum! {
         BudgetSpent = "budget_spent",
         ApprovalRequired = "approval_required",
         ApprovalDenied = "approval_denied",
-        UnknownSite = "unknown_site",
+        ChangedSince = "changed_since",
+        UnknownSite =  "unknown_site",
         SiteUnavailable = "site_unavailable",
         SiteAuthFailed = "site_auth_failed",
         SiteBadReply = "site_bad_reply",
@@ -127,6 +128,10 @@ impl Refusal {
 
     pub fn write_on_several_sites() -> Self {
         Self::invalid_argument("site", "must name one site, because this call changes data")
+    }
+
+    pub fn nothing_to_undo() -> Self {
+        Self::invalid_argument("request_id", "is not that of a call of yours here whose old values are kept")
     }
 
     pub fn audit_unavailable() -> Self {

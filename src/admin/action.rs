@@ -1,12 +1,14 @@
 //! What all actions share: who acts, how they fail, and their record.
 
+use std::sync::Arc;
+
 use crate::audit::{Entry, Unavailable};
 use crate::gateway::Gateway;
 use crate::store::StoreError;
 
 #[derive(Clone, Copy)]
 pub struct Admin<'a> {
-    pub(super) gateway: &'a Gateway,
+    pub(super) gateway: &'a Arc<Gateway>,
     /// As records name them.
     pub(super) operator: &'a str,
 }
@@ -24,7 +26,7 @@ pub enum AdminError {
 pub(super) type Result<T> = std::result::Result<T, AdminError>;
 
 impl<'a> Admin<'a> {
-    pub fn new(gateway: &'a Gateway, operator: &'a str) -> Self {
+    pub fn new(gateway: &'a Arc<Gateway>, operator: &'a str) -> Self {
         Self { gateway, operator }
     }
 

@@ -39,7 +39,7 @@ impl Admin<'_> {
     }
 
     /// Freezes a caller's or person's writes because a rule says so. It holds on this node even if the store is away.
-    pub async fn freeze_by_rule(gateway: &Gateway, owner: &str, trigger: &Trigger) -> Result<()> {
+    pub async fn freeze_by_rule(gateway: &std::sync::Arc<Gateway>, owner: &str, trigger: &Trigger) -> Result<()> {
         let by = format!("{}{}", Freeze::BY_RULE, trigger.rule);
         let (scope, reason) = (Scope::new(None, Some(owner)), Some(trigger.sentence.clone()));
         let freeze = Freeze {

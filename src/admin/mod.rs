@@ -1,4 +1,4 @@
-//! What operators do to a running fleet: freeze, approve, accept and revoke.
+//! What operators do to a running fleet: freeze, approve, accept, revoke and undo.
 //!
 //! Each action is written here once, with its audit record. The commands and the console only parse a
 //! request, check who may make it, and show the result.
@@ -8,7 +8,13 @@ mod approvals;
 mod definitions;
 mod freezes;
 mod revocations;
+mod undo;
+mod view;
+mod writes;
 
 pub use action::{Admin, AdminError};
 pub use freezes::FreezeRequest;
 pub use revocations::GrantFilter;
+pub use undo::{UndoOptions, UndoResult, UndoStep, undo_summary};
+pub use view::{CallView, Row};
+pub use writes::Write;

@@ -14,10 +14,30 @@ use super::segment::{Segment, for_each_line};
 use crate::disk;
 use crate::json::string;
 
-/// Erases the arguments and output of every record that holds `text`, in any letter case and
-/// however it is escaped. Returns how many there were; with `is_trial`, it only counts them.
-pub fn erase(journal: &mut Journal, text: &str, is_dry_run: bool, mut progress: impl FnMut(u64)) -> io::Result<u64> {
-    let pattern = RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build().map_err(io::Error::other)?;
+/// A text to erase. It is found in any letter case, however it is escaped.
+pub struct Erasable(regex::Regex);
+
+impl Erasable {
+    pub fn new(text: &str) -> Result<Self, regex::Error> {
+        RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build().map(Self)
+    }
+
+    pub fn is_in(&self, json: &str) -> bool {
+        let unescaped = |text: &String| text.contains('\\').then(|| string::decode(text.as_bytes()).into_owned());
+        std::iter::successors(Some(json.to_owned()), unescaped).take(5).any(|form| {
+            self.0.is_match(&form)
+                || (form.contains('%') && self.0.is_match(&percent_decode(form.as_bytes()).decode_utf8_lossy()))
+        })
+    }
+}
+
+/// Erases the arguments and output of every record that holds the text, and returns how many there were.
+pub fn erase(
+    journal: &mut Journal,
+    pattern: &Erasable,
+    is_dry_run: bool,
+    mut progress: impl FnMut(u64),
+) -> io::Result<u64> {
     let mut erased = 0;
     for segment in Segment::all(&journal.dir)? {
         let Some(file) = segment.open()? else { continue };
@@ -25,7 +45,7 @@ pub fn erase(journal: &mut Journal, text: &str, is_dry_run: bool, mut progress: 
         let mut found = HashSet::new();
         let _: ControlFlow<()> = for_each_line(&file, &mut 0, |text| {
             progress(text.len() as u64 + 1);
-            found.extend(Line::split(text).filter(|line| holds(line, &pattern)).map(|line| line.seq));
+            found.extend(Line::split(text).filter(|line| holds(line, pattern)).map(|line| line.seq));
             ControlFlow::Continue(())
         })?;
         if !found.is_empty() && !is_dry_run {
@@ -38,17 +58,10 @@ pub fn erase(journal: &mut Journal, text: &str, is_dry_run: bool, mut progress: 
     Ok(erased)
 }
 
-fn holds(line: &Line<'_>, pattern: &regex::Regex) -> bool {
+fn holds(line: &Line<'_>, pattern: &Erasable) -> bool {
     // The salt is no part of what was recorded.
-    let Some(payload) = line.payload.strip_prefix(b",\"salt\":\"").and_then(|rest| rest.get(33..)) else {
-        return false;
-    };
-    let unescaped = |text: &String| text.contains('\\').then(|| string::decode(text.as_bytes()).into_owned());
-    let mut forms = std::iter::successors(Some(String::from_utf8_lossy(payload).into_owned()), unescaped).take(5);
-    forms.any(|form| {
-        pattern.is_match(&form)
-            || (form.contains('%') && pattern.is_match(&percent_decode(form.as_bytes()).decode_utf8_lossy()))
-    })
+    let payload = line.payload.strip_prefix(b",\"salt\":\"").and_then(|rest| rest.get(33..));
+    payload.is_some_and(|payload| pattern.is_in(&String::from_utf8_lossy(payload)))
 }
 
 fn rewrite(segment: &Segment, old: &File, erased: &HashSet<u64>, key: &[u8; 32]) -> io::Result<()> {

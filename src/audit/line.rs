@@ -170,9 +170,15 @@ pub struct Record {
     /// The call that this one is a part of: a fan-out, or a call that it counted or looked something up for.
     pub parent: Option<String>,
     pub approved_by: Option<String>,
+    /// The write that this call takes back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<String>,
     /// What an event other than a call was, in a sentence.
     pub detail: Option<String>,
     pub arguments: Option<Box<RawValue>>,
+    /// What conditions and counts have read of the target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Box<RawValue>>,
     pub output: Option<Box<RawValue>>,
 }
 

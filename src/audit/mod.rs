@@ -25,7 +25,7 @@ mod verify;
 mod writer;
 
 pub use entry::{Entry, RequestId};
-pub use erase::erase;
+pub use erase::{Erasable, erase};
 pub use event::Event;
 pub use export::{ExportFormat, Exporter};
 pub use follow::Follower;

@@ -55,10 +55,14 @@ impl Filter {
     }
 
     pub fn matches(&self, line: &Line<'_>) -> bool {
-        self.since.as_ref().is_none_or(|since| line.time >= since.as_bytes())
-            && self.until.as_ref().is_none_or(|until| line.time < until.as_bytes())
-            && self.before_seq.is_none_or(|before| line.seq < before)
-            && self.members.iter().all(|member| member.find(line.head).is_some())
+        self.before_seq.is_none_or(|before| line.seq < before) && self.picks(line.time, line.head)
+    }
+
+    /// Whether it matches a record with this time and head, both as the log writes them.
+    pub fn picks(&self, time: &[u8], head: &[u8]) -> bool {
+        self.since.as_ref().is_none_or(|since| time >= since.as_bytes())
+            && self.until.as_ref().is_none_or(|until| time < until.as_bytes())
+            && self.members.iter().all(|member| member.find(head).is_some())
     }
 
     /// A segment holds records from its own date to the next segment's. One made just before

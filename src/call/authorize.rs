@@ -6,6 +6,7 @@ use futures_util::StreamExt;
 use tokio::time::{Duration, timeout_at};
 use tower::BoxError;
 
+use super::effect::Effect;
 use super::lookup::Lookup;
 use super::memory::answers;
 use super::outcome::{CallError, Report, Stopped};
@@ -13,7 +14,7 @@ use super::request::{Call, Purpose};
 use super::revalidate::check_freezes;
 use crate::catalog::CatalogCache;
 use crate::mcp::RpcError;
-use crate::policy::{Decision, Permit, Question, TargetKind};
+use crate::policy::{Decision, Facts, Permit, Question, Ruling, TargetKind, TargetState};
 use crate::refusal::Refusal;
 use crate::resolve::{CompiledCatalog, Description, Resolved};
 use crate::text::{nearest, shorten};
@@ -38,6 +39,8 @@ pub(super) struct Target {
     pub cache: Arc<CatalogCache>,
     /// What its rules have asked about the caller's earlier calls.
     pub answers: Vec<(Question, u64)>,
+    /// Set by admission, for a call that is about one thing on the site.
+    pub effect: Option<Box<Effect>>,
 }
 
 impl Target {
@@ -48,7 +51,13 @@ impl Target {
     }
 
     pub fn report(&self) -> Report {
-        Report { resolved: Some(self.resolved.clone()), ..Report::default() }
+        let state = self.effect.as_deref().and_then(Effect::reply).cloned();
+        Report { resolved: Some(self.resolved.clone()), state, ..Report::default() }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        let target = self.effect.as_deref().map_or(TargetState::Unread, Effect::state);
+        Facts { target, is_resumed: self.call.is_resumed, ..self.call.context.facts(&self.answers) }
     }
 }
 
@@ -69,15 +78,24 @@ pub(super) async fn decide(call: Arc<Call>) -> Result<Authorized, Box<Stopped>> 
     };
     let no_upstream = || Stopped::new(RpcError::method_not_found(), Report::default());
     let cache = call.site.cache(resolved.upstream).cloned().ok_or_else(no_upstream)?;
-    let mut target = Target { call, catalog, resolved, description: Description::NotAsked, cache, answers: Vec::new() };
-
-    let mut resolution = if target.resolved.rules.role.is_some() && !target.call.is_lookup() {
-        Box::pin(resolve_ability(&mut target)).await
-    } else {
-        Ok(())
+    let mut target = Target {
+        call,
+        catalog,
+        resolved,
+        description: Description::NotAsked,
+        cache,
+        answers: Vec::new(),
+        effect: None,
     };
+
+    let mut resolution =
+        if target.resolved.rules.role.is_some() && !matches!(target.call.purpose(), Some(Purpose::Lookup { .. })) {
+            Box::pin(resolve_ability(&mut target)).await
+        } else {
+            Ok(())
+        };
     let questions = &target.resolved.judging_rules().questions;
-    if resolution.is_ok() && !questions.is_empty() && !target.call.is_auxiliary() {
+    if resolution.is_ok() && !questions.is_empty() && !target.call.is_auxiliary() && !target.call.is_operators_undo() {
         match Box::pin(answers(&target.call, questions)).await {
             Ok(answers) => target.answers = answers,
             // A tool that is off needs no answer to be refused.
@@ -90,7 +108,8 @@ pub(super) async fn decide(call: Arc<Call>) -> Result<Authorized, Box<Stopped>> 
     let decision = check_mirrors(&target).and(resolution).and_then(|()| Ok(ask_policy(&target)?));
     let decision = decision.map_err(|error| Stopped::new(error, target.report()))?;
     let authorized = Authorized { target, decision };
-    check_beyond_policy(&authorized).map_err(|refusal| authorized.stop(refusal))?;
+    check_beyond_policy(&authorized.target, authorized.decision.ruling())
+        .map_err(|refusal| authorized.stop(refusal))?;
     Ok(authorized)
 }
 
@@ -155,10 +174,12 @@ fn not_found(call: &Call) -> RpcError {
 async fn resolve_ability(target: &mut Target) -> Result<(), CallError> {
     let (call, catalog) = (target.call.clone(), target.catalog.clone());
     target.resolved = catalog.with_ability(target.resolved.clone(), &call.arguments, &Description::NotAsked)?;
-    // A count has its permit already.
-    let (Some(describer), Some(rules), false) =
-        (catalog.describer_to_ask(&target.resolved), &target.resolved.ability, call.is_auxiliary())
-    else {
+    // These need no decision.
+    let (Some(describer), Some(rules), false) = (
+        catalog.describer_to_ask(&target.resolved),
+        &target.resolved.ability,
+        call.is_auxiliary() || call.is_operators_undo(),
+    ) else {
         return Ok(());
     };
     let Some(ability) = target.resolved.rules.ability_in(call.arguments.value())? else { return Ok(()) };
@@ -179,10 +200,16 @@ fn check_mirrors(Target { call, resolved, .. }: &Target) -> Result<(), CallError
     Ok(())
 }
 
-fn ask_policy(Target { call, resolved, answers, .. }: &Target) -> Result<Decision, Refusal> {
+pub(super) fn ask_policy(target: &Target) -> Result<Decision, Refusal> {
+    let Target { call, resolved, .. } = target;
     match call.purpose() {
-        None | Some(Purpose::Leg) => resolved.decide(call.arguments.clone(), &call.context.facts(answers)),
-        Some(Purpose::Count(permit)) => Ok(Decision::Permit(permit.clone())),
+        None if call.is_operators_undo() => Ok(Decision::Permit(Permit::for_operators_undo(
+            resolved.judging_rules(),
+            call.arguments.clone(),
+            &target.facts(),
+        ))),
+        None | Some(Purpose::Leg) => resolved.decide(call.arguments.clone(), &target.facts()),
+        Some(Purpose::Count(permit) | Purpose::Before { permit, .. }) => Ok(Decision::Permit(permit.clone())),
         Some(Purpose::Lookup { .. }) => match Permit::for_lookup(&resolved.rules, call.arguments.clone()) {
             Some(permit) => Ok(Decision::Permit(permit)),
             None => Err(Refusal::policy_changed()),
@@ -190,8 +217,7 @@ fn ask_policy(Target { call, resolved, answers, .. }: &Target) -> Result<Decisio
     }
 }
 
-fn check_beyond_policy(Authorized { target, decision }: &Authorized) -> Result<(), Refusal> {
-    let ruling = decision.ruling();
+pub(super) fn check_beyond_policy(target: &Target, ruling: &Ruling) -> Result<(), Refusal> {
     if let Some(tool) = &target.resolved.tool {
         target.cache.upstream.check_arguments(&tool.definition, &ruling.arguments)?;
     }

@@ -32,7 +32,13 @@ impl RequestContext {
 
     /// What rules may know of a call that is made now.
     pub fn facts<'a>(&'a self, answers: &'a [(Question, u64)]) -> Facts<'a> {
-        Facts { person: self.requester.person(), ip: self.ip, now: Some(jiff::Timestamp::now()), answers }
+        Facts {
+            person: self.requester.person(),
+            ip: self.ip,
+            now: Some(jiff::Timestamp::now()),
+            answers,
+            ..Facts::default()
+        }
     }
 
     /// One of the caller's sites.

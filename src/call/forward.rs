@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use super::admit::{Admitted, Delivery};
+use super::effect::Ending;
 use super::memory::note_reply;
 use super::outcome::{CallError, CallResult, Outcome, Pause, Reply};
 use super::rewrite::{mark_failure, rewrite_reply};
@@ -15,6 +16,7 @@ use crate::json::{self, Json, Value};
 use crate::mcp::{Method, Revision, RpcError};
 use crate::net::Gate;
 use crate::policy::TargetKind;
+use crate::store::locks::Lock;
 use crate::upstream::{CallOptions, Failure};
 
 pub(super) async fn forward(admitted: Admitted) -> Result<Outcome, BoxError> {
@@ -48,9 +50,29 @@ pub(super) async fn forward(admitted: Admitted) -> Result<Outcome, BoxError> {
     {
         mark_failure(reply, &admitted.ticket.permit().rules);
     }
+    if admitted.keeping.is_some() && delivery == Delivery::Sent {
+        Box::pin(conclude(&admitted, &mut result)).await;
+    }
     let mut report = admitted.settle(delivery).await;
     report.waited += at_site;
     Ok(Outcome { call, result, report })
+}
+
+/// Notes what a call has done to its target, while that is still locked.
+async fn conclude(admitted: &Admitted, result: &mut CallResult) {
+    let (Admitted { target, keeping, .. }, is_dispatched) = (admitted, admitted.ticket.permit().rules.via.is_some());
+    let ending = match &*result {
+        Ok(reply) if !reply.has_failed(is_dispatched) => Ending::Succeeded(reply.data(is_dispatched)),
+        Ok(_) | Err(CallError::Rpc(_)) => Ending::Failed,
+        // The site may still be at work.
+        Err(_) => return target.effect.iter().flat_map(|effect| &effect.lock).for_each(Lock::leave_to_lapse),
+    };
+    let Some(keeping) = keeping else { return };
+    match (keeping.conclude(target, &ending).await, result) {
+        (Ok(note), Ok(reply)) => reply.undo = note.map(Box::new),
+        (Ok(_), Err(_)) => {}
+        (Err(error), _) => tracing::warn!(%error, "a write stays noted as one that may or may not have run"),
+    }
 }
 
 /// Revalidates a call at the last moment, and keeps the reason if it may not go.

@@ -1,10 +1,11 @@
 //! Masking a reply where the policy says so, and naming the site in it.
 
 use bytes::Bytes;
+use serde_json::json;
 
-use super::outcome::{CallError, Outcome};
+use super::outcome::{CallError, Outcome, UndoNote};
 use crate::gateway::Label;
-use crate::json::{Edit, Json, Patched, Rope, Value};
+use crate::json::{Edit, Json, Patched, Rope, Value, to_bytes};
 use crate::mask::Masker;
 use crate::mcp::{Method, RpcError, meta};
 use crate::policy::SITE_PROPERTY;
@@ -25,15 +26,33 @@ pub(super) fn label(mut outcome: Outcome) -> Outcome {
             if let Some(masked) = masker.and_then(|masker| masker.json(reply.result.base().raw())) {
                 reply.result = Patched::new(Json::shallow(call.peer.buffers.hold(masked)));
             }
+
             if call.method == Method::CallTool && reply.pause.is_none() {
                 let tool = report.resolved.as_ref().and_then(|resolved| resolved.tool.as_deref());
                 call.site.label.name_tool_result(&mut reply.result, tool);
+                if let Some(note) = &reply.undo {
+                    add_undo_note(&mut reply.result, note, call.id.as_str());
+                }
             } else if !reply.result.base().value().is_empty() {
                 call.site.label.name_result(&mut reply.result);
             }
         }
     }
     outcome
+}
+
+/// Many clients show a model no `_meta`, so the id is in a text too.
+fn add_undo_note(result: &mut Patched, note: &UndoNote, id: &str) {
+    let text = match note {
+        UndoNote::Kept => {
+            result.edit("_meta", Edit::Extend(to_bytes(&json!({"sitewarden/undo": id}))));
+            format!("sitewarden_undo takes this back: request_id {id}")
+        }
+        UndoNote::Undone { .. } => {
+            ["The old values were sent.".to_owned()].into_iter().chain(note.sentences()).collect::<Vec<_>>().join(" ")
+        }
+    };
+    result.edit("content", Edit::Extend(to_bytes(&json!([{"type": "text", "text": text}]))));
 }
 
 fn mask_error(error: &mut RpcError, masker: &Masker) {
@@ -43,7 +62,7 @@ fn mask_error(error: &mut RpcError, masker: &Masker) {
 
 /// A tool's result that has this data, as text and as structure.
 pub fn data_result(data: &impl serde::Serialize) -> Json {
-    let data = crate::json::to_bytes(data);
+    let data = to_bytes(data);
     Json::shallow(text_result(&String::from_utf8_lossy(&data), false).set("structuredContent", data).to_bytes())
 }
 

@@ -1,4 +1,4 @@
-//! Asking a site's own tools what it offers. Each question is a sub-call: queued, frozen and recorded.
+//! Asking a site's own tools what it offers, or what state a call's target is in. Each question is a sub-call: queued, frozen and recorded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,17 +6,17 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::context::RequestContext;
-use super::outcome::CallError;
+use super::outcome::{CallError, Reply};
 use super::request::{Call, ClientCall, Purpose, SubCall};
 use super::service::run;
 use crate::audit::RequestId;
-use crate::catalog::{Ability, AbilitySchema, CatalogCache, data_of};
+use crate::catalog::{Ability, AbilitySchema, CatalogCache};
 use crate::gateway::{Gateway, Requester, Site};
 use crate::json::{self, Json};
 use crate::mcp::{Method, RpcError};
-use crate::policy::{Describes, Rules, TargetKind};
+use crate::policy::{Before, Describes, Rules, TargetKind};
 use crate::refusal::{Code, Refusal};
-use crate::resolve::{CompiledCatalog, CompiledTool, Description};
+use crate::resolve::{CompiledCatalog, CompiledTool, Description, Reader, Resolved};
 use crate::upstream::Peer;
 
 /// Lookups spend no rate, so this is what bounds how often a site is asked for its abilities.
@@ -46,31 +46,46 @@ impl Lookup {
 
     /// The data of a tool's reply. `None` if the site answers with an error, or with no data.
     pub async fn call(&self, tool: &CompiledTool, arguments: Json) -> Result<Option<Json>, Refusal> {
-        self.call_about(tool, arguments, None).await
+        let reply = self.ask(tool, arguments, Purpose::Lookup { about: None }).await?;
+        Ok(reply.and_then(|reply| reply.data(false)))
     }
 
-    async fn call_about(
-        &self,
-        tool: &CompiledTool,
-        arguments: Json,
-        about: Option<Arc<Rules>>,
-    ) -> Result<Option<Json>, Refusal> {
+    /// The state of the target that `picked` names. `None` where the site answers, but the read gives none.
+    pub(super) async fn state(&self, call: &Resolved, before: &Before, picked: &Json) -> Result<Option<Json>, Refusal> {
+        let find = || self.context.compiled(&self.site).reader(call, before, picked);
+        let mut reader = find();
+        // Another upstream may have the read. If its list cannot be loaded, the target is not known.
+        if reader.is_none() && !self.site.is_ready() {
+            let controls = self.context.gateway.controls().clone();
+            _ = self.site.load(&controls, self.site.timeout()).await;
+            reader = find();
+        }
+        let Some(Reader { tool, permit: Some(permit) }) = reader else { return Ok(None) };
+        let (arguments, is_dispatched) = (permit.arguments.clone(), permit.rules.via.is_some());
+        match self.ask(&tool, arguments, Purpose::Before { permit, about: call.judging_rules().clone() }).await {
+            Ok(reply) => Ok(reply.filter(|reply| reply.pause.is_none()).and_then(|reply| reply.data(is_dispatched))),
+            Err(refusal) if matches!(refusal.code, Code::InvalidArgument | Code::DefinitionChanged) => Ok(None),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    async fn ask(&self, tool: &CompiledTool, arguments: Json, purpose: Purpose) -> Result<Option<Reply>, Refusal> {
         let (gateway, owner) = (&self.context.gateway, self.context.requester.owner());
         // No client's leaving cancels it, because others may be waiting for the same answer.
         let (peer, presence) = Peer::silent(owner.clone(), gateway.buffers().share(owner));
         let request = ClientCall::new(self.context.clone(), Method::CallTool, tool.name(), arguments, peer);
-        let sub_call = SubCall { parent: self.parent, purpose: Purpose::Lookup { about }, deadline: self.deadline };
+        let sub_call = SubCall { parent: self.parent, purpose, deadline: self.deadline };
         let running = run(Call { sub_call: Some(sub_call), ..request.on(&self.site) });
         let result = gateway.calls().spawn(async move { (running.await, presence).0 }).await;
         let failed = || {
             let text = format!(
-                "{} could not be asked what it offers, so the call did not run. Try again later.",
+                "{} gave no usable reply to a read that had to come first, so the call did not run. Try again later.",
                 self.site.label.title
             );
             Refusal::new(Code::SiteUnavailable, text)
         };
         match result.map_err(|_| failed())? {
-            Ok(reply) => Ok(data_of(reply.result.base().value())),
+            Ok(reply) => Ok(Some(reply)),
             Err(CallError::Rpc(error)) if error.code != RpcError::UNAUTHORIZED => Ok(None),
             // Its text would say that the caller's own call was sent.
             Err(CallError::Refused(refusal)) if !matches!(refusal.code, Code::SiteBadReply | Code::OutcomeUnknown) => {
@@ -91,8 +106,8 @@ impl Lookup {
             return Ok(Description::Given(schema));
         }
         let arguments = Json::own(at.tool.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
-        let data = self.call_about(describer, arguments, Some(rules.clone())).await?;
-        let Some(schema) = data.and_then(|data| AbilitySchema::read(&data, at)) else {
+        let reply = self.ask(describer, arguments, Purpose::Lookup { about: Some(rules.clone()) }).await?;
+        let Some(schema) = reply.and_then(|reply| AbilitySchema::read(&reply.data(false)?, at)) else {
             return Ok(Description::Refused);
         };
         cache.abilities.keep_schema(ability, schema.clone());

@@ -50,7 +50,7 @@ pub(super) async fn note_reply(call: &Call, ruling: &Ruling) -> Result<(), Refus
 /// Counts a refusal, and freezes the caller if a rule has said so.
 pub(super) async fn note_refusal(call: &Call, refusal: &Refusal) {
     if let Some(trigger) = &refusal.freezes
-        && let Err(error) = Admin::freeze_by_rule(call.gateway(), call.owner(), trigger).await
+        && let Err(error) = Admin::freeze_by_rule(&call.context.gateway, call.owner(), trigger).await
     {
         tracing::error!(%error, "a rule has frozen a caller");
     }

@@ -8,7 +8,8 @@ use tower::BoxError;
 
 use super::request::Call;
 use super::watch::Watched;
-use crate::json::{Json, Patched};
+use crate::catalog::data_of;
+use crate::json::{Json, Patched, Value};
 use crate::mcp::RpcError;
 use crate::policy::Ruling;
 use crate::refusal::{Code, Refusal};
@@ -25,6 +26,51 @@ pub struct Reply {
     pub pause: Option<Pause>,
     /// Keeps a subscription alive.
     pub watch: Option<Arc<Watch>>,
+    pub undo: Option<Box<UndoNote>>,
+}
+
+#[derive(Debug)]
+pub enum UndoNote {
+    /// The call's old values are kept.
+    Kept,
+    /// The call has taken a write back.
+    Undone {
+        /// The fields that do not have their old values, although those were sent.
+        stayed: Vec<String>,
+        /// Whether the target could be read afterwards, to see that.
+        is_read: bool,
+        remainder: Vec<String>,
+    },
+}
+
+impl UndoNote {
+    /// What an undo has not brought about.
+    pub fn sentences(&self) -> Vec<String> {
+        let Self::Undone { stayed, is_read, remainder } = self else { return Vec::new() };
+        let stayed =
+            (!stayed.is_empty()).then(|| format!("The site has not taken the old value of `{}`.", stayed.join("`, `")));
+        let unread =
+            (!is_read).then(|| "The site has accepted the old values, but could not be read to confirm them.".into());
+        stayed.into_iter().chain(unread).chain(remainder.iter().cloned()).collect()
+    }
+}
+
+impl Reply {
+    /// Whether the tool has reported an error. A dispatcher puts its ability's into a result that is no error.
+    pub(super) fn has_failed(&self, is_dispatched: bool) -> bool {
+        const MAX_FAILURE_LEN: usize = 8 << 10;
+        let says = |data: &Json, key, value| data.get(key).and_then(Value::as_bool) == Some(value);
+        let result = self.result.base();
+        let may_wrap = is_dispatched && result.raw().len() <= MAX_FAILURE_LEN;
+        says(result, "isError", true)
+            || (may_wrap && data_of(result.value()).is_some_and(|data| says(&data, "success", false)))
+    }
+
+    /// The tool's own data, without a dispatcher's wrapping. `None` for an error.
+    pub(super) fn data(&self, is_dispatched: bool) -> Option<Json> {
+        let data = data_of(self.result.base().value()).filter(|_| !self.has_failed(is_dispatched))?;
+        Some(data.get("data").filter(|_| is_dispatched).map_or_else(|| data.clone(), Value::to_json))
+    }
 }
 
 #[derive(Debug)]
@@ -37,7 +83,7 @@ pub enum Pause {
 
 impl From<Json> for Reply {
     fn from(result: Json) -> Self {
-        Self { result: Patched::new(result), pause: None, watch: None }
+        Self { result: Patched::new(result), pause: None, watch: None, undo: None }
     }
 }
 
@@ -77,6 +123,8 @@ pub(super) struct Report {
     pub resolved: Option<Resolved>,
     /// Set once the policy has allowed it.
     pub ruling: Option<Ruling>,
+    /// The state of its target, where that was read.
+    pub state: Option<Json>,
     pub approved_by: Option<String>,
     /// The arguments as its intent has them, so that they are masked once.
     pub intent: Option<Vec<u8>>,
@@ -118,6 +166,10 @@ impl Stopped {
             let text = format!("The call was interrupted ({error}). It may or may not have run: check with a read before you repeat it.");
             Self::new(Refusal::new(Code::OutcomeUnknown, text), Report { is_sent: true, ..Report::default() })
         })
+    }
+
+    pub fn into_error(self: Box<Self>) -> CallError {
+        self.error
     }
 
     pub fn into_outcome(self: Box<Self>, call: Arc<Call>) -> Outcome {

@@ -14,19 +14,31 @@ use crate::toml_schema::Period;
 
 pub(super) async fn spend_rates(authorized: Authorized) -> Result<Authorized, BoxError> {
     let (call, ruling) = (&authorized.target.call, authorized.decision.ruling());
-    for rate in ruling.rates().filter(|_| call.is_charged()) {
+    match spend_rates_of(call, ruling, ruling.rates()).await {
+        Ok(()) => Ok(authorized),
+        Err(refusal) => Err(authorized.stop(refusal) as BoxError),
+    }
+}
+
+pub(super) async fn spend_rates_of(
+    call: &Call,
+    ruling: &Ruling,
+    rates: impl Iterator<Item = &Counter>,
+) -> Result<(), Refusal> {
+    if !call.is_charged() {
+        return Ok(());
+    }
+    for rate in rates {
         if let Err(wait) = spend_rate(call, rate).await {
             let (name, quota) = (ruling.rules.name(), rate.quota);
             let text = format!(
                 "`{name}` may be called {quota}, and that is used up. Nothing was run. Try again in {}.",
                 Period(wait)
             );
-            return Err(
-                authorized.stop(Refusal::new(Code::RateLimited, text).by(&rate.rule).retry_after(wait)) as BoxError
-            );
+            return Err(Refusal::new(Code::RateLimited, text).by(&rate.rule).retry_after(wait));
         }
     }
-    Ok(authorized)
+    Ok(())
 }
 
 /// Fails with the time until a call is free. While a shared store is away, each node keeps the rate on its own.

@@ -27,6 +27,16 @@ pub struct ClientCall {
     /// The request's headers, where they must mirror its arguments.
     pub headers: Option<Arc<http::HeaderMap>>,
     pub continuation: Continuation,
+    pub undoing: Option<Arc<Undoing>>,
+    /// Whether it comes back for its approval, by `sitewarden_resume`.
+    pub is_resumed: bool,
+}
+
+/// Marks a call that takes a write back.
+pub struct Undoing {
+    pub request_id: String,
+    /// Whether it may overwrite a later edit.
+    pub is_forced: bool,
 }
 
 /// What a call carries when it goes on after the site has asked for input.
@@ -64,12 +74,25 @@ pub enum Purpose {
     Count(Permit),
     /// A read of what the site offers, perhaps about one ability. The caller need not be allowed it.
     Lookup { about: Option<Arc<Rules>> },
+    /// The read of the target of a call that has these rules. The caller need not be allowed it.
+    Before { permit: Permit, about: Arc<Rules> },
 }
 
 impl ClientCall {
     pub fn new(context: Arc<RequestContext>, method: Method, name: &str, arguments: Json, peer: Peer) -> Self {
         let (id, continuation) = (RequestId::random(), Continuation::default());
-        Self { id, context, method, name: name.into(), arguments, peer, headers: None, continuation }
+        Self {
+            id,
+            context,
+            method,
+            name: name.into(),
+            arguments,
+            peer,
+            headers: None,
+            continuation,
+            undoing: None,
+            is_resumed: false,
+        }
     }
 
     pub fn on(self, site: &Arc<Site>) -> Call {
@@ -114,18 +137,25 @@ impl Call {
         self.sub_call.as_ref()?.deadline
     }
 
+    /// Whether it is a read whose reply reaches no client.
     pub(super) fn is_lookup(&self) -> bool {
-        matches!(self.purpose(), Some(Purpose::Lookup { .. }))
+        matches!(self.purpose(), Some(Purpose::Lookup { .. } | Purpose::Before { .. }))
+    }
+
+    /// Whether it is an operator's undo, or a read for one. What binds agents does not bind it.
+    pub(super) fn is_operators_undo(&self) -> bool {
+        (self.undoing.is_some() || matches!(self.purpose(), Some(Purpose::Before { .. })))
+            && self.context.requester.caller().is_none()
     }
 
     /// Whether it is made for Sitewarden's own information, and so under a permit that no caller's policy gave.
     pub(super) fn is_auxiliary(&self) -> bool {
-        matches!(self.purpose(), Some(Purpose::Count(_) | Purpose::Lookup { .. }))
+        matches!(self.purpose(), Some(Purpose::Count(_) | Purpose::Lookup { .. } | Purpose::Before { .. }))
     }
 
     /// Whether it spends rates and budgets, and needs its own approval.
     pub(super) fn is_charged(&self) -> bool {
-        !self.continuation.is_paid && !self.is_auxiliary()
+        !self.continuation.is_paid && !self.is_auxiliary() && !self.is_operators_undo()
     }
 }
 

@@ -8,7 +8,7 @@ use super::authorize::Target;
 use super::memory::answers;
 use super::rates::{charges_of, spend_rate};
 use crate::clock::now_ms;
-use crate::policy::{self, Counter, Decision, Permit, Rules};
+use crate::policy::{self, Counter, Decision, Facts, Permit, Rules, TargetState};
 use crate::refusal::{Code, Refusal, Rule};
 
 #[derive(Debug, Serialize)]
@@ -24,7 +24,7 @@ pub(super) async fn watch(target: &Target, permit: &Permit, rules: &Arc<Rules>) 
     Some(Box::new(Watched { code: refusal.code, rule: refusal.rule.clone(), rule_name: refusal.rule_name.clone() }))
 }
 
-/// Where the store or a count would be needed and is not at hand, there is no finding.
+/// Where the store, a count or the target's state would be needed and is not at hand, there is no finding.
 async fn judge(target: &Target, permit: &Permit, rules: &Arc<Rules>) -> Result<(), Refusal> {
     let call = &target.call;
     let answers = match rules.questions.is_empty() {
@@ -34,11 +34,16 @@ async fn judge(target: &Target, permit: &Permit, rules: &Arc<Rules>) -> Result<(
             Err(_) => return Ok(()),
         },
     };
-    let facts = call.context.facts(&answers);
-    let watched = match policy::decide(rules, permit.arguments.clone(), &facts)? {
+    let mut facts = Facts { answers: &answers, ..target.facts() };
+    let mut decision = policy::decide(rules, permit.arguments.clone(), &facts)?;
+    if matches!(&decision, Decision::NeedsState(unread) if !unread.decides) {
+        facts.target = TargetState::Unknown;
+        decision = policy::decide(rules, permit.arguments.clone(), &facts)?;
+    }
+    let watched = match decision {
         Decision::Permit(watched) => watched,
         Decision::NeedsCount(uncounted) if permit.is_counted => uncounted.counted(Some(permit.items), &facts)?,
-        Decision::NeedsCount(_) => return Ok(()),
+        Decision::NeedsCount(_) | Decision::NeedsState(_) => return Ok(()),
     };
     let is_further = |counter: &&Counter, in_force: &[Counter]| in_force.iter().all(|other| other.name != counter.name);
     for rate in watched.rates().filter(|rate| is_further(rate, &permit.rules.rates)) {

@@ -5,9 +5,9 @@ use serde_json::value::RawValue;
 
 use super::context::CommandContext;
 use super::output::{self, outln, plain};
-use super::{BOLD, CommandResult, Exit, Global, QUIET};
-use crate::call::shown_arguments;
-use crate::json::indented;
+use super::rows::print_rows;
+use super::{BOLD, CommandResult, Exit, Global};
+use crate::admin::{CallView, Row};
 use crate::store::approvals::{self, ApprovalStatus};
 
 #[derive(clap::Subcommand)]
@@ -57,6 +57,9 @@ struct Listed {
     #[serde(flatten)]
     approval: approvals::Approval,
     arguments: Option<Box<RawValue>>,
+    changes: Vec<Row>,
+    unchanged: Vec<Row>,
+    is_unreadable: bool,
 }
 
 async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandResult {
@@ -68,13 +71,15 @@ async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandRe
         .into_iter()
         .filter(|approval| all || approval.status == ApprovalStatus::Waiting)
     {
-        let arguments = context
-            .store()
-            .waiting_call(&approval.id)
-            .await?
-            .map(|call| shown_arguments(&call, context.config()))
-            .transpose()?;
-        listed.push(Listed { approval, arguments: arguments.and_then(|arguments| arguments.value().deserialize()) });
+        let call = context.store().waiting_call(&approval.id).await?;
+        listed.push(match call.map(|call| CallView::of(&call, context.config())).transpose()? {
+            Some(CallView { arguments, changes, unchanged, is_unreadable }) => {
+                Listed { approval, arguments: arguments.value().deserialize(), changes, unchanged, is_unreadable }
+            }
+            None => {
+                Listed { approval, arguments: None, changes: Vec::new(), unchanged: Vec::new(), is_unreadable: false }
+            }
+        });
     }
     if global.json {
         return output::json(&listed).map(|()| Exit::Success);
@@ -82,19 +87,20 @@ async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandRe
     if listed.is_empty() {
         outln!("No call is waiting.");
     }
-    for Listed { approval, arguments } in listed {
-        let (actor, action, items) = (plain(approval.actor()), plain(approval.action()), approval.extent());
+    for Listed { approval, changes, unchanged, is_unreadable, .. } in listed {
         outln!("{BOLD}{}{BOLD:#}  {}, until {:.0}", approval.id, approval.progress(), approval.expires);
-        outln!("  {actor} asks to run {action} on {} ({}, {items})", approval.site, approval.level);
+        outln!("  {} Its level is {}.", plain(&approval.request(&approval.site)), approval.level);
         for rule in &approval.rules {
             outln!("  {}", plain(rule));
         }
         if let Some(by) = &approval.decided_by {
             outln!("  Answered by {}", plain(by));
         }
-        for line in arguments.map(|arguments| indented(arguments.get().as_bytes())).unwrap_or_default().lines() {
-            outln!("  {QUIET}{}{QUIET:#}", plain(line));
+        if is_unreadable {
+            outln!("  The target could not be read, so what it holds now is not known.");
         }
+        print_rows(&changes, ["is", "would be"], None)?;
+        print_rows(&unchanged, ["stays", ""], None)?;
         outln!("");
     }
     Ok(Exit::Success)

@@ -56,7 +56,7 @@ pub enum Command {
         #[arg(long, value_name = "FOLDER")]
         dir: Option<PathBuf>,
     },
-    /// Erase the arguments and output of every record that holds a text. The chain stays whole
+    /// Erase the arguments and output of every record that holds a text, and such old values as are kept for undoing. The chain stays whole
     Erase {
         /// Found in any letter case, however it is escaped
         #[arg(long, value_name = "TEXT")]
@@ -184,11 +184,18 @@ async fn erase(context: &CommandContext, text: &str, is_dry_run: bool, global: &
     // A running server's last records reach the file within this time.
     std::thread::sleep(Duration::from_millis(100));
     let advance = byte_progress(progress("Erasing", audit::total_size(&audit::dir(context.config()))?));
+    let text = &audit::Erasable::new(text)?;
+    let writes = context.store().erase_undo(|old| text.is_in(old), is_dry_run).await?;
     let erased = audit::erase(&mut Journal::open(context.config(), &context.store().keys)?, text, is_dry_run, advance)?;
     let done = format!(
-        "{} the arguments and output of {}.",
+        "{} the arguments and output of {}{}.",
         if is_dry_run { "This would erase" } else { "Erased" },
-        count(erased, "record")
+        count(erased, "record"),
+        if writes > 0 {
+            format!(", and the old values of {}, which then cannot be undone", count(writes, "write"))
+        } else {
+            String::new()
+        }
     );
     if !is_dry_run {
         // The text itself is what must not be kept.
@@ -197,7 +204,7 @@ async fn erase(context: &CommandContext, text: &str, is_dry_run: bool, global: &
         context.gateway.audit().record_durably(entry).await.map_err(AdminError::from)?;
     }
     if global.json {
-        output::json(&json!({"records": erased, "dry_run": is_dry_run}))?
+        output::json(&json!({"records": erased, "undo": writes, "dry_run": is_dry_run}))?
     } else {
         outln!("{done}")
     }

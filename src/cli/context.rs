@@ -67,6 +67,15 @@ impl CommandContext {
         Admin::new(&self.gateway, &self.operator)
     }
 
+    /// Waits for what calls have left to do, such as freeing their locks, and closes the sessions that they opened.
+    pub async fn finish(&self) {
+        self.gateway.calls().close();
+        self.gateway.calls().wait().await;
+        stream::iter(self.snapshot.sites())
+            .for_each_concurrent(CONCURRENCY, |site| site.close_idle_sessions(Duration::ZERO))
+            .await;
+    }
+
     pub fn lookup(&self, site: &Arc<Site>) -> Lookup {
         Lookup::for_operator(&self.gateway, &self.operator, site, None)
     }

@@ -14,10 +14,12 @@ mod offline;
 mod output;
 mod policy;
 mod report;
+mod rows;
 mod setup;
 mod site;
 mod status;
 mod token;
+mod undo;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -94,6 +96,8 @@ enum Command {
     /// Decide calls that wait for a person
     #[command(subcommand)]
     Approval(approval::Approval),
+    /// Take back one write, or all that match, newest first. It works during a freeze
+    Undo(Box<undo::Undo>),
     /// Stop all writes in a scope, within a second
     Freeze(freeze::Freeze),
     /// Lift the freeze of exactly this scope
@@ -173,6 +177,7 @@ fn run(command: Command, global: &Global) -> CommandResult {
         Command::Policy(command) => block_on(command.run(global)),
         Command::Audit(command) => block_on(command.run(global)),
         Command::Approval(command) => block_on(command.run(global)),
+        Command::Undo(undo) => block_on(undo.run(global)),
         Command::Freeze(freeze) => block_on(freeze.run(global)),
         Command::Unfreeze(scoped) => block_on(scoped.unfreeze(global)),
         Command::Schema { kind } => kind.print(),

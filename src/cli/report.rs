@@ -53,8 +53,7 @@ struct Page<'a> {
 impl Tally {
     fn add(&mut self, line: &Line<'_>) {
         let (tool, code) = (line.word("tool").unwrap_or_default(), line.word("code"));
-        if (line.is_dry_run() && line.word("parent").is_some()) || tool.starts_with(crate::mcp::definition::OWN_PREFIX)
-        {
+        if line.is_auxiliary() || tool.starts_with(crate::mcp::definition::OWN_PREFIX) {
             return;
         }
         // A name that no site has, or a resource's URI, is a client's own text and so a payload of a kind.
@@ -113,6 +112,7 @@ fn reason(code: Option<&str>, level: Option<Level>) -> &'static str {
         Some(Code::CapReached | Code::BudgetSpent | Code::RateLimited) => "It was too much at once, or in a day",
         Some(Code::ApprovalRequired) => "It had to wait for a person's approval",
         Some(Code::ApprovalDenied) => "A person said no",
+        Some(Code::ChangedSince) => "An undo would have overwritten a later edit",
         Some(Code::Frozen) => "Changes were frozen",
         Some(Code::OutcomeUnknown) => "The site did not confirm a change, which may have been made",
         Some(Code::SiteUnavailable | Code::SiteAuthFailed | Code::SiteBadReply) => "The site did not answer",

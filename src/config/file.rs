@@ -108,11 +108,21 @@ pub struct AuditSettings {
     pub retention: Period,
     /// Personal data to mask beside secrets.
     pub mask: Vec<Personal>,
+    /// How long a write's old values are kept, so that it can be undone.
+    pub undo: Period,
+    /// The most old values that one caller's writes may leave in that time, as a whole number of bytes.
+    #[schemars(range(min = 1))]
+    pub undo_bytes: usize,
 }
 
 impl Default for AuditSettings {
     fn default() -> Self {
-        Self { retention: Period::seconds(90 * 86_400), mask: Vec::new() }
+        Self {
+            retention: Period::seconds(90 * 86_400),
+            mask: Vec::new(),
+            undo: Period::seconds(7 * 86_400),
+            undo_bytes: 128 << 20,
+        }
     }
 }
 

@@ -5,9 +5,10 @@ use axum::Form;
 use axum::extract::{Path, Query};
 use serde::Deserialize;
 
+use super::difference::{self, ShownRow};
 use super::session::OperatorSession;
 use super::{Page, filled, not_found, when};
-use crate::call::shown_arguments;
+use crate::admin::CallView;
 use crate::config::OperatorRole;
 use crate::json::indented;
 use crate::pages::{self, thousands};
@@ -34,8 +35,9 @@ struct One<'a> {
     approval: Approval,
     site: &'a str,
     arguments: Option<String>,
-    /// Those of several lines, which JSON makes hard to read.
-    long_texts: Vec<String>,
+    changes: Vec<ShownRow>,
+    unchanged: Vec<ShownRow>,
+    is_unreadable: bool,
     /// Why this operator cannot approve it.
     objection: Option<String>,
 }
@@ -78,12 +80,22 @@ async fn find(session: &OperatorSession, id: String) -> Result<(Approval, Option
 pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Page {
     let (approval, call) = find(&session, id).await?;
     let site = session.snapshot.site(&approval.site).map_or(approval.site.clone(), |site| site.label.title.clone());
-    let shown = call.map(|call| shown_arguments(&call, &session.snapshot.config)).transpose()?;
-    let texts = shown.iter().flat_map(|shown| shown.value().scalars());
-    let long_texts = texts.filter(|text| text.contains('\n')).take(5).map(String::from).collect();
-    let arguments = shown.map(|shown| indented(shown.raw()));
+    let view = call.map(|call| CallView::of(&call, &session.snapshot.config)).transpose()?;
+    let arguments = view.as_ref().map(|view| indented(view.arguments.raw()));
+    let (changes, unchanged, is_unreadable) =
+        view.map_or((Vec::new(), Vec::new(), false), |view| (view.changes, view.unchanged, view.is_unreadable));
+    let [changes, unchanged] = [changes, unchanged].map(|rows| difference::shown(rows, difference::deadline()));
     let objection = approval.objection_to(&session.identity).as_ref().map(capitalized);
-    session.page(&One { session: &session, objection, approval, site: &site, arguments, long_texts })
+    session.page(&One {
+        session: &session,
+        objection,
+        approval,
+        site: &site,
+        arguments,
+        changes,
+        unchanged,
+        is_unreadable,
+    })
 }
 
 #[derive(Deserialize)]

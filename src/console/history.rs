@@ -16,6 +16,7 @@ use super::{Page, filled, not_found};
 use crate::audit::{self, ExportFormat, Exporter, Filter, Line, Order, Outcome, Record};
 use crate::json::indented;
 use crate::pages::ErrorPage;
+use crate::policy::Level;
 
 const PAGE: usize = 50;
 /// A search for something rare stops after this long, and offers to go on from there.
@@ -131,6 +132,8 @@ struct One<'a> {
     record: Record,
     facts: Vec<(String, String)>,
     payloads: Vec<(&'static str, String)>,
+    /// Its request id, where this operator can try to take it back.
+    undoable: Option<String>,
 }
 
 pub(super) async fn show(session: OperatorSession, Path(seq): Path<u64>) -> Page {
@@ -148,12 +151,19 @@ pub(super) async fn show(session: OperatorSession, Path(seq): Path<u64>) -> Page
         .into_iter()
         .filter(is_shown)
         .map(|(key, value)| (key.replace('_', " "), value.as_str().map_or_else(|| value.to_string(), Into::into)));
-    let payloads = [("Arguments", &record.arguments), ("Output", &record.output)];
+    let payloads = [
+        ("Arguments", &record.arguments),
+        ("Its target, as it was judged", &record.before),
+        ("Output", &record.output),
+    ];
     let payloads = payloads
         .into_iter()
         .filter_map(|(title, payload)| Some((title, indented(payload.as_ref()?.get().as_bytes()))))
         .collect();
-    session.page(&One { session: &session, facts: facts.collect(), payloads, record })
+    let has_written =
+        record.level.is_some_and(Level::is_write) && matches!(record.outcome, Some(Outcome::Ok | Outcome::Unknown));
+    let undoable = record.request_id.clone().filter(|_| has_written && record.dry_run.is_none() && session.is_admin());
+    session.page(&One { session: &session, facts: facts.collect(), payloads, undoable, record })
 }
 
 pub(super) async fn export(session: OperatorSession, Query(asked): Query<Search>) -> Page {

@@ -4,12 +4,14 @@ mod activity;
 mod approvals;
 mod connect;
 mod definitions;
+mod difference;
 mod freezes;
 mod grants;
 mod history;
 mod overview;
 mod session;
 mod site;
+mod undo;
 
 use std::sync::Arc;
 
@@ -49,6 +51,7 @@ pub fn routes(auth: &Arc<Auth>, activity: &Arc<Activity>) -> Router {
         .route("/console/history", get(history::list))
         .route("/console/history/export", get(history::export))
         .route("/console/history/{seq}", get(history::show))
+        .route("/console/undo", get(undo::preview).post(undo::undo))
         .route("/console/definitions", get(definitions::show).post(definitions::accept))
         .route("/console/freezes", get(freezes::show).post(freezes::freeze))
         .route("/console/freezes/lift", post(freezes::unfreeze))

@@ -123,12 +123,15 @@ impl OperatorSession {
                 "This form has expired",
                 "Nothing was changed. Go back, reload the page and try again.",
             ))
-        } else if self.operator.role < role {
-            Err(ErrorPage::new(
-                StatusCode::FORBIDDEN,
-                "Your role cannot do this",
-                format!("It takes the role {role}, and yours is {}.", self.operator.role),
-            ))
+        } else {
+            self.require(role)
+        }
+    }
+
+    pub fn require(&self, role: OperatorRole) -> Result<(), ErrorPage> {
+        let text = || format!("It takes the role {role}, and yours is {}.", self.operator.role);
+        if self.operator.role < role {
+            Err(ErrorPage::new(StatusCode::FORBIDDEN, "Your role cannot do this", text()))
         } else {
             Ok(())
         }
@@ -149,12 +152,14 @@ impl OperatorSession {
             ("", "Fleet"),
             ("approvals", "Approvals"),
             ("history", "History"),
+            ("undo", "Undo"),
             ("definitions", "Definitions"),
             ("freezes", "Freezes"),
             ("grants", "Grants"),
             ("connect", "Connect"),
         ];
         tabs.into_iter()
+            .filter(|(tab, _)| *tab != "undo" || self.is_admin())
             .map(move |(tab, name)| (format!("/console/{tab}").trim_end_matches('/').into(), name, tab == here))
     }
 }

@@ -152,7 +152,7 @@ fn offer_link(refusal: &Refusal, finished: &Finished) -> Option<Reply> {
     if let Some(site) = &finished.site {
         site.label.name_result(&mut result);
     }
-    Some(Reply { result, pause: Some(Pause::Approval(id)), watch: None })
+    Some(Reply { result, pause: Some(Pause::Approval(id)), watch: None, undo: None })
 }
 
 async fn decided(call: &ClientCall, approval: &str) {

@@ -7,13 +7,14 @@ use super::endpoint::Endpoint;
 use super::fan_out;
 use super::fleet::{self, Destination, Targets};
 use crate::audit::RequestId;
-use crate::call::{self, Call, CallError, CallResult, ClientCall};
+use crate::call::{self, Call, CallError, CallResult, ClientCall, Undoing};
 use crate::gateway::Site;
 use crate::json::Json;
 use crate::mcp::{Method, RpcError};
 use crate::refusal::Refusal;
 use crate::resolve::OwnTool;
 use crate::store::approvals::{Approval, ApprovalStatus};
+use crate::store::undo::Undoable;
 
 pub(super) struct Finished {
     pub id: RequestId,
@@ -60,6 +61,10 @@ async fn plan(endpoint: &Endpoint, call: ClientCall) -> Plan {
     let refuse = |call, error: CallError| Plan::Answered(call, None, Err(error));
     match (endpoint, own_tool(&call)) {
         (_, Some(OwnTool::Resume)) => match resume(endpoint, &call).await {
+            Ok(plan) => plan,
+            Err(error) => Plan::Answered(call, endpoint.site().cloned(), Err(error)),
+        },
+        (_, Some(OwnTool::Undo)) => match undo(endpoint, &call).await {
             Ok(plan) => plan,
             Err(error) => Plan::Answered(call, endpoint.site().cloned(), Err(error)),
         },
@@ -115,7 +120,7 @@ async fn resume(endpoint: &Endpoint, call: &ClientCall) -> Result<Plan, CallErro
         )
     };
     let id = call.arguments.value().str_at("approval_id").ok_or_else(unknown)?;
-    let site = |id: &str| context.site(id).filter(|_| endpoint.site_id().is_none_or(|own| own == id));
+    let site = |id: &str| site_here(endpoint, call, id);
     let is_own = |approval: &Approval| {
         approval.caller == context.requester.caller_name() && approval.subject.as_deref() == context.requester.subject()
     };
@@ -134,5 +139,30 @@ async fn resume(endpoint: &Endpoint, call: &ClientCall) -> Result<Plan, CallErro
         .ok_or_else(unknown)?;
     let site = site(&waiting.site).ok_or_else(unknown)?;
     let (name, arguments) = (waiting.tool.into(), Json::own(waiting.arguments));
-    Ok(Plan::Run(ClientCall { name, arguments, headers: None, ..call.clone() }.on(site)))
+    let undoing = waiting.undoes.map(|request_id| Arc::new(Undoing { request_id, is_forced: false }));
+    Ok(Plan::Run(ClientCall { name, arguments, headers: None, undoing, is_resumed: true, ..call.clone() }.on(site)))
+}
+
+/// `sitewarden_undo` makes the call that reverses a write, which is then judged like any other.
+async fn undo(endpoint: &Endpoint, call: &ClientCall) -> Result<Plan, CallError> {
+    let (requester, store) = (&call.context.requester, call.gateway().store());
+    let id = call.arguments.value().str_at("request_id").ok_or_else(Refusal::nothing_to_undo)?;
+    let is_own = |head: &Undoable| {
+        head.caller.as_deref() == Some(requester.caller_name()) && head.subject.as_deref() == requester.subject()
+    };
+    let head = store.undoable(id.trim(), call.context.snapshot.config.audit.undo.0).await?;
+    let head = head.filter(is_own).ok_or_else(Refusal::nothing_to_undo)?;
+    let site = site_here(endpoint, call, &head.site).ok_or_else(Refusal::nothing_to_undo)?;
+    let Some(reversal) = store.undo_call(&head.request_id).await?.filter(|_| head.end().is_none()) else {
+        let refusal = head.end().map_or_else(Refusal::nothing_to_undo, |obstacle| obstacle.refusal());
+        return Ok(Plan::Answered(call.clone(), Some(site.clone()), Err(refusal.into())));
+    };
+    let (name, arguments) = (reversal.tool.into(), Json::own(reversal.arguments));
+    let undoing = Some(Arc::new(Undoing { request_id: head.request_id, is_forced: false }));
+    Ok(Plan::Run(ClientCall { name, arguments, headers: None, undoing, ..call.clone() }.on(site)))
+}
+
+/// One of the caller's sites, if this endpoint serves it.
+fn site_here<'a>(endpoint: &Endpoint, call: &'a ClientCall, id: &str) -> Option<&'a Arc<Site>> {
+    call.context.site(id).filter(|_| endpoint.site_id().is_none_or(|own| own == id))
 }

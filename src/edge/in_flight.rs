@@ -63,7 +63,18 @@ impl InFlightCall {
             is_listening: true,
         };
         let (headers, continuation) = (headers.map(Arc::new), Continuation::default());
-        let mut call = ClientCall { id, context, method, name, arguments, peer, headers, continuation };
+        let mut call = ClientCall {
+            id,
+            context,
+            method,
+            name,
+            arguments,
+            peer,
+            headers,
+            continuation,
+            undoing: None,
+            is_resumed: false,
+        };
         let mut this =
             Self { edge: edge.clone(), responder, key, session, running: None, unanswered: None, cancelled: None };
 
@@ -207,7 +218,7 @@ impl InFlightCall {
     }
 
     fn conclude(&self, Finished { id, site, result }: Finished) -> Result<Patched, RpcError> {
-        let Reply { mut result, pause, watch } = match result {
+        let Reply { mut result, pause, watch, .. } = match result {
             Ok(reply) => reply,
             Err(error) => return render::call_error(error, self.responder.method, id, site.as_deref()),
         };

@@ -85,19 +85,19 @@ fn merge(context: &RequestContext) -> Json {
     // A site that has never answered adds no tools, and must not go missing without a word.
     let silent: Vec<_> =
         context.sites().filter(|site| context.compiled(site).is_partial()).map(|site| site.id()).collect();
-    let own =
-        OwnTool::definitions(true, catalogs.iter().any(|(catalog, _)| catalog.needs_approvals())).map(|mut tool| {
-            if let (true, false, Some(Value::String(text))) =
-                (tool.get("name") == Some(&json!(OwnTool::Sites)), silent.is_empty(), tool.get_mut("description"))
-            {
-                let some = silent.iter().take(5).copied().collect::<Vec<_>>().join(", ");
-                *text += &format!(
-                    " {} could not be reached, and any tools that only they have are missing here: {some}.",
-                    count(silent.len(), "site")
-                );
-            }
-            tool
-        });
+    let catalogs: Vec<_> = catalogs.iter().map(|(catalog, _)| &**catalog).collect();
+    let own = OwnTool::definitions(true, &catalogs).map(|mut tool| {
+        if let (true, false, Some(Value::String(text))) =
+            (tool.get("name") == Some(&json!(OwnTool::Sites)), silent.is_empty(), tool.get_mut("description"))
+        {
+            let some = silent.iter().take(5).copied().collect::<Vec<_>>().join(", ");
+            *text += &format!(
+                " {} could not be reached, and any tools that only they have are missing here: {some}.",
+                count(silent.len(), "site")
+            );
+        }
+        tool
+    });
     let mut list = Patched::new(list_result(ListKind::Tools, tools.chain(own).map(|tool| json::to_bytes(&tool))));
     if !silent.is_empty() {
         list.set("_meta", json::to_bytes(&json!({"sitewarden/unavailable": silent})));

@@ -20,6 +20,7 @@ use crate::buffers::Buffers;
 use crate::catalog::CatalogStorage;
 use crate::config::{Config, SiteConfig};
 use crate::store::controls::{Controls, Freeze};
+use crate::store::locks::Locks;
 use crate::store::{CheckError, Store, StoreError};
 use crate::telemetry::Metrics;
 use crate::upstream::{Change, ChangeEvent};
@@ -35,6 +36,7 @@ pub struct Gateway {
     audit_quotas: Quotas,
     resources: SiteResources,
     rates: Rates,
+    locks: Locks,
     node: String,
     access_changed: watch::Sender<()>,
     calls: TaskTracker,
@@ -95,6 +97,7 @@ impl Gateway {
             audit_quotas: Quotas::default(),
             resources,
             rates: Rates::default(),
+            locks: Locks::default(),
             access_changed: watch::Sender::new(()),
             calls: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -264,6 +267,10 @@ impl Gateway {
 
     pub fn rates(&self) -> &Rates {
         &self.rates
+    }
+
+    pub fn locks(&self) -> &Locks {
+        &self.locks
     }
 
     /// This node's name in records and in the store.

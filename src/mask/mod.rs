@@ -43,6 +43,8 @@ pub struct Masker {
     known: Arc<KnownSecrets>,
     /// `None` leaves names and shapes alone, and masks only the known values.
     personal: Option<Vec<Personal>>,
+    /// Whether names and shapes mask only whole values, and no part of a text.
+    keeps_text: bool,
 }
 
 /// A stretch of text, and what takes its place.
@@ -60,12 +62,18 @@ impl Finding {
 impl Masker {
     /// Masks every kind of secret, and these kinds of personal data.
     pub fn new(known: Arc<KnownSecrets>, personal: &[Personal]) -> Self {
-        Self { known, personal: Some(personal.to_vec()) }
+        Self { known, personal: Some(personal.to_vec()), keeps_text: false }
     }
 
     /// Masks these values and nothing else.
     pub fn only(known: Arc<KnownSecrets>) -> Self {
-        Self { known, personal: None }
+        Self { known, personal: None, keeps_text: false }
+    }
+
+    /// Masks the known values, what stands under a secret's name, and a string that is one token. In any other
+    /// string, what looks like a secret may be what a reader must see: "Reset your password: https://...".
+    pub fn keeping_text(known: Arc<KnownSecrets>) -> Self {
+        Self { keeps_text: true, ..Self::new(known, &[]) }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -113,6 +121,9 @@ impl Masker {
     fn nested_text(&self, text: &str, nesting: usize) -> Option<String> {
         if nesting > MAX_NESTING {
             return Some(MASKED.into());
+        }
+        if self.keeps_text && !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+            return replace(text, self.known.spans(text).map(Finding::masked).collect());
         }
         if is_json_or_its_start(text) {
             return walk::mask(self, text, nesting + 1);

@@ -49,6 +49,10 @@ const _: fn(PolicyFile, RuleEntry, ToolEntry, ArgumentRule) = |file, rule, entry
         cases: _,
         items: _,
         selects: _,
+        items_when: _,
+        before: _,
+        undo: _,
+        does: _,
         dry_run: _,
         max_per_call: _,
         recommended_batch: _,
@@ -218,7 +222,11 @@ impl Rules {
             strict,
             fails_when,
             items,
+            counts_in_state,
             selects,
+            before,
+            undo,
+            phrases,
             dry_run,
             caps,
             rates,
@@ -267,12 +275,17 @@ impl Rules {
             }
         }
 
-        let listed = items.iter().map(|(argument, _)| format!("`{}` is counted", argument.name));
+        let only =
+            |when: &Condition| if *when == Condition::default() { String::new() } else { format!(", if {when:#}") };
+        let listed = items.iter().map(|one| format!("`{}` is counted{}", one.source.name, only(&one.when)));
+        let listed = listed.chain(
+            counts_in_state.iter().map(|one| format!("the target's `{}` is counted{}", one.source, only(&one.when))),
+        );
         let filters = selects.iter().flat_map(|one| {
             [Some("when empty"), (!one.is_counted).then_some("whenever it is given")]
                 .into_iter()
                 .flatten()
-                .map(|when| format!("`{}` selects items {when}", one.argument.name))
+                .map(|when| format!("`{}` selects items {when}{}", one.argument.name, only(&one.when)))
         });
         // A condition may hold for few items as well as for many.
         if *reads_items {
@@ -288,6 +301,7 @@ impl Rules {
         terms.hold(fails_when.iter().map(|condition| format!("a reply is an error when {condition}")));
         let protections = [
             (mask_replies.is_some(), "replies are masked"),
+            (undo.is_some(), "its calls can be undone"),
             (*definitions > Definitions::Accept, "changed wording waits for acceptance"),
             (*definitions > Definitions::KeepWording, "a changed definition blocks it"),
             (*record < RecordMode::Metadata, "its arguments are recorded"),
@@ -307,6 +321,9 @@ impl Rules {
             defaults.iter().map(|(path, value)| format!("`{path}` defaults to {}", String::from_utf8_lossy(value))),
         );
         facts.extend(dry_run.iter().map(ToString::to_string).chain(role));
+        facts.extend(before.iter().map(ToString::to_string));
+        facts.extend(undo.iter().flat_map(|undo| &undo.keep).map(|path| format!("an undo repeats `{path}`")));
+        facts.extend(phrases.iter().map(|phrase| format!("approvers are told that it would {:?}", phrase.text)));
         facts.extend(notes.iter().map(|note| format!("agents are told {note:?}")));
         facts.extend(recommended_batch.map(|batch| format!("agents are advised to send {batch} items at a time")));
         facts.extend(compact.then(|| "its definition is shortened".into()));

@@ -17,6 +17,7 @@ use crate::toml_schema::{Network, Period};
 pub(super) struct Evidence<'a> {
     pub arguments: Value<'a>,
     pub items: ItemCount,
+    pub state: State<'a>,
     pub facts: &'a Facts<'a>,
 }
 
@@ -28,10 +29,20 @@ pub(super) enum ItemCount {
     Unknown,
 }
 
+/// Of the call's target.
+#[derive(Clone, Copy)]
+pub(super) enum State<'a> {
+    NoTarget,
+    /// It is taken the milder way, to see what is refused whatever it is.
+    Pending,
+    Unknown,
+    Read(Value<'a>),
+}
+
 impl<'a> Evidence<'a> {
-    /// The arguments and the facts, with no count.
+    /// The arguments and the facts, with no count and no state.
     pub fn new(arguments: Value<'a>, facts: &'a Facts<'a>) -> Self {
-        Self { arguments, items: ItemCount::Unknown, facts }
+        Self { arguments, items: ItemCount::Unknown, state: State::Unknown, facts }
     }
 }
 
@@ -56,6 +67,7 @@ enum Term {
     Memory(Question, u64),
     Items(Comparison),
     Argument(Argument, Comparison),
+    Before(Path, Comparison),
 }
 
 /// The names in `@site` and `@caller` that fit the site and the caller which a policy is compiled for.
@@ -65,10 +77,27 @@ pub(super) struct Bindings {
     pub caller: Option<String>,
 }
 
+impl State<'_> {
+    /// `None` where the state does not say, be it that the value has another type than is asked about.
+    fn meets(self, path: &Path, comparison: &Comparison, restricts: bool) -> Option<bool> {
+        let reply = match self {
+            Self::NoTarget => return Some(false),
+            Self::Pending | Self::Unknown => return None,
+            Self::Read(reply) => reply,
+        };
+        // Sites write amounts both as numbers and as strings.
+        let form = Argument { is_number: true, is_text: true, ..Argument::default() };
+        let holds = |value| comparison.holds(Some(value), &form, restricts).ok();
+        let found: Vec<_> = path.find_all(reply)?.into_iter().map(holds).collect::<Option<_>>()?;
+        Some(found.contains(&true) && (restricts || !found.contains(&false)))
+    }
+}
+
 impl Term {
     fn new(clause: &Clause, bindings: &Bindings, argument: &impl Fn(&Path) -> Argument) -> Self {
         match clause {
             Clause::Argument(path, comparison) => Self::Argument(argument(path), comparison.clone()),
+            Clause::Before(path, comparison) => Self::Before(path.clone(), comparison.clone()),
             Clause::Items(comparison) => Self::Items(comparison.clone()),
             Clause::Site(names) => Self::Site(names.iter().any(|name| bindings.sites.contains(name))),
             Clause::Caller(names) => {
@@ -125,8 +154,17 @@ impl Term {
                 })?;
                 Some(some && (all || restricts))
             }
+            Self::Before(path, comparison) => match evidence.state {
+                State::Pending => Some(!restricts),
+                state => state.meets(path, comparison, restricts),
+            },
         };
         Ok(known.unwrap_or(restricts))
+    }
+
+    /// Whether it asks about a state that is not known.
+    fn is_open(&self, evidence: &Evidence<'_>) -> bool {
+        matches!(self, Self::Before(path, comparison) if evidence.state.meets(path, comparison, true).is_none())
     }
 
     fn implies(&self, other: &Self) -> bool {
@@ -134,6 +172,7 @@ impl Term {
             (Self::Argument(own, comparison), Self::Argument(argument, other)) => {
                 own == argument && comparison.implies(other)
             }
+            (Self::Before(own, comparison), Self::Before(path, other)) => own == path && comparison.implies(other),
             (Self::Items(own), Self::Items(other)) => own.implies(other),
             (Self::Ip(own), Self::Ip(other)) => {
                 own.iter().all(|own| other.iter().any(|other| other.0.contains(&own.0)))
@@ -172,7 +211,10 @@ impl Term {
             }
             Self::Items(comparison) if holds => format!("the number of items {comparison}"),
             Self::Argument(argument, comparison) if holds => format!("`{}` {comparison}", argument.name),
-            Self::Items(_) | Self::Argument(..) => format!("it is not so that {}", self.words(true, with_lists)),
+            Self::Before(path, comparison) if holds => format!("the target's `{path}` {comparison}"),
+            Self::Items(_) | Self::Argument(..) | Self::Before(..) => {
+                format!("it is not so that {}", self.words(true, with_lists))
+            }
         }
     }
 
@@ -182,6 +224,7 @@ impl Term {
             Self::Items(_) if matches!(evidence.items, ItemCount::Unknown) => {
                 Some("the items cannot be counted".into())
             }
+            Self::Before(path, _) if self.is_open(evidence) => Some(format!("the target's `{path}` cannot be read")),
             Self::Ip(_) if evidence.facts.ip.is_none() => Some("the client's address is not known".into()),
             Self::Argument(argument, comparison) if comparison.compares_numbers() => {
                 let mut is_given = false;
@@ -212,6 +255,16 @@ impl Condition {
             }
         }
         holds
+    }
+
+    /// Whether it would hold in one state of the target and not in another, and the state is not known.
+    pub fn is_open(&self, evidence: &Evidence<'_>) -> bool {
+        let may_hold = |term: &Term| term.is_open(evidence) || term.holds(evidence, self.restricts) != Ok(false);
+        self.terms.iter().any(|term| term.is_open(evidence)) && self.terms.iter().all(may_hold)
+    }
+
+    pub fn state_paths(&self) -> impl Iterator<Item = &Path> {
+        self.terms.iter().filter_map(|term| if let Term::Before(path, _) = term { Some(path) } else { None })
     }
 
     /// Whether it holds for every call of this caller on this site, or for none. `None` where that depends.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::argument::{Constraint, number_in};
+use super::condition::{Condition, Evidence, State};
 use super::path::Argument;
-use super::{Level, Path, Per, Quota, Rules};
+use super::{Facts, Level, Path, Per, Quota, Rules};
 use crate::json::{Json, Kind, Value};
 use crate::refusal::{Code, Refusal, Rule};
 
@@ -85,19 +86,52 @@ pub struct Counter {
     pub rule: Rule,
 }
 
+/// A list or a number that adds to a call's items: an argument, or a path in the target's state.
+#[derive(Debug)]
+pub(super) struct Count<T> {
+    pub source: T,
+    pub when: Condition,
+    pub rule: Rule,
+}
+
+impl<T: PartialEq> Count<T> {
+    /// A source is counted once. Where two entries differ on when, it always is.
+    pub fn add_to(self, counts: &mut Vec<Self>) {
+        match counts.iter_mut().find(|known| known.source == self.source) {
+            Some(known) if known.when != self.when => known.when = Condition::default(),
+            Some(_) => {}
+            None => counts.push(self),
+        }
+    }
+}
+
+/// The sum of a call's counts.
+#[derive(Clone, Copy)]
+pub(super) struct Tally {
+    /// At least 1.
+    pub items: u64,
+    /// Whether any count applies to the call.
+    pub is_counted: bool,
+}
+
 /// An argument that picks items without listing them.
 #[derive(Debug)]
 pub(super) struct Selection {
     pub argument: Argument,
     /// Whether it is a list that is counted. It then selects only when empty, which some sites take for "all".
     pub is_counted: bool,
+    pub when: Condition,
     pub rule: Rule,
 }
 
 impl Rules {
-    pub(super) fn count_items(&self, arguments: Value<'_>) -> Result<u64, Refusal> {
-        let mut count = 0u64;
-        for (argument, rule) in &self.items {
+    pub(super) fn count_items(&self, evidence: &Evidence<'_>) -> Result<Tally, Refusal> {
+        let (mut count, mut is_counted) = (0u64, false);
+        for Count { source: argument, when, rule } in &self.items {
+            if !when.holds(evidence).map_err(|refusal| refusal.by(rule))? {
+                continue;
+            }
+            is_counted = true;
             let add = |value: Value<'_>| {
                 let items = match value.kind() {
                     Kind::Array if argument.is_list || !argument.is_number => Some(value.elements().count() as u64),
@@ -109,13 +143,47 @@ impl Rules {
                 count = count.saturating_add(items.ok_or_else(|| argument.invalid(expected))?);
                 Ok(())
             };
-            argument.each(arguments, add).map_err(|refusal| refusal.by(rule))?;
+            argument.each(evidence.arguments, add).map_err(|refusal| refusal.by(rule))?;
         }
-        Ok(count.max(1))
+        for items in self.state_counts(evidence).filter_map(|(_, items)| items) {
+            (count, is_counted) = (count.saturating_add(items), true);
+        }
+        Ok(Tally { items: count.max(1), is_counted })
+    }
+
+    /// The counts in the target's state that apply to a call. `None` for one that the state does not give.
+    pub(super) fn state_counts<'a>(
+        &'a self,
+        evidence: &'a Evidence<'a>,
+    ) -> impl Iterator<Item = (&'a Path, Option<u64>)> {
+        let size = |value: Value<'_>| match value.kind() {
+            Kind::Array => Some(value.elements().count() as u64),
+            _ => value.as_number().or_else(|| value.as_str()?.parse().ok()),
+        };
+        let applying = self.counts_in_state.iter().filter(|count| count.when.holds(evidence) != Ok(false));
+        applying.filter_map(move |Count { source: path, .. }| match evidence.state {
+            State::NoTarget | State::Pending => None,
+            State::Unknown => Some((path, None)),
+            State::Read(reply) => {
+                let add = |sum: u64, value| Some(sum.saturating_add(size(value)?));
+                Some((path, path.find_all(reply).and_then(|values| values.into_iter().try_fold(0, add))))
+            }
+        })
+    }
+
+    /// A count that the target's state should give, and does not.
+    pub(super) fn missing_count<'a>(&'a self, evidence: &'a Evidence<'a>) -> Option<&'a Path> {
+        self.state_counts(evidence).find(|(_, items)| items.is_none()).map(|(path, _)| path)
+    }
+
+    /// Those of `items_when`.
+    pub(super) fn counting_conditions(&self) -> impl Iterator<Item = &Condition> {
+        let counts = self.items.iter().map(|one| &one.when).chain(self.counts_in_state.iter().map(|one| &one.when));
+        counts.chain(self.selects.iter().map(|one| &one.when))
     }
 
     /// A number in `items` that the call leaves to the site, which takes none or 0 for a size of its own choice.
-    pub(super) fn open_page_size(&self, arguments: Value<'_>) -> Option<&Argument> {
+    pub(super) fn open_page_size(&self, evidence: &Evidence<'_>) -> Option<&Argument> {
         let is_open = |argument: &&Argument| {
             let refuse_open =
                 |given: Option<Value<'_>>| match given.or(argument.default.as_ref().map(|default| default.value())) {
@@ -123,28 +191,35 @@ impl Rules {
                     Some(size) if size.as_number::<u64>() == Some(0) => Err(argument.invalid("")),
                     _ => Ok(()),
                 };
-            (argument.is_number || !argument.is_list) && argument.each_given(arguments, refuse_open).is_err()
+            (argument.is_number || !argument.is_list) && argument.each_given(evidence.arguments, refuse_open).is_err()
         };
-        self.items.iter().map(|(argument, _)| argument).find(is_open)
+        self.items
+            .iter()
+            .filter(|count| count.when.holds(evidence) != Ok(false))
+            .map(|count| &count.source)
+            .find(is_open)
     }
 
     /// An argument of the call that picks items without listing them.
-    pub(super) fn selection(&self, arguments: Value<'_>) -> Result<Option<&Argument>, Refusal> {
+    pub(super) fn selection(&self, evidence: &Evidence<'_>) -> Result<Option<&Argument>, Refusal> {
         let mut selection = None;
-        for Selection { argument, is_counted, rule } in &self.selects {
+        for Selection { argument, is_counted, when, rule } in &self.selects {
+            if !when.holds(evidence).map_err(|refusal| refusal.by(rule))? {
+                continue;
+            }
             let note = |value: Value<'_>| {
                 if !is_counted || value.is_empty() {
                     selection = Some(argument);
                 }
                 Ok(())
             };
-            argument.each(arguments, note).map_err(|refusal| refusal.by(rule))?;
+            argument.each(evidence.arguments, note).map_err(|refusal| refusal.by(rule))?;
         }
         Ok(selection)
     }
 
-    pub(super) fn has_items(&self) -> bool {
-        !(self.items.is_empty() && self.selects.is_empty())
+    pub fn has_items(&self) -> bool {
+        !(self.items.is_empty() && self.counts_in_state.is_empty() && self.selects.is_empty())
     }
 
     /// Tightest first.
@@ -176,7 +251,7 @@ impl Rules {
 
     /// A cap or budget under which a number such as `per_page` must be given, though no rule says so.
     pub fn limit_needing_size(&self) -> Option<(&Rule, &Path)> {
-        let size = self.open_page_size(Json::empty_object().value())?;
+        let size = self.open_page_size(&Evidence::new(Json::empty_object().value(), &Facts::default()))?;
         let is_required =
             self.checks.iter().any(|check| check.argument == *size && check.constraint == Constraint::Required);
         let has_default = self.defaults.iter().any(|(path, _)| *path == size.path);

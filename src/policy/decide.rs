@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::condition::{Evidence, ItemCount};
+use super::condition::{Evidence, ItemCount, State};
+use super::counting::Tally;
 use super::named_rule::Findings;
 use super::path::Argument;
 use super::rules::Strict;
@@ -53,7 +54,8 @@ pub(super) fn decide_counted(
     facts: &Facts<'_>,
     matched: Matched,
 ) -> Result<Decision, Refusal> {
-    let mut evidence = Evidence::new(arguments.value(), facts);
+    let mut evidence =
+        rules.evidence(arguments.value(), facts).map_err(|invalid| rules.refusal_if_off().unwrap_or(invalid))?;
     let counted = if rules.reads_items { rules.item_count(&evidence, matched) } else { Ok(ItemCount::Unknown) };
     evidence.items = *counted.as_ref().unwrap_or(&ItemCount::Pending);
     let level = counted.and_then(|_| rules.level_of(&evidence));
@@ -91,13 +93,17 @@ fn judge(
         refuse_placeholders(rules.within.find(given).unwrap_or(given)).map_err(|refusal| refusal.by(rule))?;
     }
 
-    let (is_dry_run, items) = (rules.is_dry_run(evidence)?, rules.count_items(given)?);
-    let selection = rules.selection(given)?.filter(|_| !is_dry_run);
+    let (is_dry_run, Tally { items, is_counted }) = (rules.is_dry_run(evidence)?, rules.count_items(evidence)?);
+    let selection = rules.selection(evidence)?.filter(|_| !is_dry_run);
     let approval = if is_dry_run { None } else { rules.approval_need(evidence, level, findings) };
-    let is_counted = selection.is_none() && !rules.items.is_empty();
+    let is_counted = is_counted && selection.is_none() && rules.missing_count(evidence).is_none();
     let ruling =
         Ruling { rules: rules.clone(), arguments: arguments.clone(), level, items, is_counted, is_dry_run, approval };
-    Decision::new(ruling, selection, evidence, matched)
+    let decision = Decision::new(ruling, selection, evidence, matched)?;
+    if !matches!(evidence.state, State::Pending) {
+        return Ok(decision);
+    }
+    Ok(rules.unread(decision.ruling(), evidence).map_or(decision, Decision::NeedsState))
 }
 
 /// An agent that saw `[masked]` in a reply must not save it over the real value.
@@ -135,22 +141,26 @@ impl Rules {
 
     /// The level to show for a call that was refused, perhaps because its level could not be told, and its rule.
     pub fn apparent_level(&self, arguments: Value<'_>, facts: &Facts<'_>) -> Option<(Level, &Rule)> {
-        let mut evidence = Evidence::new(arguments, facts);
+        let mut evidence = self.evidence(arguments, facts).unwrap_or(Evidence::new(arguments, facts));
+        if matches!(evidence.state, State::Pending) {
+            evidence.state = State::Unknown;
+        }
         evidence.items = self.item_count(&evidence, Matched::NotAsked).unwrap_or(ItemCount::Unknown);
         self.graded(&evidence).unwrap_or_else(|_| self.grading.base().map(|(level, rule)| (*level, rule)))
     }
 
     /// The number of items, as conditions see it.
     fn item_count(&self, evidence: &Evidence<'_>, matched: Matched) -> Result<ItemCount, Refusal> {
-        let listed = self.count_items(evidence.arguments)?;
+        let listed = self.count_items(evidence)?.items;
         let evidence = &Evidence { items: ItemCount::Known(listed), ..*evidence };
-        if self.open_page_size(evidence.arguments).is_some() {
+        if self.open_page_size(evidence).is_some() || self.missing_count(evidence).is_some() {
             return Ok(ItemCount::Unknown);
         }
+        if matches!(evidence.state, State::Pending) && !self.counts_in_state.is_empty() {
+            return Ok(ItemCount::Pending);
+        }
         Ok(match matched {
-            _ if self.selection(evidence.arguments)?.is_none() || self.is_dry_run(evidence)? => {
-                ItemCount::Known(listed)
-            }
+            _ if self.selection(evidence)?.is_none() || self.is_dry_run(evidence)? => ItemCount::Known(listed),
             Matched::Answer(Some(matched)) => ItemCount::Known(listed.max(matched)),
             Matched::NotAsked if self.counting_dry_run(evidence)?.is_some() => ItemCount::Pending,
             Matched::NotAsked | Matched::Answer(None) => ItemCount::Unknown,
@@ -165,7 +175,8 @@ impl Rules {
     ) -> Option<Arc<ApprovalNeed>> {
         let listed = self.approval.as_ref().filter(|(from, _)| level >= *from).map(|(_, rule)| (rule, 1));
         let named = findings.approvals.iter().rev().map(|named| (&named.rule, named.approvers));
-        let (rule, approvers) = listed.into_iter().chain(named).max_by_key(|(_, approvers)| *approvers)?;
+        let resumed = self.enabling_rule().filter(|_| evidence.facts.is_resumed).map(|rule| (rule, 1));
+        let (rule, approvers) = listed.into_iter().chain(named).max_by_key(|(_, approvers)| *approvers).or(resumed)?;
         let triggers = findings.approvals.iter().map(|named| named.trigger(evidence)).collect();
         Some(Arc::new(ApprovalNeed { rule: rule.clone(), approvers, triggers }))
     }

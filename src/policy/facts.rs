@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Level;
+use crate::json::Json;
 use crate::people::Person;
 
 /// A condition on something that is not given here is taken the stricter way.
@@ -17,6 +18,20 @@ pub struct Facts<'a> {
     pub ip: Option<IpAddr>,
     pub now: Option<Timestamp>,
     pub answers: &'a [(Question, u64)],
+    pub target: TargetState<'a>,
+    /// Set for a call that has come back for its approval. It needs that, whatever has changed meanwhile.
+    pub is_resumed: bool,
+}
+
+/// What is known of the state of a call's target.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum TargetState<'a> {
+    /// It can still be read, if the decision asks for that.
+    Unread,
+    #[default]
+    Unknown,
+    /// The reply of the tool's `before`.
+    Read(&'a Json),
 }
 
 /// What a condition asks about the caller's past. The answer is a count, of which only refusals need more than 1.

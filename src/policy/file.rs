@@ -77,7 +77,7 @@ impl PolicyFile {
     pub(super) fn conditions(&self) -> impl Iterator<Item = (&When, bool)> {
         let of_entries = self.tools.iter().flat_map(|(_, entry)| {
             let dry_run = entry.dry_run.as_ref().and_then(|dry_run| dry_run.when.as_ref());
-            entry.cases.iter().map(|case| &case.when).chain(dry_run)
+            entry.cases.iter().map(|case| &case.when).chain(dry_run).chain(entry.items_when.as_deref())
         });
         let of_rules = self.rules.iter().flat_map(|rule| [(&rule.when, false), (&rule.unless, true)]);
         let of_rules = of_rules.filter_map(|(when, may_permit)| Some((&when.as_ref()?.value, may_permit)));
@@ -155,10 +155,18 @@ pub struct ToolEntry {
     /// Levels that depend on arguments.
     #[serde(default)]
     pub cases: Vec<Spanned<Case>>,
-    /// Arrays, or counts such as per_page, that add up to the item count.
+    /// Arrays, or counts such as per_page, that add up to the item count. "@before.PATH" is one in the target's state.
     pub items: Option<Spanned<Vec<Path>>>,
     /// Arguments that pick items without listing them.
     pub selects: Option<Spanned<Vec<Path>>>,
+    /// This entry's `items` and `selects` count only where this holds.
+    pub items_when: Option<Spanned<When>>,
+    /// How to read the present state of a call's target.
+    pub before: Option<Spanned<BeforeEntry>>,
+    /// Keep the old values of the fields that a call sets, so that it can be taken back.
+    pub undo: Option<Spanned<UndoEntry>>,
+    /// What a call does, for approvers. It completes "which would", and may hold {PATH} and {@items}.
+    pub does: Option<Spanned<String>>,
     /// How to ask the tool what it would do.
     pub dry_run: Option<Spanned<DryRun>>,
     /// The most items in one call.
@@ -200,7 +208,7 @@ impl ToolEntry {
     /// Whether it says anything, beside a level, by which a call could count as milder than it is.
     pub fn may_lower(&self) -> bool {
         let has_role = self.dispatch.is_some() || self.lists.is_some() || self.describes.is_some();
-        has_role || !self.cases.is_empty() || self.dry_run.is_some() || self.aliases.is_some()
+        has_role || !self.cases.is_empty() || self.dry_run.is_some() || self.aliases.is_some() || self.before.is_some()
     }
     pub(super) fn grades(&self) -> bool {
         self.level.is_some() || !self.cases.is_empty()
@@ -214,6 +222,43 @@ pub struct Case {
     pub when: When,
     /// The level of a call that matches.
     pub level: Level,
+    /// What a call that matches does, for approvers.
+    pub does: Option<Spanned<String>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BeforeEntry {
+    /// A read on the same site.
+    pub tool: Spanned<String>,
+    /// Each of the read's arguments that pick the target, with its path in this call's arguments.
+    #[serde(default)]
+    pub args: OrderedTable<Path, Path>,
+    /// The read's fixed arguments.
+    #[serde(default)]
+    pub with: serde_json::Map<String, serde_json::Value>,
+    /// Each argument that sets a part of the target, with the path of its present value in the reply.
+    #[serde(default)]
+    pub fields: OrderedTable<Path, Path>,
+    /// More paths in the reply, for an approver to see.
+    #[serde(default)]
+    pub show: Vec<Path>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum UndoEntry {
+    Switch(bool),
+    With(UndoOptions),
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UndoOptions {
+    /// Arguments that an undo repeats, beside the target's and those that the schema requires.
+    pub keep: Vec<Path>,
+    /// What to send where the old value was null, such as "".
+    pub null: Option<Literal>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -288,6 +333,8 @@ pub struct Test {
     pub arguments: serde_json::Map<String, serde_json::Value>,
     /// Stands in for a dry run's count.
     pub matched: Option<u64>,
+    /// Stands in for the reply of the tool's `before`. Without it, the target cannot be read.
+    pub before: Option<serde_json::Value>,
     /// "allow" or a refusal code.
     pub expect: Expectation,
     /// The level that an allowed call must have.
@@ -417,8 +464,8 @@ string_enum! {
         SiteAndCaller = "site_and_caller",
         Caller = "caller",
         Site = "site",
- Fleet = "fleet",
- }
+        Fleet = "fleet",
+    }
 }
 
 /// So many in so long.

@@ -96,6 +96,7 @@ impl Layers {
             (floor.level(), Floor { presets: floor.presets.clone(), amendments: Vec::new() }.level());
         let cases = floor.presets.iter().flat_map(|chain| &chain.parts).flat_map(|part| &part.entry.cases);
         let lowest = cases.map(|case| case.level).chain(unamended).min().unwrap_or(Level::LOWEST);
+        let has_before = floor.presets.iter().flat_map(|chain| &chain.parts).any(|part| part.entry.before.is_some());
         let mut found = Vec::new();
         for part in chains.iter().flat_map(|chain| &chain.parts).filter(|part| !part.policy.is_preset()) {
             let (entry, is_of_baseline) = (part.entry, has(&layers.baseline.policies, part.policy));
@@ -112,6 +113,7 @@ impl Layers {
                 .map(|(span, own)| (span, format!("the level {own}, below {level}")));
             let facts = [
                 (entry.dry_run.as_ref().map(|at| &at.span), "a dry run"),
+                (entry.before.as_ref().filter(|_| has_before).map(|at| &at.span), "another `before`"),
                 (entry.aliases.as_ref().map(|at| &at.span), "an alias"),
                 (entry.dispatch.as_ref().map(|at| &at.span), "a `dispatch`"),
                 (entry.lists.as_ref().map(|at| &at.span), "a `lists`"),

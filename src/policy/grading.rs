@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::condition::{Condition, Evidence};
+use super::condition::{Condition, Evidence, State};
 use super::entries::{EntryChain, EntryPart};
 use super::floor::Floor;
 use super::when::When;
@@ -69,14 +69,23 @@ impl Scale {
     }
 
     fn level_of(&self, evidence: &Evidence<'_>) -> Result<Option<(Level, &Rule)>, Refusal> {
-        let mut matched: Option<&Case> = None;
+        let (mut matched, mut open) = (None::<&Case>, Vec::new());
         for case in &self.cases {
             let holds = case.when.holds(evidence).map_err(|refusal| refusal.by(&case.rule))?;
-            if holds && matched.is_none_or(|matched| case.level > matched.level) {
+            if !case.when.restricts && case.when.is_open(evidence) {
+                open.push((case.level, &case.rule));
+            } else if holds && matched.is_none_or(|matched| case.level > matched.level) {
                 matched = Some(case);
             }
         }
-        Ok(matched.map(|case| (case.level, &case.rule)).or(self.base.as_ref().map(|(level, rule)| (*level, rule))))
+        let base = self.base.as_ref().map(|(level, rule)| (*level, rule));
+        let certain = matched.map(|case| (case.level, &case.rule)).or(base);
+        // A case below the base may still lie above another that matches.
+        Ok(match evidence.state {
+            State::Pending if matched.is_some() => certain,
+            State::Pending => open.into_iter().chain(certain).min_by_key(|(level, _)| *level),
+            _ => certain.and_then(|certain| open.into_iter().chain([certain]).max_by_key(|(level, _)| *level)),
+        })
     }
 
     fn base_level(&self) -> Level {
@@ -193,7 +202,7 @@ impl Grading {
                     .0
                     .iter()
                     .filter(|scale| scale.classifies)
-                    .map(|scale| (scale.base_level(), cases(scale)))
+                    .map(|scale| (scale.base.as_ref().map(|(level, _)| *level), cases(scale)))
                     .collect()
             };
             let is_as_classified = shape(self) == shape(other);

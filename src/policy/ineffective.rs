@@ -15,7 +15,9 @@ use crate::toml_schema::{Problems, Spanned};
 /// Why a clause holds for no call.
 fn never_holds(clause: &Clause, now: Timestamp) -> Option<&'static str> {
     match clause {
-        Clause::Argument(_, comparison) | Clause::Items(comparison) if comparison.is_impossible() => {
+        Clause::Argument(_, comparison) | Clause::Before(_, comparison) | Clause::Items(comparison)
+            if comparison.is_impossible() =>
+        {
             Some("no value can meet this")
         }
         Clause::Dates(dates) if !dates.is_empty() && dates.iter().all(|dates| dates.have_passed(now)) => {
@@ -109,6 +111,8 @@ impl Policy {
         for (selector, entry) in self.file.tools.iter() {
             let facts = [
                 ("`dry_run`", entry.dry_run.as_ref().map(|at| &at.span)),
+                ("`before`", entry.before.as_ref().map(|at| &at.span)),
+                ("`undo`", entry.undo.as_ref().map(|at| &at.span)),
                 ("`dispatch`", entry.dispatch.as_ref().map(|at| &at.span)),
                 ("`aliases`", entry.aliases.as_ref().map(|at| &at.span)),
                 (
@@ -121,7 +125,11 @@ impl Policy {
                 ),
             ];
             let default = ("`default`", entry.args.iter().find_map(|(_, rule)| Some(&rule.default.as_ref()?.span)));
-            let facts = facts.into_iter().filter(|_| !is_amendment(selector)).chain([default]);
+            let does = (
+                "`does`",
+                entry.does.iter().chain(entry.cases.iter().flat_map(|case| &case.does)).map(|at| &at.span).next(),
+            );
+            let facts = facts.into_iter().filter(|_| !is_amendment(selector)).chain([default, does]);
             for (fact, span) in facts.filter_map(|(fact, span)| Some((fact, span?))) {
                 let help = "move it to a policy that the site lists in its `policies`";
                 self.warn(span, &format!("{fact} has no effect outside a site's layer"), help, problems);

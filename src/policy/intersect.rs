@@ -18,7 +18,9 @@ impl Rules {
             strict,
             fails_when,
             items,
+            counts_in_state,
             selects,
+            before: _,
             dry_run,
             caps,
             rates,
@@ -30,6 +32,8 @@ impl Rules {
             target: _,
             via: _,
             within: _,
+            undo: _,
+            phrases: _,
             other_grading: _,
             questions: _,
             reads_items: _,
@@ -47,16 +51,19 @@ impl Rules {
         self.other_grading = Some(grading);
         self.switches.extend(switches);
         self.approval = self.approval.into_iter().chain(approval).min_by_key(|(from, _)| *from);
-        add_missing(&mut self.named, named, |own, other| own.from <= other.from && own.covers(other));
+        add_missing(&mut self.named, named, |own, other| {
+            own.from <= other.from && own.covers(other) && other.covers(own)
+        });
         add_missing(&mut self.remembered, remembered, PartialEq::eq);
         add_missing(&mut self.checks, checks, |own, other| {
             (&own.argument, &own.constraint, own.from) == (&other.argument, &other.constraint, other.from)
         });
         self.strict = self.strict.into_iter().chain(strict).min_by_key(|strict| strict.from);
         add_missing(&mut self.fails_when, fails_when, PartialEq::eq);
-        add_missing(&mut self.items, items, |own, other| own.0 == other.0);
+        items.into_iter().for_each(|count| count.add_to(&mut self.items));
+        counts_in_state.into_iter().for_each(|count| count.add_to(&mut self.counts_in_state));
         add_missing(&mut self.selects, selects, |own, other| {
-            own.argument == other.argument && own.is_counted <= other.is_counted
+            (&own.argument, &own.when) == (&other.argument, &other.when) && own.is_counted <= other.is_counted
         });
         add_missing(&mut self.caps, caps, PartialEq::eq);
         self.caps.sort_by_key(|cap| cap.max);

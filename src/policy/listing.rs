@@ -186,7 +186,9 @@ impl Rules {
         let callable = self.callable_levels();
         let binds_all = |from: Level| callable.iter().all(|level| *level >= from);
         if let Some(cap) = self.item_caps().find(|cap| binds_all(cap.from)) {
-            for (argument, _) in &self.items {
+            for argument in
+                self.items.iter().filter(|count| count.when.constant() == Some(true)).map(|count| &count.source)
+            {
                 let keyword = if argument.is_number { "maximum" } else { "maxItems" };
                 keywords_at(input, &argument.name).map(|keywords| tighten(keywords, keyword, cap.max as f64, f64::min));
             }

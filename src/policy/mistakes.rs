@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::effect::unknown_placeholders;
 use super::file::{Action, RuleEntry, ToolEntry};
 use super::library::MAX_CHAINS;
 use super::when::{Clause, When};
-use super::{Library, PluginServer, Policy, Selector, SignIn};
+use super::{Library, PluginServer, Policy, Selector, SignIn, Target};
 use crate::text::suggestion;
 use crate::toml_schema::{Problems, Spanned};
 
@@ -101,6 +102,7 @@ impl Checker<'_> {
         for case in entry.cases.iter().filter(|case| case.when.0.is_empty()) {
             self.error(&case.span, "a case needs an argument in `when`", "to set the level of every call, use `level`");
         }
+        self.effects(selector, entry);
         if let Some(when) = &entry.fails_when {
             self.condition(when);
             if when.0.is_empty() || !when.0.iter().all(|clause| matches!(clause.value, Clause::Argument(..))) {
@@ -129,6 +131,40 @@ impl Checker<'_> {
         }
     }
 
+    fn effects(&mut self, selector: &Selector, entry: &ToolEntry) {
+        if let Some(before) = &entry.before {
+            if matches!(selector, Selector::Name(name) if Target::tool(&before.tool).answers_to(name)) {
+                self.error(
+                    &before.tool.span,
+                    "a tool cannot be its own `before`",
+                    "name the read that shows its target",
+                );
+            }
+            let picks_several = before.args.iter().filter(|(own, source)| own.has_wildcard() || source.has_wildcard());
+            for (key, _) in picks_several.chain(before.fields.iter().filter(|(own, _)| own.has_wildcard())) {
+                self.error(&key.span, "a call has one target, so this cannot hold `*`", "name a single value");
+            }
+        }
+        for does in entry.does.iter().chain(entry.cases.iter().flat_map(|case| &case.does)) {
+            if let Some(name) = unknown_placeholders(does).next() {
+                self.error(
+                    &does.span,
+                    &format!("`{{{name}}}` cannot be filled in"),
+                    "write an argument's path, or @items",
+                );
+            }
+        }
+        if let Some(selects) = entry.selects.as_ref().filter(|paths| paths.iter().any(|path| path.in_state().is_some()))
+        {
+            self.error(&selects.span, "only an argument can select items", "count the target's items with `items`");
+        }
+        if let Some(when) =
+            entry.items_when.as_ref().filter(|when| when.0.iter().any(|one| matches!(one.value, Clause::Items(_))))
+        {
+            self.error(&when.span, "the number of items cannot decide what is counted", "take `@items` out");
+        }
+    }
+
     fn rule(&mut self, rule: &RuleEntry) {
         let name = &rule.name;
         if name.trim().is_empty() || name.len() > MAX_RULE_NAME_LEN || name.contains(char::is_control) {
@@ -146,7 +182,9 @@ impl Checker<'_> {
     fn condition(&mut self, when: &When) {
         for clause in &when.0 {
             match &clause.value {
-                Clause::Argument(_, comparison) | Clause::Items(comparison) if comparison.is_empty() => {
+                Clause::Argument(_, comparison) | Clause::Before(_, comparison) | Clause::Items(comparison)
+                    if comparison.is_empty() =>
+                {
                     self.error(
                         &clause.span,
                         "this compares nothing",

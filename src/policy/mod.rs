@@ -5,12 +5,14 @@
 //! the only way to the [`Permit`] that admission needs.
 
 mod argument;
+mod before;
 mod compare;
 mod comparison;
 mod compile;
 mod condition;
 mod counting;
 mod decide;
+mod effect;
 mod entries;
 mod facts;
 mod file;
@@ -33,12 +35,14 @@ mod rules;
 mod schedule;
 mod selector;
 mod switch;
+mod undo;
 mod when;
 
+pub use before::{Before, Field};
 pub use compare::Difference;
 pub use counting::{Counter, Measure};
 pub use decide::{decide, decide_call};
-pub use facts::{Facts, Question, Remembered};
+pub use facts::{Facts, Question, Remembered, TargetState};
 pub use file::{
     Definitions, DescribedCall, Describes, Expectation, Lists, Moment, Per, PolicyFile, Quota, RecordMode, Test,
 };
@@ -53,6 +57,7 @@ pub use permit::{ApprovalNeed, Decision, Permit, Ruling, Uncounted};
 pub use plugin::{Plugin, PluginServer, SignIn};
 pub use rules::{ArgumentUse, Role, Rules};
 pub use selector::{Selector, Target, TargetKind};
+pub use undo::{Reversal, Undo};
 
 #[cfg(test)]
 mod tests;

@@ -42,7 +42,7 @@ impl NamedRule {
             && self.unless.as_ref().and_then(Condition::constant) != Some(true)
     }
 
-    fn applies(&self, evidence: &Evidence<'_>) -> Result<bool, Refusal> {
+    pub(super) fn applies(&self, evidence: &Evidence<'_>) -> Result<bool, Refusal> {
         let holds =
             |condition: &Option<Condition>| condition.as_ref().map(|condition| condition.holds(evidence)).transpose();
         match (holds(&self.when), holds(&self.unless)) {
@@ -53,7 +53,11 @@ impl NamedRule {
 
     /// Whether it applies to every call just now, or to none. `None` where that depends on the call.
     pub fn applies_now(&self, facts: &Facts<'_>) -> Option<bool> {
-        let reads_call = |condition: &Condition| condition.reads_items() || condition.comparisons().next().is_some();
+        let reads_call = |condition: &Condition| {
+            condition.reads_items()
+                || condition.comparisons().next().is_some()
+                || condition.state_paths().next().is_some()
+        };
         let is_answered =
             self.conditions().flat_map(Condition::questions).all(|question| facts.answer(question).is_some());
         let applies = self.applies(&Evidence::new(Json::empty_object().value(), facts)).ok();

@@ -15,6 +15,7 @@ use crate::refusal::Refusal;
 use crate::toml_schema::text_format;
 
 const EVERY_ELEMENT: &str = "*";
+pub(super) const BEFORE: &str = "@before";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Path(Vec<String>);
@@ -46,9 +47,68 @@ impl Path {
         Self([&*self.0, &*rest.0].concat())
     }
 
-    /// The one value at this path, in a reply.
+    /// The one value at this path. A number picks an element of an array.
     pub fn find<'a>(&self, root: Value<'a>) -> Option<Value<'a>> {
-        self.0.iter().try_fold(root, |value, step| value.get(step))
+        self.0.iter().try_fold(root, |value, step| child(value, step))
+    }
+
+    /// Every value that this path leads to, in a reply. `None` if the reply lacks any.
+    pub fn find_all<'a>(&self, root: Value<'a>) -> Option<Vec<Value<'a>>> {
+        self.0.iter().try_fold(vec![root], |values, step| match step.as_str() {
+            EVERY_ELEMENT => values
+                .iter()
+                .all(|value| value.kind() == Kind::Array)
+                .then(|| values.into_iter().flat_map(Value::elements).collect()),
+            step => values.into_iter().map(|value| child(value, step)).collect(),
+        })
+    }
+
+    /// What a reply has at this path: with a `*`, the list of those values.
+    pub fn select(&self, root: Value<'_>) -> Option<Json> {
+        if !self.has_wildcard() {
+            return self.find(root).map(Value::expand);
+        }
+        let values: Vec<_> = self.find_all(root)?.into_iter().map(Value::raw).collect();
+        Some(Json::own([b"[", &*values.join(&b','), b"]"].concat()))
+    }
+
+    /// A reply with nothing but what these paths lead to.
+    pub fn prune(root: Value<'_>, paths: &[&Self]) -> Bytes {
+        prune(root, &Vec::from_iter(paths.iter().map(|path| &*path.0)))
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        self.0.iter().any(|step| step == EVERY_ELEMENT)
+    }
+
+    /// For `@before.PATH`, the path into the target's state.
+    pub(super) fn in_state(&self) -> Option<Self> {
+        let (_, rest) = self.0.split_first().filter(|(first, rest)| *first == BEFORE && !rest.is_empty())?;
+        Some(Self(rest.to_vec()))
+    }
+
+    /// The members of the object at this path that none of `covered` leads to, by their paths from that object.
+    pub(super) fn others_within(&self, object: Value<'_>, covered: &[&Self]) -> Vec<Self> {
+        let mut others = Vec::new();
+        for (key, value) in object.members() {
+            let step = Self(key.as_str().into_iter().map(String::from).collect());
+            let path = self.then(&step);
+            if covered.contains(&&path) {
+                continue;
+            }
+            match value.is_object() && covered.iter().any(|inner| inner.0.starts_with(&path.0)) {
+                true => others.extend(path.others_within(value, covered).iter().map(|rest| step.then(rest))),
+                false => others.push(step),
+            }
+        }
+        others
+    }
+
+    /// Where a schema rules this path out: the paths that it has there.
+    pub fn lacking_in(&self, schema: &Schema) -> Option<Vec<String>> {
+        let step = |step: &String| if step.parse::<usize>().is_ok() { EVERY_ELEMENT.into() } else { step.clone() };
+        let general = Self(self.0.iter().map(step).collect());
+        general.alternatives(schema).filter(|_| self.schema(schema).is_none() && general.schema(schema).is_none())
     }
 
     /// Where this path's schema lies within a tool's, as a JSON Pointer.
@@ -103,6 +163,31 @@ impl Path {
     /// `root` with `new` in place of whatever stands at this path.
     pub fn replace(&self, root: Value<'_>, new: &Bytes) -> Bytes {
         replace(&self.0, root, new)
+    }
+}
+
+fn child<'a>(value: Value<'a>, step: &str) -> Option<Value<'a>> {
+    if value.is_object() { value.get(step) } else { value.elements().nth(step.parse().ok()?) }
+}
+
+fn prune(value: Value<'_>, paths: &[&[String]]) -> Bytes {
+    let below = |step: &str| {
+        let leading = paths.iter().filter_map(|path| path.split_first());
+        Vec::from_iter(leading.filter(|(first, _)| *first == step || *first == EVERY_ELEMENT).map(|(_, rest)| rest))
+    };
+    let mut indices = 0..;
+    match value.kind() {
+        _ if paths.iter().any(|path| path.is_empty()) => value.bytes(),
+        Kind::Object => value.members().fold(Json::empty_object().value().bytes(), |kept, (key, member)| {
+            match key.as_str().map(|key| (below(&key), key)).filter(|(rest, _)| !rest.is_empty()) {
+                Some((rest, key)) => Json::shallow(kept).value().with(&key, &prune(member, &rest)),
+                None => kept,
+            }
+        }),
+        Kind::Array if !paths.is_empty() => {
+            value.map_elements(|element| Some(prune(element, &below(&usize::to_string(&indices.next()?)))))
+        }
+        _ => Bytes::from_static(b"null"),
     }
 }
 

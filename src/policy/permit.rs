@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::before::Unread;
 use super::condition::Evidence;
 use super::decide::{Matched, decide_counted};
 use super::path::Argument;
@@ -14,6 +15,7 @@ use crate::refusal::{Code, Refusal, Rule, Trigger};
 pub enum Decision {
     Permit(Permit),
     NeedsCount(Uncounted),
+    NeedsState(Unread),
 }
 
 /// Proof that the policy allows a call, with nothing left to find out.
@@ -71,15 +73,21 @@ impl Decision {
         matched: Matched,
     ) -> Result<Self, Refusal> {
         let (rules, limit) = (ruling.rules.clone(), ruling.item_limit().cloned());
-        if let Some((limit, size)) =
-            limit.as_ref().and_then(|limit| Some((limit, rules.open_page_size(evidence.arguments)?)))
-        {
+        if let Some((limit, size)) = limit.as_ref().and_then(|limit| Some((limit, rules.open_page_size(evidence)?))) {
             return Err(size.invalid("must be given, as 1 or more, because a limit on items applies").by(limit));
+        }
+        if let Some((limit, path)) = limit.as_ref().zip(rules.missing_count(evidence)) {
+            let text = format!(
+                "A limit on items applies to `{}`, and the site has not said how many this call covers (`{path}`). \
+                 Nothing was run. Check that its target exists, or tell the user.",
+                rules.name()
+            );
+            return Err(Refusal::new(Code::InvalidArgument, text).by(limit));
         }
         let Some(selection) = selection else { return Ok(Self::Permit(Permit(ruling.within_limits()?))) };
         match (matched, rules.counting_dry_run(evidence)?, limit) {
             (Matched::Answer(Some(matched)), ..) => {
-                (ruling.items, ruling.is_counted) = (ruling.items.max(matched), true)
+                (ruling.items, ruling.is_counted) = (ruling.items.max(matched), rules.missing_count(evidence).is_none())
             }
             (Matched::NotAsked, Some((flag, count)), limit)
                 if limit.is_some() || ruling.approval.is_some() || rules.reads_items =>
@@ -96,7 +104,7 @@ impl Decision {
     pub fn ruling(&self) -> &Ruling {
         match self {
             Self::Permit(permit) => permit,
-            Self::NeedsCount(uncounted) => &uncounted.ruling,
+            Self::NeedsCount(Uncounted { ruling, .. }) | Self::NeedsState(Unread { ruling, .. }) => ruling,
         }
     }
 }
@@ -122,7 +130,7 @@ impl Uncounted {
     pub fn counted(&self, matched: Option<u64>, facts: &Facts<'_>) -> Result<Permit, Refusal> {
         match decide_counted(&self.ruling.rules, &self.ruling.arguments, facts, Matched::Answer(matched))? {
             Decision::Permit(permit) => Ok(permit),
-            Decision::NeedsCount(_) => Err(Refusal::policy_changed()),
+            Decision::NeedsCount(_) | Decision::NeedsState(_) => Err(Refusal::policy_changed()),
         }
     }
 }
@@ -131,16 +139,26 @@ impl Permit {
     /// For Sitewarden's own read of a tool that only tells what the site offers. `None` for any other tool.
     pub fn for_lookup(rules: &Arc<Rules>, arguments: Json) -> Option<Self> {
         let level = rules.base_level().unwrap_or(Level::Readonly);
-        let ruling = Ruling {
-            rules: rules.clone(),
-            arguments,
-            level,
-            items: 1,
-            is_counted: false,
-            is_dry_run: false,
-            approval: None,
-        };
-        matches!(rules.role, Some(Role::Lister(_) | Role::Describer(_) | Role::StatesLimits)).then_some(Self(ruling))
+        matches!(rules.role, Some(Role::Lister(_) | Role::Describer(_) | Role::StatesLimits))
+            .then(|| Self::unjudged(rules, arguments, level))
+    }
+
+    /// For the read of another call's target, which its caller need not be allowed. `None` unless it is a read.
+    pub fn for_before(rules: &Arc<Rules>, arguments: Json) -> Option<Self> {
+        let (level, _) = rules.apparent_level(arguments.value(), &Facts::default())?;
+        let is_dispatcher = matches!(rules.role, Some(Role::Dispatcher(_)));
+        (!level.is_write() && !is_dispatcher).then(|| Self::unjudged(rules, arguments, level))
+    }
+
+    /// For an operator who takes a write back. Policies bind agents, and may have been tightened since the write.
+    pub fn for_operators_undo(rules: &Arc<Rules>, arguments: Json, facts: &Facts<'_>) -> Self {
+        let level = rules.apparent_level(arguments.value(), facts).map_or(Level::UNCLASSIFIED, |(level, _)| level);
+        Self::unjudged(rules, arguments, level.max(Level::CreatesOrMutatesDraft))
+    }
+
+    fn unjudged(rules: &Arc<Rules>, arguments: Json, level: Level) -> Self {
+        let rules = rules.clone();
+        Self(Ruling { rules, arguments, level, items: 1, is_counted: false, is_dry_run: false, approval: None })
     }
 
     /// Whether a call that was admitted under this permit has met all that `newer` asks for.
@@ -150,6 +168,8 @@ impl Permit {
         let [rates, budgets] = [self.rates().cloned().collect::<Vec<_>>(), self.budgets().cloned().collect()];
         self.arguments.raw() == newer.arguments.raw()
             && newer.level <= self.level
+            && self.rules.before.as_ref().map(ToString::to_string)
+                == newer.rules.before.as_ref().map(ToString::to_string)
             && (newer.items <= self.items || newer.budgets().next().is_none())
             && newer.approvers() <= self.approvers()
             && newer.remembered().all(|one| !one.is_enforced || self.remembered().any(|own| own == one))
@@ -168,6 +188,10 @@ impl std::ops::Deref for Permit {
 }
 
 impl Ruling {
+    pub fn changes_data(&self) -> bool {
+        self.level.is_write() && !self.is_dry_run
+    }
+
     pub fn rates(&self) -> impl Iterator<Item = &Counter> {
         self.rules.rates.iter().filter(|rate| self.level >= rate.from)
     }

@@ -6,12 +6,15 @@ use bytes::Bytes;
 
 use super::argument::{ArgumentCheck, Constraint, Literal, list};
 use super::condition::Condition;
-use super::counting::{Cap, Selection};
+use super::counting::{Cap, Count, Selection};
+use super::effect::Phrase;
 use super::file::{Describes, Dispatch, Lists};
 use super::grading::Grading;
 use super::path::Argument;
 use super::switch::Switch;
-use super::{Counter, Definitions, Level, Measure, NamedRule, Path, Question, RecordMode, Remembered, Target};
+use super::{
+    Before, Counter, Definitions, Level, Measure, NamedRule, Path, Question, RecordMode, Remembered, Target, Undo,
+};
 use crate::refusal::Rule;
 
 #[derive(Debug)]
@@ -20,7 +23,7 @@ pub struct Rules {
     /// The dispatcher through which this ability is called.
     pub via: Option<String>,
     /// Where the tool's own arguments lie within the call's.
-    pub(super) within: Path,
+    pub within: Path,
     pub(super) grading: Grading,
     /// That of rules which these were intersected with. A call has the higher of its two levels.
     pub(super) other_grading: Option<Grading>,
@@ -41,10 +44,14 @@ pub struct Rules {
     pub(super) drops_call_id: bool,
     /// A reply that meets any of these is an error.
     pub(super) fails_when: Vec<Condition>,
-    pub(super) items: Vec<(Argument, Rule)>,
+    pub(super) items: Vec<Count<Argument>>,
+    pub(super) counts_in_state: Vec<Count<Path>>,
     pub(super) selects: Vec<Selection>,
     /// Whether a preset or an entry says what to count, be it nothing.
     pub(super) is_counting_stated: bool,
+    pub before: Option<Before>,
+    pub undo: Option<Undo>,
+    pub(super) phrases: Vec<Phrase>,
     pub(super) dry_run: Option<DryRun>,
     /// Whether the policy declares one, whatever the schema says.
     pub(super) declares_dry_run: bool,
@@ -138,6 +145,9 @@ impl Rules {
             .map(|case| (&case.when, &case.rule))
             .chain(named)
             .chain(self.dry_run.iter().map(|one| (&one.when, &one.rule)))
+            .chain(self.items.iter().map(|one| (&one.when, &one.rule)))
+            .chain(self.counts_in_state.iter().map(|one| (&one.when, &one.rule)))
+            .chain(self.selects.iter().map(|one| (&one.when, &one.rule)))
     }
 
     /// Works out what follows from the conditions.
@@ -171,14 +181,18 @@ impl Rules {
         let counted = self
             .items
             .iter()
-            .map(|(argument, rule)| (argument, rule))
+            .map(|one| (&one.source, &one.rule))
             .chain(self.selects.iter().map(|one| (&one.argument, &one.rule)));
         let checked = self
             .checks
             .iter()
             .filter(|check| check.constraint != Constraint::Forbidden)
             .map(|check| (&check.argument, &check.rule));
-        compared.chain(sums.chain(counted).chain(checked).map(|(argument, rule)| (argument, rule, &[][..])))
+        let of_target =
+            self.before.iter().flat_map(|before| before.arguments().map(|argument| (argument, &before.rule)));
+        compared.chain(
+            sums.chain(counted).chain(checked).chain(of_target).map(|(argument, rule)| (argument, rule, &[][..])),
+        )
     }
 
     pub fn argument_uses(&self) -> impl Iterator<Item = ArgumentUse<'_>> {
@@ -200,6 +214,7 @@ impl Rules {
     pub fn reads_arguments(&self) -> bool {
         self.arguments_read().next().is_some()
             || !self.checks.is_empty()
+            || self.state_paths().next().is_some()
             || self.declares_dry_run
             || self.strict.is_some()
     }

@@ -7,6 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::comparison::{Comparison, Expected};
+use super::path::BEFORE;
 use super::schedule::{Dates, Hours};
 use super::{Path, Selector};
 use crate::people::People;
@@ -20,6 +21,7 @@ pub struct When(pub Vec<Spanned<Clause>>);
 #[derive(Debug)]
 pub enum Clause {
     Argument(Path, Comparison),
+    Before(Path, Comparison),
     Items(Comparison),
     Caller(OneOrMany<CallerName>),
     Site(OneOrMany<String>),
@@ -89,6 +91,7 @@ string_enum! {
 
 pub enum Key {
     Argument(Path),
+    Before(Path),
     Fact(Fact),
 }
 
@@ -98,9 +101,14 @@ impl std::str::FromStr for Key {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.starts_with('@') {
-            true => text.parse().map(Self::Fact).map_err(|error| error.to_string()),
-            false => text.parse().map(Self::Argument),
+        let path: Path = text.parse()?;
+        match path.in_state() {
+            Some(path) => Ok(Self::Before(path)),
+            None if text.starts_with('@') => text
+                .parse()
+                .map(Self::Fact)
+                .map_err(|error| format!("{error} For the target's state, write `{BEFORE}.PATH`")),
+            None => Ok(Self::Argument(path)),
         }
     }
 }
@@ -122,6 +130,7 @@ impl<'de> Visitor<'de> for When {
         while let Some(Spanned { value: key, span }) = map.next_key()? {
             let value = match key {
                 Key::Argument(path) => Clause::Argument(path, map.next_value::<Expected>()?.into()),
+                Key::Before(path) => Clause::Before(path, map.next_value::<Expected>()?.into()),
                 Key::Fact(Fact::Items) => Clause::Items(map.next_value::<Expected>()?.into()),
                 Key::Fact(Fact::Caller) => Clause::Caller(map.next_value()?),
                 Key::Fact(Fact::Site) => Clause::Site(map.next_value()?),

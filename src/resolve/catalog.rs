@@ -10,7 +10,7 @@ use super::resolved::Resolved;
 use super::tool::CompiledTool;
 use crate::catalog::{Catalog, ListEntry};
 use crate::json::Json;
-use crate::policy::{Layers, Rules, Target, TargetKind};
+use crate::policy::{Layers, Policy, Rules, Target, TargetKind};
 use crate::upstream::ServerInfo;
 
 /// One upstream under one caller's policies.
@@ -183,6 +183,16 @@ impl CompiledCatalog {
 
     pub fn needs_approvals(&self) -> bool {
         self.upstreams.iter().any(|upstream| upstream.layers.need_approvals())
+    }
+
+    /// Whether the caller may be able to make a write that can be undone. A dispatcher's abilities are not all known.
+    pub fn can_undo(&self) -> bool {
+        let by_dispatch = |(index, upstream): (usize, &CompiledUpstream)| {
+            let says_undo = |policy: &Arc<Policy>| policy.file.tools.iter().any(|(_, entry)| entry.undo.is_some());
+            self.can_dispatch(index) && upstream.layers.policies().any(says_undo)
+        };
+        self.tools().any(|tool| tool.rules.undo.is_some() && tool.is_listed())
+            || self.upstreams.iter().enumerate().any(by_dispatch)
     }
 
     pub fn guidelines(&self) -> Vec<&str> {

@@ -55,7 +55,7 @@ impl CompiledCatalog {
             }
             definition
         });
-        listed.chain(OwnTool::definitions(false, self.needs_approvals())).map(|definition| json::to_bytes(&definition))
+        listed.chain(Vec::from_iter(OwnTool::definitions(false, &[self]))).map(|definition| json::to_bytes(&definition))
     }
 
     fn entries(&self, kind: TargetKind, list: fn(&Catalog) -> &Vec<ListEntry>) -> impl Iterator<Item = Bytes> {

@@ -7,6 +7,7 @@ mod catalog;
 mod compiler;
 mod lists;
 mod own_tools;
+mod reader;
 mod resolved;
 mod tool;
 
@@ -15,5 +16,6 @@ pub use catalog::{CompiledCatalog, CompiledUpstream};
 pub use compiler::Compiler;
 pub use lists::list_result;
 pub use own_tools::OwnTool;
+pub use reader::Reader;
 pub use resolved::Resolved;
 pub use tool::CompiledTool;

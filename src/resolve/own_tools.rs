@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::catalog::CompiledCatalog;
 use crate::string_enum::string_enum;
 
 string_enum! {
@@ -9,15 +10,18 @@ string_enum! {
         Context = "sitewarden_context",
         Resume = "sitewarden_resume",
         Sites = "sitewarden_sites",
+        Undo = "sitewarden_undo",
     }
 }
 
 impl OwnTool {
-    pub fn definitions(is_fleet: bool, needs_approvals: bool) -> impl Iterator<Item = Value> {
+    /// Those that are of use with these catalogs.
+    pub fn definitions(is_fleet: bool, catalogs: &[&CompiledCatalog]) -> impl Iterator<Item = Value> {
         let is_listed = move |tool: &&Self| match tool {
             Self::Context => true,
-            Self::Resume => needs_approvals,
+            Self::Resume => catalogs.iter().any(|catalog| catalog.needs_approvals()),
             Self::Sites => is_fleet,
+            Self::Undo => catalogs.iter().any(|catalog| catalog.can_undo()),
         };
         Self::ALL.iter().filter(is_listed).map(move |tool| tool.definition(is_fleet))
     }
@@ -39,14 +43,22 @@ impl OwnTool {
                 json!({"approval_id": text("From the refusal that asked for approval.")}),
                 vec!["approval_id"],
             ),
+            Self::Undo => (
+                "Takes back an edit of yours by restoring the old values, unless they have changed since.",
+                json!({"request_id": text("From the reply to that edit.")}),
+                vec!["request_id"],
+            ),
             Self::Sites => (
                 "Lists the sites that you can reach, with their ids, tags and status. Other tools take such an id as `site`.",
                 json!({"search": text("Words to find in a site's id, name, URL or tags."), "tool": text("Only sites that offer this tool.")}),
                 vec![],
             ),
         };
-        let (is_read, level) =
-            if self == Self::Resume { (false, "destructive_irrecoverable") } else { (true, "safe_render") };
+        let (is_read, level) = if matches!(self, Self::Resume | Self::Undo) {
+            (false, "destructive_irrecoverable")
+        } else {
+            (true, "safe_render")
+        };
         json!({
             "name": self,
             "description": description,

@@ -57,6 +57,12 @@ pub struct Approval {
     /// The named rules that hold the call, each with why it applied.
     #[serde(default)]
     pub rules: Vec<String>,
+    /// What the call would do, after the words "which would".
+    #[serde(default)]
+    pub effect: Option<String>,
+    /// A keyed digest of all that is shown or judged of the call's target.
+    #[serde(default)]
+    pub binding: Option<String>,
 }
 
 fn one() -> u8 {
@@ -111,9 +117,35 @@ pub struct WaitingCall {
     pub arguments: String,
     /// The arguments that the policy calls secret.
     pub secrets: Vec<String>,
+    /// Where a dispatched ability's own arguments lie.
+    #[serde(default)]
+    pub within: Option<String>,
+    #[serde(default)]
+    pub present: Option<Present>,
+    /// The write that it takes back.
+    #[serde(default)]
+    pub undoes: Option<String>,
+}
+
+/// A call's target, as it was when approval was asked for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Present {
+    pub is_read: bool,
+    /// Each by the name of the argument that sets it.
+    pub fields: Vec<PresentValue>,
+    pub others: Vec<PresentValue>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PresentValue {
+    pub name: String,
+    pub json: Option<String>,
 }
 
 impl WaitingCall {
+    pub fn within_path(&self) -> Result<Path> {
+        self.within.as_ref().map_or(Ok(Path::default()), |path| path.parse().map_err(StoreError::new))
+    }
     pub fn secret_paths(&self) -> Result<Vec<Path>> {
         self.secrets.iter().map(|path| path.parse().map_err(StoreError::new)).collect()
     }
@@ -133,8 +165,12 @@ impl Approval {
         self.ability.as_ref().unwrap_or(&self.tool)
     }
 
-    pub fn extent(&self) -> String {
-        if self.is_counted { format!("at most {}", count(self.items, "item")) } else { "items not counted".into() }
+    /// Who asks for what, in a sentence. `site` is its title.
+    pub fn request(&self, site: &str) -> String {
+        let effect = self.effect.as_ref().map_or(String::new(), |effect| format!(", which would {effect}"));
+        let extent =
+            if self.is_counted { format!("at most {}", count(self.items, "item")) } else { "items not counted".into() };
+        format!("{} asks to run {} on {site}{effect} ({extent}).", self.actor(), self.action())
     }
 
     /// The person, or else the caller.
@@ -198,7 +234,7 @@ impl Store {
     }
 
     /// Finds the approval for this very call, or files `request`, whose id is filled in here. One that
-    /// was approved for fewer items than the call now covers is asked for anew.
+    /// was approved for fewer items than the call now covers, or for another state of its target, is asked for anew.
     pub async fn ask_approval(
         &self,
         mut request: Approval,
@@ -219,7 +255,10 @@ impl Store {
         let covers = |known: &Approval| {
             let is_within = request.items <= known.items && (request.is_counted || !known.is_counted);
             known.status == ApprovalStatus::Denied
-                || (is_within && request.level <= known.level && request.approvers <= known.approvers)
+                || (is_within
+                    && request.binding == known.binding
+                    && request.level <= known.level
+                    && request.approvers <= known.approvers)
         };
         let known = self.read::<Approval>(Table::Approvals, &key).await?;
         if let Some(known) = known.clone().filter(covers) {

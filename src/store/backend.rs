@@ -15,8 +15,8 @@ string_enum! {
         Accepted = "accepted",
         Budgets = "budgets",
         Rates = "rates",
-/// The replies and refusals that rules ask about.
-Memory = "memory",
+        /// The replies and refusals that rules ask about.
+        Memory = "memory",
         Freezes = "freezes",
         /// The freezes that were lifted or replaced, which tells them from those that were lost.
         Lifted = "lifted",
@@ -24,6 +24,10 @@ Memory = "memory",
         Approvals = "approvals",
         /// Things that work once, and have been used.
         Spent = "spent",
+        /// The targets that a write is under way to.
+        Locks = "locks",
+        /// The old values of writes.
+        Undo = "undo",
         Grants = "grants",
         Certificates = "certificates",
         /// What each node knows of its own and its sites' health.
@@ -41,7 +45,8 @@ impl Table {
 
     /// Whether a write that a power cut undid could let something run that had been stopped or used up.
     pub fn needs_sync(self) -> bool {
-        self.holds_controls() || matches!(self, Self::Approvals | Self::Spent | Self::Grants | Self::Memory)
+        self.holds_controls()
+            || matches!(self, Self::Approvals | Self::Spent | Self::Grants | Self::Memory | Self::Undo)
     }
 }
 

@@ -24,6 +24,7 @@ string_enum! {
         Session = "session",
         RequestState = "request_state",
         Approval = "approval",
+        Undo = "undo",
         Client = "client",
         Consent = "consent",
         Login = "login",

@@ -7,8 +7,10 @@ pub mod controls;
 pub mod grants;
 mod keys;
 mod ledger;
+pub mod locks;
 mod memory;
 mod sqlite;
+pub mod undo;
 mod valkey;
 
 use std::sync::Arc;

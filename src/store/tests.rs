@@ -166,6 +166,9 @@ async fn an_approval_is_taken_once(store: &Store) {
         tool: "send".into(),
         arguments,
         secrets: vec![],
+        within: None,
+        present: None,
+        undoes: None,
     };
     let ApprovalLookup::New(Approval { id, .. }) = store.ask_approval(request, blake3::hash(b""), &call).await.unwrap()
     else {

@@ -3,18 +3,19 @@
 use jiff::Timestamp;
 
 use crate::audit::{Entry, Event};
+use crate::call::authorize::Target;
+use crate::call::effect::present_for_approval;
 use crate::call::outcome::CallError;
-use crate::call::record::without_secrets;
 use crate::call::request::Call;
 use crate::config::Config;
-use crate::json::Json;
-use crate::mask::Masker;
+
 use crate::policy::{ApprovalNeed, Permit};
 use crate::refusal::{Code, Refusal};
 use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME, MAX_WAITING, WaitingCall};
 
 /// The approval for this very call, or the refusal that asks for one.
-pub(super) async fn find_or_ask(call: &Call, permit: &Permit, need: &ApprovalNeed) -> Result<Approval, CallError> {
+pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &ApprovalNeed) -> Result<Approval, CallError> {
+    let (call, (present, binding)) = (&target.call, present_for_approval(target, permit));
     let (requester, rules, now) = (&call.context.requester, &permit.rules, Timestamp::now());
     let request = Approval {
         id: String::new(),
@@ -26,7 +27,7 @@ pub(super) async fn find_or_ask(call: &Call, permit: &Permit, need: &ApprovalNee
         ability: rules.via.as_ref().map(|_| rules.name().into()),
         level: permit.level,
         items: permit.items,
-        is_counted: permit.is_counted,
+        is_counted: permit.is_counted || (present.is_some() && !rules.has_items()),
         requested: now,
         expires: now + LIFETIME,
         decided_by: None,
@@ -35,6 +36,8 @@ pub(super) async fn find_or_ask(call: &Call, permit: &Permit, need: &ApprovalNee
         approvers: need.approvers,
         approved_by: Vec::new(),
         rules: need.triggers.iter().map(|trigger| trigger.sentence.clone()).collect(),
+        effect: permit.effect(&target.facts()).map(|effect| call.context.snapshot.config.masker.text(&effect).into()),
+        binding,
     };
     let waiting = WaitingCall {
         owner: call.owner().to_string(),
@@ -43,6 +46,9 @@ pub(super) async fn find_or_ask(call: &Call, permit: &Permit, need: &ApprovalNee
         tool: request.tool.clone(),
         arguments: String::from_utf8_lossy(permit.arguments.raw()).into(),
         secrets: rules.secrets.iter().map(ToString::to_string).collect(),
+        within: rules.via.as_ref().map(|_| rules.within.to_string()),
+        present,
+        undoes: call.undoing.as_ref().map(|undoing| undoing.request_id.clone()),
     };
     let approval =
         match call.gateway().store().ask_approval(request, permit.arguments.value().digest(), &waiting).await? {
@@ -64,13 +70,7 @@ pub(super) async fn find_or_ask(call: &Call, permit: &Permit, need: &ApprovalNee
 fn record_request(call: &Call, approval: &Approval) {
     let config = &call.context.snapshot.config;
     let tool = config.masker.text(approval.action());
-    let detail = format!(
-        "{} asks to run {tool} on {} ({}).{}",
-        approval.actor(),
-        call.site.label.title,
-        approval.extent(),
-        approval.grounds()
-    );
+    let detail = format!("{}{}", config.masker.text(&approval.request(&call.site.label.title)), approval.grounds());
     let mut entry = Entry::new(Event::Approval);
     entry
         .text("request_id", call.id.as_str())
@@ -87,14 +87,14 @@ fn record_request(call: &Call, approval: &Approval) {
 
 /// Of several identical calls one gets the approval, and the others ask anew.
 pub(super) async fn take(
-    call: &Call,
+    target: &Target,
     permit: &Permit,
     need: &ApprovalNeed,
     mut approval: Approval,
 ) -> Result<Approval, CallError> {
-    let gateway = call.gateway();
+    let gateway = target.call.gateway();
     while !gateway.store().take_approval(&approval.id).await? || gateway.controls().is_revoked(&approval.id) {
-        approval = find_or_ask(call, permit, need).await?;
+        approval = find_or_ask(target, permit, need).await?;
     }
     Ok(approval)
 }
@@ -138,10 +138,4 @@ impl Approval {
         (refusal.approval_id, refusal.approval_url) = (Some(id.clone()), Some(url));
         refusal
     }
-}
-
-/// The whole of a call's arguments, with secrets masked but not personal data: an approver must see who gets the mail.
-pub fn shown_arguments(call: &WaitingCall, config: &Config) -> crate::store::Result<Json> {
-    let arguments = without_secrets(&Json::own(call.arguments.clone()), &call.secret_paths()?);
-    Ok(Masker::new(config.secrets.clone(), &[]).value(arguments))
 }

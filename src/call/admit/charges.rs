@@ -53,7 +53,7 @@ impl Charges {
             return Err(budget_spent(permit, &shortfall).into());
         }
         let found = match &permit.approval {
-            Some(need) => Some(approval::find_or_ask(call, permit, need).await?),
+            Some(need) => Some(approval::find_or_ask(target, permit, need).await?),
             None => None,
         };
         Ok(Self(Some(Box::new(Due { budgets, found, taken: None, receipt: None }))))
@@ -70,7 +70,7 @@ impl Charges {
     pub async fn take(&mut self, target: &Target, permit: &Permit) -> Result<(), CallError> {
         let (Some(due), call) = (&mut self.0, &target.call) else { return Ok(()) };
         if let Some((found, need)) = due.found.take().zip(permit.approval.as_ref()) {
-            due.taken = Some(approval::take(call, permit, need, found).await?);
+            due.taken = Some(approval::take(target, permit, need, found).await?);
         }
         if !due.budgets.is_empty() {
             let spent = call.gateway().store().spend(&due.budgets, now_ms()).await?;

@@ -29,5 +29,5 @@ pub(super) async fn count(target: &Target, uncounted: &Uncounted) -> Result<Perm
         let count = [data.value()].into_iter().chain(wrapped).find_map(|data| uncounted.count_path().find(data))?;
         count.as_number().or_else(|| count.as_str()?.parse().ok())
     });
-    Ok(uncounted.counted(matched, &call.context.facts(&target.answers))?)
+    Ok(uncounted.counted(matched, &target.facts())?)
 }

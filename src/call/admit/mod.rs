@@ -1,13 +1,13 @@
-//! All that stands between the policy's yes and the site: the count, approval, the queue, budgets and the intent.
+//! All that stands between the policy's yes and the site: the target's state, the count, approval, the queue, budgets and the intent.
 
 mod approval;
 mod charges;
 mod count;
+mod permit;
 mod ticket;
 
 use std::time::Duration;
 
-pub use approval::shown_arguments;
 use charges::Charges;
 pub(super) use charges::Delivery;
 pub use ticket::Ticket;
@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
 
 use super::authorize::{Authorized, Target};
+use super::effect::{Effect, Keeping};
 use super::outcome::{CallError, Report, Stopped};
 use super::record::record_intent;
 use super::revalidate::Judged;
@@ -30,19 +31,19 @@ pub(super) struct Admitted {
     pub target: Target,
     pub ticket: Ticket,
     charges: Charges,
+    pub keeping: Option<Box<Keeping>>,
     intent: Option<Vec<u8>>,
     queued_for: Duration,
     watched: Option<Box<Watched>>,
 }
 
 pub(super) async fn admit(authorized: Authorized) -> Result<Admitted, BoxError> {
-    let permit = match authorized.decision {
-        Decision::Permit(permit) => permit,
-        Decision::NeedsCount(ref uncounted) => Box::pin(count::count(&authorized.target, uncounted))
-            .await
-            .map_err(|error| authorized.stop(error) as BoxError)?,
+    let Authorized { mut target, decision } = authorized;
+    let (permit, undone) = match decision {
+        Decision::Permit(permit) if permit.rules.before.is_none() && target.call.undoing.is_none() => (permit, None),
+        decision => Box::pin(permit::complete(&mut target, decision)).await.map_err(|stopped| stopped as BoxError)?,
     };
-    let target = authorized.target;
+    let keeping = (target.effect.is_some() || undone.is_some()).then(|| Box::new(Keeping::new(undone)));
     let (charges, place, queued_for) = match wait_for_turn(&target, &permit).await {
         Ok(turn) => turn,
         Err(error) => {
@@ -52,7 +53,7 @@ pub(super) async fn admit(authorized: Authorized) -> Result<Admitted, BoxError> 
     let name = target.upstream_name();
     let name = if name.len() == target.call.name.len() { target.call.name.clone() } else { name.into() };
     let ticket = Ticket::new(target.call.method, name, permit, place);
-    let mut admitted = Admitted { target, ticket, charges, intent: None, queued_for, watched: None };
+    let mut admitted = Admitted { target, ticket, charges, keeping, intent: None, queued_for, watched: None };
     match admitted.commit().await {
         Ok(()) => Ok(admitted),
         Err(error) => {
@@ -118,6 +119,9 @@ impl Admitted {
         if let Some(rules) = permit.rules.watched.as_ref().filter(|_| call.is_charged()) {
             self.watched = Box::pin(watch(&self.target, permit, rules)).await;
         }
+        if let Some(keeping) = &mut self.keeping {
+            Box::pin(keeping.begin(&self.target, permit)).await?;
+        }
         if permit.level.is_write() {
             let (arguments, written) = record_intent(call, &self.target.resolved, permit, self.charges.approved_by());
             self.intent = Some(arguments);
@@ -127,8 +131,7 @@ impl Admitted {
     }
 
     pub async fn revalidate(&self) -> Result<(), CallError> {
-        let Target { call, catalog, resolved, description, answers, .. } = &self.target;
-        Judged { call, catalog, resolved, description, answers, permit: self.ticket.permit() }.revalidate().await
+        Judged { target: &self.target, permit: self.ticket.permit() }.revalidate().await
     }
 
     /// Ends the admission. A call that provably did not run gets back what it was charged.
@@ -137,8 +140,14 @@ impl Admitted {
         if self.charges.are_due() {
             Box::pin(self.charges.settle(self.target.call.gateway(), delivery)).await;
         }
+        if let Some(keeping) = self.keeping.as_ref().filter(|_| delivery != Delivery::Sent)
+            && let Err(error) = Box::pin(keeping.give_up(self.target.call.gateway().store())).await
+        {
+            tracing::warn!(%error, "a call that did not run stays noted as one that may have");
+        }
         Report {
             is_own: false,
+            state: self.target.effect.as_deref().and_then(Effect::reply).cloned(),
             resolved: Some(self.target.resolved),
             ruling: Some((**self.ticket.permit()).clone()),
             approved_by: self.charges.approved_by().map(Into::into),

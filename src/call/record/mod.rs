@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use payload::PayloadPolicy;
-pub(super) use payload::without_secrets;
+pub use payload::without_secrets;
 use tower::{BoxError, Layer, Service};
 
 use super::outcome::{CallError, CallResult, Outcome, Report, Stopped};
 use super::request::{Call, ClientCall};
 use crate::audit::{self, Allowance, Entry, Event, Unavailable};
-use crate::catalog::data_of;
-use crate::json::{Json, Value};
+
 use crate::mcp::{Method, RpcError};
-use crate::policy::Ruling;
+use crate::policy::{Facts, Rules, Ruling, TargetState};
 use crate::refusal::Code;
 use crate::resolve::Resolved;
 use crate::text::shorten;
@@ -167,6 +166,11 @@ fn rule_of(report: &Report) -> Option<&str> {
     report.ruling.as_ref()?.rules.enabling_rule().map(AsRef::as_ref)
 }
 
+/// An ability is recorded under its tool's name, so that one search finds both ways of calling it.
+pub(super) fn tool_name(rules: &Rules) -> String {
+    rules.name().replace('/', "-")
+}
+
 /// `items` is what a refusal has counted, if anything.
 fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report, items: Option<u64>) -> Entry {
     let (context, masker) = (&request.context, &request.context.snapshot.config.masker);
@@ -179,9 +183,8 @@ fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report
     entry.text("site", call.map(|call| call.site.id())).text("method", request.method.as_str());
 
     let rules = report.resolved.as_ref().map(Resolved::judging_rules);
-    match rules.and_then(|rules| Some((rules.name(), rules.via.as_deref()?))) {
-        // Under its tool's name, so that one search finds both ways of calling it.
-        Some((ability, via)) => entry.text("tool", &*masker.text(&ability.replace('/', "-"))).text("via", via),
+    match rules.and_then(|rules| Some((rules, rules.via.as_deref()?))) {
+        Some((ability, via)) => entry.text("tool", &*masker.text(&tool_name(ability))).text("via", via),
         None if report.resolved.as_ref().is_some_and(|resolved| resolved.tool.is_some()) => {
             entry.text("tool", &*request.name)
         }
@@ -189,7 +192,10 @@ fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report
     };
     let level = match &report.ruling {
         Some(ruling) => Some(ruling.level),
-        None => rules.and_then(|rules| Some(rules.apparent_level(request.arguments.value(), &context.facts(&[]))?.0)),
+        None => rules.and_then(|rules| {
+            let target = report.state.as_ref().map_or(TargetState::Unknown, TargetState::Read);
+            Some(rules.apparent_level(request.arguments.value(), &Facts { target, ..context.facts(&[]) })?.0)
+        }),
     };
     entry.value("level", level).value("items", items.or(report.ruling.as_ref().map(|ruling| ruling.items)));
     if report.ruling.as_ref().is_some_and(|ruling| ruling.is_dry_run) {
@@ -200,6 +206,9 @@ fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report
     }
     if let Some(parent) = call.and_then(|call| call.sub_call.as_ref()?.parent) {
         entry.text("parent", parent.as_str());
+    }
+    if let Some(undoing) = &request.undoing {
+        entry.text("undoes", &*undoing.request_id);
     }
     if let Some(approver) = &report.approved_by {
         entry.text("approved_by", &**approver);
@@ -229,7 +238,9 @@ impl<'a> Ending<'a> {
         use audit::Outcome::{Cancelled, Failed, Refused, ToolError, Unknown};
         let was_allowed = report.ruling.is_some();
         let (is_allowed, outcome) = match result {
-            Ok(reply) if has_failed(reply.result.base(), report) => (true, ToolError),
+            Ok(reply) if reply.has_failed(report.ruling.as_ref().is_some_and(|ruling| ruling.rules.via.is_some())) => {
+                (true, ToolError)
+            }
             Ok(_) => (true, audit::Outcome::Ok),
             Err(CallError::Cancelled) => (was_allowed, Cancelled),
             Err(CallError::Rpc(_)) if report.is_sent => (true, ToolError),
@@ -280,16 +291,6 @@ impl<'a> Ending<'a> {
         }
         entry.value("duration_ms", duration.as_micros() as f64 / 1000.0);
     }
-}
-
-fn has_failed(result: &Json, report: &Report) -> bool {
-    const MAX_FAILURE_LEN: usize = 8 << 10;
-    let says = |data: &Json, key, value| data.get(key).and_then(Value::as_bool) == Some(value);
-    // A dispatcher puts its ability's failure into a result that is no error.
-    let is_dispatched = report.ruling.as_ref().is_some_and(|ruling| ruling.rules.via.is_some());
-    let may_wrap = is_dispatched && result.raw().len() <= MAX_FAILURE_LEN;
-    says(result, "isError", true)
-        || (may_wrap && data_of(result.value()).is_some_and(|data| says(&data, "success", false)))
 }
 
 fn protocol_code(error: &RpcError) -> &'static str {

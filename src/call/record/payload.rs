@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::audit::Entry;
 use crate::call::outcome::{CallError, CallResult, Report};
-use crate::call::request::Call;
+use crate::call::request::{Call, Purpose};
 use crate::json::{self, Json};
 use crate::mask::{KnownSecrets, MASKED, Masker};
 use crate::policy::{Path, RecordMode, Role, Rules};
@@ -48,7 +48,10 @@ impl PayloadPolicy {
 
     pub fn write(&self, call: &Call, report: &Report, result: &CallResult, entry: &mut Entry) {
         self.write_arguments(call, report, entry);
+        self.write_state(call, report, entry);
         let output = match result {
+            // A target's state is kept only sealed, but for what was judged by.
+            Ok(_) if matches!(call.purpose(), Some(Purpose::Before { .. })) => return,
             _ if self.mode != RecordMode::Full => return,
             Ok(reply) if reply.pause.is_some() => reply.result.base().value().retain(|key| key != "requestState"),
             Ok(reply) => reply.result.base().value().bytes(),
@@ -75,6 +78,16 @@ impl PayloadPolicy {
             MAX_ARGUMENTS_LEN,
             out,
         );
+    }
+
+    /// What conditions and counts have read of the target, so that the decision can be understood and replayed.
+    fn write_state(&self, call: &Call, report: &Report, entry: &mut Entry) {
+        let Some((state, resolved)) = report.state.as_ref().zip(report.resolved.as_ref()) else { return };
+        let paths: Vec<_> = resolved.judging_rules().state_paths().map(|(path, _)| path).collect();
+        if self.mode != RecordMode::Metadata && !paths.is_empty() {
+            let judged = Path::prune(state.value(), &paths);
+            call.context.snapshot.config.masker.excerpt(&judged, MAX_OUTPUT_LEN, entry.payload("before"));
+        }
     }
 
     /// A site often repeats what it was sent.

@@ -2,6 +2,7 @@
 
 mod files;
 mod names;
+mod targets;
 mod tools;
 
 use serde_json::json;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::targets::TargetFindings;
 use crate::cli::offline::OfflineContext;
 use crate::cli::output::{plain, some_of};
 use crate::config::SiteConfig;
@@ -35,6 +36,7 @@ struct Findings {
 pub fn warn(context: &OfflineContext, problems: &mut Problems) {
     let (config, compiler) = (context.config(), Compiler::default());
     let (mut findings, mut catalogs, mut seen) = (Findings::default(), HashMap::new(), HashSet::new());
+    let mut targets = TargetFindings::default();
     for site in config.sites.values() {
         let mut lists = HashSet::new();
         let callers = config
@@ -48,10 +50,12 @@ pub fn warn(context: &OfflineContext, problems: &mut Problems) {
             }
             if catalogs.insert(catalog.digest, catalog.clone()).is_none() {
                 catalog.tools().filter(|tool| seen.insert(Arc::as_ptr(tool))).for_each(|tool| findings.note(tool));
+                targets.note(&catalog);
             }
         }
     }
     findings.report(&config.library, problems);
+    targets.report(&config.library, problems);
 }
 
 impl Findings {

@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use crate::gateway::Site;
 use crate::json::Json;
-use crate::policy::{Decision, Facts, Library, Permit, Question, Role, Rules, Selector, TargetKind};
+use crate::policy::{Decision, Facts, Library, Permit, Question, Role, Rules, Selector, TargetKind, TargetState};
 use crate::refusal::{Code, Refusal};
 use crate::resolve::{CompiledCatalog, CompiledUpstream, Description, Resolved};
 use crate::text::count;
@@ -24,22 +24,30 @@ pub struct Evaluation {
     pub outcome: Result<Permit, Refusal>,
     /// Whether a dry run's count was needed and none was given.
     pub is_count_assumed: bool,
+    /// Whether the decision depends on the state of the target, and none was given.
+    pub is_state_assumed: bool,
 }
 
 impl Evaluation {
-    /// `matched` stands in for the count of a dry run.
+    /// `matched` stands in for the count of a dry run. A target that the facts leave unread cannot be read.
     pub fn new(
         rules: Arc<Rules>,
-        decision: Result<Decision, Refusal>,
+        decide: impl Fn(&Facts<'_>) -> Result<Decision, Refusal>,
         matched: Option<u64>,
         facts: &Facts<'_>,
     ) -> Self {
+        let (mut facts, mut decision, mut is_state_assumed) = (*facts, decide(facts), false);
+        if let Ok(Decision::NeedsState(unread)) = &decision {
+            (facts.target, is_state_assumed) = (TargetState::Unknown, unread.decides);
+            decision = decide(&facts);
+        }
         let is_count_assumed = matches!(decision, Ok(Decision::NeedsCount(_))) && matched.is_none();
         let outcome = decision.and_then(|decision| match decision {
             Decision::Permit(permit) => Ok(permit),
-            Decision::NeedsCount(uncounted) => uncounted.counted(matched.or(Some(0)), facts),
+            Decision::NeedsCount(uncounted) => uncounted.counted(matched.or(Some(0)), &facts),
+            Decision::NeedsState(_) => Err(Refusal::policy_changed()),
         });
-        Self { rules, outcome, is_count_assumed }
+        Self { rules, outcome, is_count_assumed, is_state_assumed }
     }
 
     pub fn decision(&self) -> &'static str {
@@ -152,9 +160,14 @@ impl Evaluator {
         let resolved = self.resolve(name).context("the site has no upstream")?;
         let resolved = match self.catalog.with_ability(resolved.clone(), &arguments, &Description::NotAsked) {
             Ok(resolved) => resolved,
-            Err(refusal) => return Ok(Evaluation::new(resolved.rules, Err(refusal), matched, facts)),
+            Err(refusal) => return Ok(Evaluation::new(resolved.rules, |_| Err(refusal.clone()), matched, facts)),
         };
-        Ok(Evaluation::new(resolved.judging_rules().clone(), self.decide(&resolved, arguments, facts), matched, facts))
+        Ok(Evaluation::new(
+            resolved.judging_rules().clone(),
+            |facts| self.decide(&resolved, arguments.clone(), facts),
+            matched,
+            facts,
+        ))
     }
 
     fn decide(&self, resolved: &Resolved, arguments: Json, facts: &Facts<'_>) -> Result<Decision, Refusal> {

@@ -14,7 +14,7 @@ use crate::cli::{BOLD, CommandResult, Exit, GOOD, Global, QUIET, load};
 use crate::clock::now_ms;
 use crate::config::Person;
 use crate::json::{Json, Scan};
-use crate::policy::{self, DescribedCall, Facts, LayerKind, Moment, Question};
+use crate::policy::{self, DescribedCall, Facts, LayerKind, Moment, Question, TargetState};
 use crate::resolve::Compiler;
 
 #[derive(clap::Args)]
@@ -32,6 +32,9 @@ pub struct Explain {
     /// Stands in for the count of a dry run
     #[arg(long, value_name = "N")]
     matched: Option<u64>,
+    /// Stands in for the reply of the read that gives the state of the target
+    #[arg(long, value_name = "JSON", value_parser = arguments)]
+    before: Option<Json>,
     /// The person who calls, under --caller
     #[arg(long, value_name = "ADDRESS")]
     person: Option<String>,
@@ -73,7 +76,15 @@ impl Explain {
         let (evaluator, now) = (Evaluator::as_served(catalog, site), self.now.map_or_else(Timestamp::now, |now| now.0));
         let (answers, person) =
             (self.answers(context, &evaluator, now).await?, self.person.as_deref().map(Person::with_address));
-        let facts = Facts { person: person.as_ref(), ip: self.ip, now: Some(now), answers: &answers };
+        let target = self.before.as_ref().map_or(TargetState::Unread, TargetState::Read);
+        let facts = Facts {
+            person: person.as_ref(),
+            ip: self.ip,
+            now: Some(now),
+            answers: &answers,
+            target,
+            is_resumed: false,
+        };
         let evaluation = evaluator.evaluate(&self.tool, self.arguments.clone(), self.matched, &facts)?;
         let (rules, permit) = (&evaluation.rules, evaluation.outcome.as_ref().ok());
         let apparent = rules.apparent_level(permit.map_or(&self.arguments, |permit| &permit.arguments).value(), &facts);
@@ -88,7 +99,7 @@ impl Explain {
         let watched = rules.watched.as_ref().zip(permit).map(|(watched, permit)| {
             Evaluation::new(
                 watched.clone(),
-                policy::decide(watched, permit.arguments.clone(), &facts),
+                |facts| policy::decide(watched, permit.arguments.clone(), facts),
                 self.matched,
                 &facts,
             )
@@ -189,6 +200,10 @@ impl Explain {
         let is_respelled = evaluator.catalog.tools_of_ability(&self.tool).next().is_some();
         let caveats = [
             (evaluation.is_count_assumed, "A dry run would count this call's items first. Try a count with --matched."),
+            (
+                evaluation.is_state_assumed,
+                "This depends on the state of the call's target, which was taken the stricter way. Try a state with --before.",
+            ),
             (is_unlisted && !is_respelled, "The site's stored list has no tool of this name."),
             (
                 is_unlisted && is_respelled,

@@ -20,7 +20,8 @@ use crate::cli::{CommandResult, Exit, Global};
 use crate::config::{Config, Person};
 use crate::gateway::owner_name;
 use crate::json::{Json, Scan};
-use crate::policy::{self, Facts, Rules, TargetKind};
+use crate::mask::MASKED;
+use crate::policy::{self, Facts, Path, Rules, TargetKind, TargetState};
 use crate::refusal::Code;
 use crate::resolve::Compiler;
 use crate::text::count;
@@ -159,7 +160,7 @@ pub fn run(context: &OfflineContext, other: &Config, filters: &Filters, global: 
             "No recorded call would be decided differently.",
         )?;
         outln!(
-            "\n{} different, {same} the same, {undecidable} undecidable because a value was masked, cut, erased or never counted.",
+            "\n{} different, {same} the same, {undecidable} undecidable because a value was masked, cut, erased or never read.",
             count(different, "call")
         );
         if gone > 0 {
@@ -190,7 +191,15 @@ fn judge_again(evaluator: &Evaluator, record: &Record, was_counted: bool, histor
         record.subject.as_deref().map(Person::with_address),
     );
     let ip = record.ip.as_deref().and_then(|ip| ip.parse().ok());
-    let facts = Facts { person: person.as_ref(), ip, now: Some(record.time), answers: &answers };
+    let state = record.before.as_ref().and_then(|raw| Json::parse(raw.get().to_owned(), Scan::WHOLE).ok());
+    let is_whole = |state: &&Json| {
+        let has =
+            |path: &Path| path.find_all(state.value()).is_some_and(|all| all.iter().all(|value| !value.is(MASKED)));
+        rules.state_paths().all(|(path, _)| has(path))
+    };
+    let target = state.as_ref().filter(is_whole).map_or(TargetState::Unread, TargetState::Read);
+    let facts =
+        Facts { person: person.as_ref(), ip, now: Some(record.time), answers: &answers, target, is_resumed: false };
     let evaluation = evaluate(evaluator, &rules, record, record.items.filter(|_| was_counted), &facts);
     match evaluation.as_ref().map(|evaluation| &evaluation.outcome) {
         Some(Err(refusal)) if refusal.code.is_policy_refusal() => history.note_refusal(record.time),
@@ -227,11 +236,11 @@ fn evaluate(
         Some(arguments) if rules.target.kind == TargetKind::Tool => {
             let evaluation =
                 evaluator.evaluate(record.via.as_ref().or(record.tool.as_ref())?, arguments, matched, facts).ok()?;
-            (!evaluation.is_count_assumed).then_some(evaluation)
+            (!evaluation.is_count_assumed && !evaluation.is_state_assumed).then_some(evaluation)
         }
         arguments => {
             let arguments = arguments.or_else(|| is_independent.then(Json::empty_object))?;
-            Some(Evaluation::new(rules.clone(), policy::decide(rules, arguments, facts), None, facts))
+            Some(Evaluation::new(rules.clone(), |facts| policy::decide(rules, arguments.clone(), facts), None, facts))
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::cli::output::{self, BAD, outln, plain};
 use crate::cli::{CommandResult, Exit, Global, load};
 use crate::config::{Caller, Person};
 use crate::json::Json;
-use crate::policy::{Facts, LayerKind, LayerSpec, Layers, Policy, SiteStandIn, Test};
+use crate::policy::{Facts, LayerKind, LayerSpec, Layers, Policy, SiteStandIn, TargetState, Test};
 use crate::resolve::{CompiledCatalog, CompiledUpstream, Compiler};
 use crate::text::count;
 use crate::toml_schema::Spanned;
@@ -103,6 +103,9 @@ fn report(
             outln!("  layer     {layer}, over a site that allows everything");
         }
         outln!("  call      {} {}\n  expected  {expected}", plain(&test.tool), json!(test.arguments));
+        if evaluation.is_state_assumed {
+            outln!("  target    not given with `before`, so taken for one that cannot be read");
+        }
         outln!("  got       {got}, by {}", evaluation.rule().unwrap_or("no rule"));
         outln!("{}", evaluation.text().map_or(String::new(), |text| format!("            {}\n", plain(&text))));
     }
@@ -140,7 +143,16 @@ impl<'a> Runner<'a> {
             now,
         );
         let person = test.person.as_deref().map(Person::with_address);
-        let facts = Facts { person: person.as_ref(), ip: test.ip(), now: Some(now), answers: &answers };
+        let state = test.before.as_ref().map(Json::of);
+        let target = state.as_ref().map_or(TargetState::Unread, TargetState::Read);
+        let facts = Facts {
+            person: person.as_ref(),
+            ip: test.ip(),
+            now: Some(now),
+            answers: &answers,
+            target,
+            is_resumed: false,
+        };
         evaluator.evaluate(&test.tool, arguments, test.matched, &facts)
     }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Compiler, distinct};
-use crate::policy::counting::{Cap, Selection};
+use crate::policy::condition::Condition;
+use crate::policy::counting::{Cap, Count, Selection};
 use crate::policy::entries::MergedEntry;
 use crate::policy::file::{Counts, ToolEntry, Unit};
 use crate::policy::path::Argument;
 use crate::policy::{Counter, LayerKind, Level, Measure, Path, Per, Quota};
-use crate::refusal::Rule;
 use crate::toml_schema::Spanned;
 
 type Paths = fn(&ToolEntry) -> Option<&Spanned<Vec<Path>>>;
@@ -30,16 +30,28 @@ impl<'a> Compiler<'a> {
             .flat_map(|paths| &paths.value)
     }
 
-    pub(super) fn items(&self) -> Vec<(Argument, Rule)> {
-        let mut items: Vec<(Argument, Rule)> = Vec::new();
-        for (paths, rule) in self.facts.iter().filter_map(|entry| entry.ruled(ITEMS)) {
-            for path in paths {
-                if items.iter().all(|(argument, _)| argument.name != *path) {
-                    items.push((self.argument(path), rule.clone()));
-                }
+    fn items_when(&self, entry: &MergedEntry<'a>) -> Condition {
+        entry
+            .value(|entry| entry.items_when.as_ref())
+            .map_or_else(Condition::default, |when| self.condition(when, true))
+    }
+
+    pub(super) fn items(&self) -> Vec<Count<Argument>> {
+        self.counts(|path| path.in_state().is_none().then(|| self.argument(path)))
+    }
+
+    pub(super) fn counts_in_state(&self) -> Vec<Count<Path>> {
+        self.counts(Path::in_state)
+    }
+
+    fn counts<T: PartialEq>(&self, source: impl Fn(&Path) -> Option<T>) -> Vec<Count<T>> {
+        let mut counts = Vec::new();
+        for (entry, (paths, rule)) in self.facts.iter().filter_map(|entry| Some((entry, entry.ruled(ITEMS)?))) {
+            for source in paths.iter().filter_map(&source) {
+                Count { source, when: self.items_when(entry), rule: rule.clone() }.add_to(&mut counts);
             }
         }
-        items
+        counts
     }
 
     pub(super) fn selects(&self) -> Vec<Selection> {
@@ -47,9 +59,12 @@ impl<'a> Compiler<'a> {
         for (entry, (paths, rule)) in self.facts.iter().filter_map(|entry| Some((entry, entry.ruled(SELECTS)?))) {
             for path in paths {
                 let is_counted = self.paths_for(entry, ITEMS).any(|counted| counted == path);
-                match selects.iter_mut().find(|known| known.argument.name == *path) {
+                let when = self.items_when(entry);
+                match selects.iter_mut().find(|known| known.argument.name == *path && known.when == when) {
                     Some(known) => known.is_counted &= is_counted,
-                    None => selects.push(Selection { argument: self.argument(path), is_counted, rule: rule.clone() }),
+                    None => {
+                        selects.push(Selection { argument: self.argument(path), is_counted, when, rule: rule.clone() })
+                    }
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! From three layers of files to the rules of one tool.
 
 mod arguments;
+mod effects;
 mod limits;
 
 use std::sync::Arc;
@@ -115,6 +116,7 @@ impl<'a> Compiler<'a> {
         let approvals =
             approvals.filter_map(|matcher| matcher.widest(|file| &file.approve, &self.targets(), Effect::Restricts));
         let (checks, dry_run) = (self.checks(), self.site_fact(own_level, |entry| entry.dry_run.as_ref()));
+        let defaults = self.defaults(own_level, &checks);
         Rules {
             target: self.target.clone(),
             via: self.dispatcher.map(|dispatcher| dispatcher.name.clone()),
@@ -127,13 +129,17 @@ impl<'a> Compiler<'a> {
             questions: Vec::new(),
             remembered: self.remembered(highest),
             reads_items: false,
-            defaults: self.defaults(own_level, &checks),
+            before: self.before(own_level),
+            undo: self.undo(own_level, &defaults),
+            phrases: self.phrases(),
+            defaults,
             checks,
             strict: self.strict(highest),
             drops_call_id: self.dispatcher.is_some()
                 || self.declared().is_some_and(|declared| declared.iter().all(|name| name != super::decide::CALL_ID)),
             fails_when: self.fails_when(),
             items: self.items(),
+            counts_in_state: self.counts_in_state(),
             selects: self.selects(),
             is_counting_stated: self.floor.is_some()
                 || self

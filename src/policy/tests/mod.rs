@@ -64,6 +64,7 @@ fn summary(decision: Result<Decision, Refusal>, facts: &Facts<'_>) -> Summary {
     let permit = decision.and_then(|decision| match decision {
         Decision::Permit(permit) => Ok(permit),
         Decision::NeedsCount(uncounted) => uncounted.counted(Some(3), facts),
+        Decision::NeedsState(_) => panic!("the state is given"),
     });
     permit.map(|permit| (permit.level, permit.items, permit.approvers())).map_err(|refusal| refusal.code)
 }

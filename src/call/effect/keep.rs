@@ -1,0 +1,176 @@
+//! Keeping a write's old values, and noting how far a write or an undo has got.
+//!
+//! The store learns of each before it is sent. So after a crash nothing is sent twice, and whoever comes next
+//! finds out from the target itself what has happened.
+
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+
+use super::state::Effect;
+use super::undo::{fingerprints, values_in};
+use crate::call::authorize::Target;
+use crate::call::outcome::{CallError, UndoNote};
+use crate::call::record::tool_name;
+use crate::clock::now_ms;
+use crate::json::Json;
+use crate::policy::{Permit, Quota};
+use crate::refusal::{Code, Refusal};
+use crate::store::budgets::{Budget, Receipt};
+use crate::store::undo::{Fingerprint, KeptField, UndoCall, UndoStatus, Undoable};
+use crate::store::{self, Store};
+
+const KIB: usize = 1024;
+
+/// What the store has been told of a call that is about to be sent.
+pub(in crate::call) struct Keeping {
+    /// This call's own old values, and the room that they take.
+    kept: Option<(Undoable, Option<Receipt>)>,
+    /// The write that this call takes back, with the status that it had.
+    undone: Option<Undoable>,
+}
+
+/// What the site has said to a call.
+pub(in crate::call) enum Ending {
+    /// With the reply's data.
+    Succeeded(Option<Json>),
+    Failed,
+}
+
+impl Keeping {
+    pub fn new(undone: Option<Undoable>) -> Self {
+        Self { kept: None, undone }
+    }
+
+    pub async fn begin(&mut self, target: &Target, permit: &Permit) -> Result<(), CallError> {
+        let (call, store) = (&target.call, target.call.gateway().store());
+        // A forced undo overwrites someone's edit. Any other leaves nothing that its write has not.
+        if call.undoing.as_ref().is_none_or(|undoing| undoing.is_forced)
+            && let Some((head, reversal)) = old_values(target, permit)
+        {
+            let receipt = take_room(target, &reversal).await?;
+            store.keep_undo(&self.kept.insert((head, receipt)).0, &reversal).await?;
+        }
+        if let Some(head) = self.undone.take() {
+            if !store.advance_undo(Undoable { status: UndoStatus::Undoing, ..head.clone() }, head.status).await? {
+                return Err(Refusal::nothing_to_undo().into());
+            }
+            self.undone = Some(head);
+        }
+        Ok(())
+    }
+
+    /// For a call that has provably changed nothing.
+    pub async fn give_up(&self, store: &Store) -> store::Result<()> {
+        if let Some(head) = &self.undone {
+            store.advance_undo(head.clone(), UndoStatus::Undoing).await?;
+        }
+        if let Some((head, receipt)) = &self.kept {
+            store.forget_undo(&head.request_id).await?;
+            if let Some(receipt) = receipt {
+                store.refund(receipt).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds out what the call has left in the fields, because a site changes values as it stores them, and one
+    /// that reports an error may have stored some.
+    pub async fn conclude(&self, target: &Target, ending: &Ending) -> store::Result<Option<UndoNote>> {
+        let (rules, store) = (target.resolved.judging_rules(), target.call.gateway().store());
+        let (kept, effect) = (self.kept.as_ref().map(|(head, _)| head), target.effect.as_deref());
+        let Some(head) = self.undone.as_ref().or(kept) else { return Ok(None) };
+        let present_in =
+            |reply: Option<&Json>, head: &Undoable| fingerprints(&values_in(reply, head, rules), &store.keys);
+        let sent: fn(&KeptField) -> &Fingerprint =
+            if self.undone.is_some() { |field| &field.old } else { |field| &field.new };
+        let after = match (ending, effect.zip(rules.before.as_ref())) {
+            (Ending::Succeeded(data), _) if head.differing(&present_in(data.as_ref(), head), sent).is_empty() => {
+                data.clone()
+            }
+            (_, Some((effect, before))) => effect.read(target, before).await.unwrap_or_else(|refusal| {
+                tracing::warn!(code = %refusal.code, "a write's target could not be read afterwards");
+                None
+            }),
+            (_, None) => None,
+        };
+        let present = present_in(after.as_ref(), head);
+        if matches!(ending, Ending::Failed) {
+            if present.contains(&None) {
+                return Ok(None);
+            }
+            if present == present_in(effect.and_then(Effect::reply), head) {
+                return self.give_up(store).await.map(|()| None);
+            }
+        }
+
+        if let Some(head) = kept {
+            let done = with_present(head, &present_in(after.as_ref(), head));
+            store.advance_undo(done, UndoStatus::Unconfirmed).await?;
+        }
+        let Some(head) = &self.undone else { return Ok(Some(UndoNote::Kept)) };
+        let is_read = !present.contains(&None);
+        let stayed = if is_read { head.differing(&present, sent) } else { Vec::new() };
+        store.advance_undo(Undoable { status: UndoStatus::Undone, ..head.clone() }, UndoStatus::Undoing).await?;
+        store.forget_undo_call(&head.request_id).await?;
+        Ok(Some(UndoNote::Undone { stayed, is_read, remainder: head.remainder() }))
+    }
+}
+
+fn with_present(head: &Undoable, present: &[Option<Fingerprint>]) -> Undoable {
+    let field = |(field, present): (&KeptField, &Option<Fingerprint>)| KeptField {
+        new: present.as_ref().unwrap_or(&field.new).clone(),
+        ..field.clone()
+    };
+    Undoable { status: UndoStatus::Done, fields: head.fields.iter().zip(present).map(field).collect(), ..head.clone() }
+}
+
+fn old_values(target: &Target, permit: &Permit) -> Option<(Undoable, UndoCall)> {
+    let (call, arguments, now) = (&target.call, permit.arguments.value(), Timestamp::now());
+    let (requester, keys) = (&call.context.requester, &call.gateway().store().keys);
+    let reply = target.effect.as_deref()?.reply().filter(|_| permit.changes_data())?;
+    let reversal = permit.rules.reversal(arguments, reply.value())?;
+    let fields = reversal.fields.iter().filter_map(|(field, old)| {
+        let new = Fingerprint::of(&field.given(arguments)?.to_json(), keys);
+        Some(KeptField { name: field.name().to_string(), old: Fingerprint::of(old, keys), new })
+    });
+    let head = Undoable {
+        request_id: call.id.as_str().into(),
+        status: UndoStatus::Unconfirmed,
+        time: now,
+        expires: now + call.context.snapshot.config.audit.undo.0,
+        caller: requester.caller().map(|caller| caller.account.name.to_string()),
+        subject: requester.subject().map(Into::into),
+        site: call.site.id().into(),
+        tool: tool_name(&permit.rules),
+        level: permit.level,
+        fields: fields.collect(),
+        left_out: reversal.left_out,
+    };
+    Some((
+        head,
+        UndoCall { tool: call.name.to_string(), arguments: String::from_utf8_lossy(reversal.arguments.raw()).into() },
+    ))
+}
+
+/// A caller who has no room left is refused. To drop old values instead would let it make its own writes final.
+async fn take_room(target: &Target, reversal: &UndoCall) -> Result<Option<Receipt>, CallError> {
+    let (call, settings) = (&target.call, &target.call.context.snapshot.config.audit);
+    if call.context.requester.caller().is_none() {
+        return Ok(None);
+    }
+    let count = u32::try_from(settings.undo_bytes.div_ceil(KIB))
+        .map_or(NonZeroU32::MAX, |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN));
+    let room = Budget {
+        amount: (reversal.arguments.len().div_ceil(KIB) + 1) as u64,
+        ..Budget::new(format!("undo | {}", call.owner()), Quota { count, window: settings.undo })
+    };
+    match call.gateway().store().spend(&[room], now_ms()).await? {
+        Ok(receipt) => Ok(Some(receipt)),
+        Err(shortfall) => {
+            let text = "The old values of your writes have filled the room in which they are kept for undoing, so this \
+                call did not run. Tell the user that an administrator can raise `undo_bytes`.";
+            Err(Refusal::new(Code::BudgetSpent, text).retry_after(shortfall.wait.unwrap_or(settings.undo.0)).into())
+        }
+    }
+}

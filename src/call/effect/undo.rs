@@ -1,0 +1,78 @@
+//! Seeing whether a write can still be taken back.
+
+use std::sync::Arc;
+
+use super::state::{Effect, target_key};
+use crate::call::authorize::{Target, decide};
+use crate::call::outcome::CallError;
+use crate::call::request::Call;
+use crate::json::Json;
+use crate::policy::{Field, Rules};
+use crate::refusal::{Code, Refusal};
+use crate::store::Keys;
+use crate::store::undo::{Fingerprint, Obstacle, Undoable};
+
+/// Each field of `head` as today's rules know it.
+fn fields_of<'a>(head: &'a Undoable, rules: &'a Rules) -> impl Iterator<Item = Option<&'a Field>> {
+    let all = || rules.before.iter().flat_map(|before| &before.fields);
+    head.fields.iter().map(move |kept| all().find(|field| field.name().to_string() == kept.name))
+}
+
+/// What a reply has for each field of `head`.
+pub(super) fn values_in(reply: Option<&Json>, head: &Undoable, rules: &Rules) -> Vec<Option<Json>> {
+    fields_of(head, rules).map(|field| field?.present.select(reply?.value())).collect()
+}
+
+pub(super) fn fingerprints(values: &[Option<Json>], keys: &Keys) -> Vec<Option<Fingerprint>> {
+    values.iter().map(|value| Some(Fingerprint::of(value.as_ref()?, keys))).collect()
+}
+
+/// The write that this call takes back, if it takes one back and nothing stands in the way.
+pub(in crate::call) async fn check_undo(target: &Target) -> Result<Option<Undoable>, CallError> {
+    let (call, store) = (&target.call, target.call.gateway().store());
+    let Some(undoing) = &call.undoing else { return Ok(None) };
+    let period = call.context.snapshot.config.audit.undo.0;
+    let head = store.undoable(&undoing.request_id, period).await?.ok_or_else(Refusal::nothing_to_undo)?;
+    let reply = target.effect.as_deref().and_then(Effect::reply);
+    let present = fingerprints(&values_in(reply, &head, target.resolved.judging_rules()), &store.keys);
+    head.obstacle(&present, undoing.is_forced).map_or(Ok(Some(head)), |obstacle| Err(obstacle.refusal().into()))
+}
+
+impl Obstacle {
+    pub fn refusal(&self) -> Refusal {
+        match self {
+            Self::Changed(_) | Self::AsBefore | Self::Unreadable => Refusal::new(
+                Code::ChangedSince,
+                format!("That call was not undone, because {self}. Nothing was sent. Tell the user."),
+            ),
+            Self::Undone | Self::Erased | Self::Interrupted => {
+                Refusal::invalid_argument("request_id", &format!("names a call that cannot be undone: {self}"))
+            }
+        }
+    }
+}
+
+/// What an undo would meet.
+pub struct Preview {
+    /// The same for all writes to one target.
+    pub target: String,
+    pub rules: Arc<Rules>,
+    /// For each field that is kept: its value now, and what the undo would send.
+    pub present: Vec<Option<Json>>,
+    pub restored: Vec<Option<Json>>,
+}
+
+/// Reads the target of an undo, and sends nothing else.
+pub async fn preview(call: Call, head: &Undoable) -> Result<Preview, CallError> {
+    let target = decide(Arc::new(call)).await.map_err(|stopped| stopped.into_error())?.target;
+    let (rules, arguments) = (target.resolved.judging_rules().clone(), target.call.arguments.value());
+    let (mut key, mut reply) = (head.request_id.clone(), None);
+    if let Some(before) = &rules.before
+        && let Some(picked) = before.target(arguments)?
+    {
+        key = target_key(&target, before, &picked);
+        reply = Effect { target: picked, lock: None, state: None }.read(&target, before).await?;
+    }
+    let restored = fields_of(head, &rules).map(|field| Some(field?.given(arguments)?.to_json())).collect();
+    Ok(Preview { target: key, present: values_in(reply.as_ref(), head, &rules), restored, rules })
+}

@@ -1,0 +1,57 @@
+//! Finding the tool that reads a call's target.
+
+use std::sync::Arc;
+
+use super::ability::Description;
+use super::catalog::CompiledCatalog;
+use super::resolved::Resolved;
+use super::tool::CompiledTool;
+use crate::json::{self, Json};
+use crate::policy::{Before, Permit, Role, TargetKind};
+
+/// A way to make the read that a `before` names.
+pub struct Reader {
+    /// The read itself, or the dispatcher that runs it.
+    pub tool: Arc<CompiledTool>,
+    /// `None` where the policy does not take it for a read.
+    pub permit: Option<Permit>,
+}
+
+impl CompiledCatalog {
+    /// The call's own upstream comes first, because plugins use the same names for different tools.
+    pub fn reader(&self, call: &Resolved, before: &Before, target: &Json) -> Option<Reader> {
+        let arguments = before.read_of(target);
+        let is_read = |tool: &&Arc<CompiledTool>| tool.rules.target.answers_to(&before.tool);
+        let direct = |tool: &Arc<CompiledTool>| Reader {
+            tool: tool.clone(),
+            permit: Permit::for_before(&tool.rules, arguments.clone()),
+        };
+        let own = self.tools_of(call.upstream).find(is_read).map(direct);
+        let elsewhere = || self.tools().find(is_read).map(direct);
+        let dispatched = || self.dispatched_reader(call, &before.tool, &arguments);
+        match call.ability {
+            Some(_) => own.or_else(dispatched).or_else(elsewhere),
+            None => own.or_else(elsewhere).or_else(dispatched),
+        }
+    }
+
+    fn dispatched_reader(&self, call: &Resolved, read: &str, arguments: &Json) -> Option<Reader> {
+        let (tool, at) = self.tools_of(call.upstream).find_map(|tool| match &tool.rules.role {
+            Some(Role::Dispatcher(at)) => Some((tool, at)),
+            _ => None,
+        })?;
+        // A policy may spell an ability as its tool does, and a dispatcher knows only the name with the slash.
+        let namespace = call.judging_rules().name().split_once('/').map(|(namespace, _)| namespace);
+        let within =
+            namespace.and_then(|namespace| Some((namespace, read.strip_prefix(namespace)?.strip_prefix('-')?)));
+        let ability = within.map_or_else(|| read.into(), |(namespace, name)| format!("{namespace}/{name}"));
+        if call.ability.is_none() && !ability.contains('/') {
+            return None;
+        }
+        let via = self.resolve(TargetKind::Tool, tool.name())?;
+        let rules = self.ability_rules(&via, &ability, &Description::NotAsked)?;
+        let named = Json::own(at.tool.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
+        let wrapped = Json::own(at.args.put(named.value(), &arguments.value().bytes(), true));
+        Some(Reader { tool: tool.clone(), permit: Permit::for_before(&rules, wrapped) })
+    }
+}
