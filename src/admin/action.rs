@@ -21,6 +21,10 @@ pub enum AdminError {
     Unrecorded(#[from] Unavailable),
     #[error("the store lost its contents just then, so this may not hold: do it again")]
     Lost,
+    #[error(
+        "nothing was changed, because a freeze that lasts longer is in force. Lift it first, or give no period. {0}"
+    )]
+    Outlasted(String),
 }
 
 pub(super) type Result<T> = std::result::Result<T, AdminError>;

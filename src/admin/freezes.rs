@@ -1,8 +1,10 @@
 //! Making and lifting freezes.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::action::{Admin, Result};
+use super::action::{Admin, AdminError, Result};
 use crate::gateway::Gateway;
 use crate::policy::Selector;
 use crate::refusal::Trigger;
@@ -16,6 +18,11 @@ pub struct FreezeRequest<'a> {
     pub reason: Option<&'a str>,
     /// `None` is until it is lifted.
     pub period: Option<Period>,
+}
+
+/// What the record of an `unfreeze` says.
+pub fn lifted_sentence(scope: &Scope) -> String {
+    format!("Lifted the freeze {scope}.")
 }
 
 impl Admin<'_> {
@@ -33,13 +40,21 @@ impl Admin<'_> {
             since,
             until: period.map(|period| since + period.0),
         };
+        // One freeze takes the place of another of its scope, so this one's end would lift that.
+        let ends = |freeze: &Freeze| freeze.until.unwrap_or(Timestamp::MAX);
+        let controls = self.gateway.controls().clone();
+        if let Some(longer) =
+            controls.freezes().find(|other| other.scope == freeze.scope && ends(other) > ends(&freeze))
+        {
+            return Err(AdminError::Outlasted(longer.sentence()));
+        }
         self.gateway.store().freeze(&freeze).await?;
         self.apply_and_record(freeze.scope.site_id(), "freeze", &freeze.sentence()).await?;
         Ok(freeze)
     }
 
     /// Freezes a caller's or person's writes because a rule says so. It holds on this node even if the store is away.
-    pub async fn freeze_by_rule(gateway: &std::sync::Arc<Gateway>, owner: &str, trigger: &Trigger) -> Result<()> {
+    pub async fn freeze_by_rule(gateway: &Arc<Gateway>, owner: &str, trigger: &Trigger) -> Result<()> {
         let by = format!("{}{}", Freeze::BY_RULE, trigger.rule);
         let (scope, reason) = (Scope::new(None, Some(owner)), Some(trigger.sentence.clone()));
         let freeze = Freeze {
@@ -66,7 +81,7 @@ impl Admin<'_> {
         if !self.gateway.store().unfreeze(scope).await? {
             return Ok(None);
         }
-        let done = format!("Lifted the freeze {scope}.");
+        let done = lifted_sentence(scope);
         self.apply_and_record(scope.site_id(), "unfreeze", &done).await?;
         Ok(Some(done))
     }

@@ -13,7 +13,7 @@ mod view;
 mod writes;
 
 pub use action::{Admin, AdminError};
-pub use freezes::FreezeRequest;
+pub use freezes::{FreezeRequest, lifted_sentence};
 pub use revocations::GrantFilter;
 pub use undo::{UndoOptions, UndoResult, UndoStep, undo_summary};
 pub use view::{CallView, Row};

@@ -111,8 +111,9 @@ impl Stop {
         let result = match obstacle {
             Obstacle::Undone | Obstacle::AsBefore => UndoResult::AlreadyUndone,
             Obstacle::Erased => UndoResult::Irreversible,
-            Obstacle::Interrupted => UndoResult::Unknown,
-            Obstacle::Unreadable | Obstacle::Changed(_) => UndoResult::ChangedSince,
+            Obstacle::Pending | Obstacle::Interrupted => UndoResult::Unknown,
+            Obstacle::Unreadable => UndoResult::Failed,
+            Obstacle::Changed(_) => UndoResult::ChangedSince,
         };
         Self(result, format!("Nothing is sent, because {obstacle}."))
     }
@@ -167,7 +168,7 @@ impl Admin<'_> {
         };
 
         let preview = call::preview(call.clone().on(site), &head).await?;
-        let present = self.compare(&head, &preview, pretended, &mut step.fields)?;
+        let present = self.compare(&head, &preview, pretended, step)?;
         head.obstacle(&present, options.is_forced).map_or(Ok(()), |obstacle| Err(Stop::at(&obstacle)))?;
         if options.is_dry_run {
             for (field, restored) in head.fields.iter().zip(preview.restored) {
@@ -199,16 +200,19 @@ impl Admin<'_> {
         Ok(())
     }
 
-    /// Each field's fingerprint now. `rows` gains the values.
+    /// Each field's fingerprint now. The step gains the values, and its target.
     fn compare(
         self,
         head: &Undoable,
         preview: &Preview,
         pretended: &Pretended,
-        rows: &mut Vec<Row>,
+        step: &mut UndoStep,
     ) -> crate::store::Result<Vec<Option<Fingerprint>>> {
         let snapshot = self.gateway.snapshot();
         let viewer = Viewer::new(&snapshot.config, &preview.rules.within, &preview.rules.secrets);
+        let label = |(name, value): &(String, Json)| Ok(format!("{name} {}", shorten(&viewer.text(name, value)?, 80)));
+        step.write.target =
+            preview.labels.iter().take(3).map(label).collect::<crate::store::Result<Vec<_>>>()?.join(", ");
         let mut present = Vec::new();
         for (field, (now, restored)) in head.fields.iter().zip(preview.present.iter().zip(&preview.restored)) {
             let (fingerprint, now) = match pretended.get(&(preview.target.clone(), field.name.clone())) {
@@ -216,7 +220,7 @@ impl Admin<'_> {
                 None => (now.as_ref().map(|now| Fingerprint::of(now, &self.gateway.store().keys)), now),
             };
             let text = |value: &Option<Json>| value.as_ref().map(|value| viewer.text(&field.name, value)).transpose();
-            rows.push(Row { name: field.name.clone(), now: text(now)?, then: text(restored)? });
+            step.fields.push(Row { name: field.name.clone(), now: text(now)?, then: text(restored)? });
             present.push(fingerprint);
         }
         Ok(present)

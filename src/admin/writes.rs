@@ -13,6 +13,7 @@ use super::action::Admin;
 use crate::audit::{self, Event, Filter, Line, Order, Outcome};
 use crate::policy::Level;
 use crate::store::undo::{UndoStatus, Undoable};
+use crate::text::shorten;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Write {
@@ -23,6 +24,8 @@ pub struct Write {
     pub actor: String,
     pub tool: String,
     pub level: Level,
+    /// What it was about, as far as that is known. It may be empty.
+    pub target: String,
     #[serde(skip)]
     pub kept: Option<Undoable>,
 }
@@ -31,7 +34,7 @@ impl Write {
     pub fn kept(head: Undoable) -> Self {
         let actor = head.subject.iter().chain(&head.caller).next().cloned().unwrap_or_default();
         let Undoable { request_id, time, site, tool, level, .. } = head.clone();
-        Self { request_id, time, site, actor, tool, level, kept: Some(head) }
+        Self { request_id, time, site, actor, tool, level, target: String::new(), kept: Some(head) }
     }
 
     /// `None` for a record of anything but an agent's write that has run, or may have.
@@ -40,6 +43,7 @@ impl Write {
         let is_call = line.event() == Some(Event::Call) && !line.is_auxiliary() && !line.is_dry_run();
         let record = line.record().filter(|record| is_call && record.undoes.is_none())?;
         let actor = record.actor().into();
+        let target = record.arguments.as_ref().map_or(String::new(), |arguments| shorten(arguments.get(), 120).into());
         let (request_id, site, tool) = (record.request_id?, record.site?, record.tool?);
         matches!(record.outcome?, Outcome::Ok | Outcome::Unknown).then_some(Self {
             request_id,
@@ -48,6 +52,7 @@ impl Write {
             actor,
             tool,
             level,
+            target,
             kept: None,
         })
     }

@@ -29,9 +29,13 @@ pub(super) fn label(mut outcome: Outcome) -> Outcome {
 
             if call.method == Method::CallTool && reply.pause.is_none() {
                 let tool = report.resolved.as_ref().and_then(|resolved| resolved.tool.as_deref());
-                call.site.label.name_tool_result(&mut reply.result, tool);
                 if let Some(note) = &reply.undo {
-                    add_undo_note(&mut reply.result, note, call.id.as_str());
+                    let block = json!([{"type": "text", "text": undo_text(note, call.id.as_str())}]);
+                    reply.result.edit("content", Edit::Extend(to_bytes(&block)));
+                }
+                call.site.label.name_tool_result(&mut reply.result, tool);
+                if let Some(UndoNote::Kept) = reply.undo.as_deref() {
+                    reply.result.edit("_meta", Edit::Extend(to_bytes(&json!({"sitewarden/undo": call.id.as_str()}))));
                 }
             } else if !reply.result.base().value().is_empty() {
                 call.site.label.name_result(&mut reply.result);
@@ -42,17 +46,11 @@ pub(super) fn label(mut outcome: Outcome) -> Outcome {
 }
 
 /// Many clients show a model no `_meta`, so the id is in a text too.
-fn add_undo_note(result: &mut Patched, note: &UndoNote, id: &str) {
-    let text = match note {
-        UndoNote::Kept => {
-            result.edit("_meta", Edit::Extend(to_bytes(&json!({"sitewarden/undo": id}))));
-            format!("sitewarden_undo takes this back: request_id {id}")
-        }
-        UndoNote::Undone { .. } => {
-            ["The old values were sent.".to_owned()].into_iter().chain(note.sentences()).collect::<Vec<_>>().join(" ")
-        }
-    };
-    result.edit("content", Edit::Extend(to_bytes(&json!([{"type": "text", "text": text}]))));
+fn undo_text(note: &UndoNote, id: &str) -> String {
+    match note {
+        UndoNote::Kept => format!("sitewarden_undo takes this back: request_id {id}"),
+        UndoNote::Undone { .. } => [vec!["The old values were sent.".into()], note.sentences()].concat().join(" "),
+    }
 }
 
 fn mask_error(error: &mut RpcError, masker: &Masker) {

@@ -100,7 +100,7 @@ async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandRe
             outln!("  The target could not be read, so what it holds now is not known.");
         }
         print_rows(&changes, ["is", "would be"], None)?;
-        print_rows(&unchanged, ["stays", ""], None)?;
+        print_rows(&unchanged, ["is", ""], None)?;
         outln!("");
     }
     Ok(Exit::Success)

@@ -96,6 +96,16 @@ impl Filters {
         is_printing: bool,
         mut each: impl FnMut(&Line<'_>) -> io::Result<()>,
     ) -> anyhow::Result<()> {
+        self.each_line(config, is_printing, |line, matches| if matches { each(line) } else { Ok(()) })
+    }
+
+    /// The same with the other records of those days too, and whether each matches.
+    pub fn each_line(
+        &self,
+        config: &Config,
+        is_printing: bool,
+        mut each: impl FnMut(&Line<'_>, bool) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
         let dirs = self.dirs(config)?;
         // A bar between the lines of a terminal would garble them.
         let is_hidden = is_printing && io::stdout().is_terminal();
@@ -108,7 +118,7 @@ impl Filters {
         for dir in &dirs {
             let damaged = audit::search(dir, &filter, Order::OldestFirst, |line, matches| {
                 advance(line.text.len() as u64);
-                outcome = if matches { each(&line) } else { Ok(()) };
+                outcome = each(&line, matches);
                 if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             })?;
             std::mem::replace(&mut outcome, Ok(()))?;

@@ -23,14 +23,14 @@ const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents c
 
 max_level = "mutating_with_dry_run"
 
+# WooCommerce's products can be put on sale and trashed at that level, which this and the last two rules prevent.
+deny = ["woocommerce-product-delete"]
+
 [[rules]]
 name = "Changing what is published or scheduled waits for a person"
 match = ["wp_update_post", "wp_update_page", "wp_update_item"]
 when = { "@before.status" = { none_of = ["draft", "pending"] } }
 then = "approve"
-
-# WooCommerce's products can be put on sale and trashed at that level. These three keep them like posts.
-deny = ["woocommerce-product-delete"]
 
 [[rules]]
 name = "New products are drafts"

@@ -72,14 +72,18 @@ impl Undo {
                 UndoResult::Irreversible => WARN,
                 _ => BAD,
             };
-            let Write { request_id, time, site, actor, tool, .. } = write;
+            let Write { request_id, time, site, actor, tool, target, .. } = write;
             outln!(
                 "{style}{:16}{style:#}  {request_id}  {time:.0}  {} by {} on {site}",
                 result.words(),
                 plain(tool),
                 plain(actor)
             );
-            notes.iter().try_for_each(|note| anyhow::Ok(outln!("  {}", plain(note))))?;
+            [target]
+                .into_iter()
+                .chain(notes)
+                .filter(|line| !line.is_empty())
+                .try_for_each(|note| anyhow::Ok(outln!("  {}", plain(note))))?;
             if *result != UndoResult::AlreadyUndone {
                 let labels = if matches!(result, UndoResult::Undone | UndoResult::Partial) {
                     ["was", "set to"]

@@ -36,7 +36,9 @@ struct One<'a> {
     site: &'a str,
     arguments: Option<String>,
     changes: Vec<ShownRow>,
-    unchanged: Vec<ShownRow>,
+    /// What the call leaves alone: the short values, and the long ones.
+    summary: Vec<ShownRow>,
+    texts: Vec<ShownRow>,
     is_unreadable: bool,
     /// Why this operator cannot approve it.
     objection: Option<String>,
@@ -84,7 +86,9 @@ pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Pa
     let arguments = view.as_ref().map(|view| indented(view.arguments.raw()));
     let (changes, unchanged, is_unreadable) =
         view.map_or((Vec::new(), Vec::new(), false), |view| (view.changes, view.unchanged, view.is_unreadable));
-    let [changes, unchanged] = [changes, unchanged].map(|rows| difference::shown(rows, difference::deadline()));
+    let (summary, texts) = unchanged.into_iter().partition(|row| row.now.as_ref().is_none_or(|now| now.len() <= 200));
+    let deadline = difference::deadline();
+    let [changes, summary, texts] = [changes, summary, texts].map(|rows| difference::shown(rows, deadline));
     let objection = approval.objection_to(&session.identity).as_ref().map(capitalized);
     session.page(&One {
         session: &session,
@@ -93,7 +97,8 @@ pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Pa
         site: &site,
         arguments,
         changes,
-        unchanged,
+        summary,
+        texts,
         is_unreadable,
     })
 }

@@ -76,6 +76,11 @@ impl From<AdminError> for ErrorPage {
     fn from(error: AdminError) -> Self {
         match error {
             AdminError::Store(error) => error.into(),
+            AdminError::Outlasted(freeze) => Self::new(
+                StatusCode::CONFLICT,
+                "A freeze that lasts longer is in force",
+                format!("{freeze} Nothing was changed. Lift it first, or give no period."),
+            ),
             AdminError::Lost => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "This may not hold",

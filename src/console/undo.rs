@@ -39,7 +39,8 @@ struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    fn new(session: &'a OperatorSession, search: Search, steps: Vec<UndoStep>, is_preview: bool) -> Self {
+    fn new(session: &'a OperatorSession, search: Search, mut steps: Vec<UndoStep>, is_preview: bool) -> Self {
+        steps.sort_by_key(|step| !step.result.is_left());
         let (summary, deadline) = (undo_summary(&steps), difference::deadline());
         let with_rows = |mut step: UndoStep| {
             let rows = difference::shown(std::mem::take(&mut step.fields), deadline);
@@ -121,6 +122,9 @@ pub(super) struct Order {
     /// Request ids, with commas between them.
     writes: String,
     force: Option<String>,
+    /// What the preview was of.
+    #[serde(flatten)]
+    search: Search,
 }
 
 pub(super) async fn undo(session: OperatorSession, Form(order): Form<Order>) -> Page {
@@ -138,5 +142,5 @@ pub(super) async fn undo(session: OperatorSession, Form(order): Form<Order>) -> 
         )
     };
     let (steps, session) = running.await.map_err(interrupted)?;
-    session.page(&Steps::new(&session, Search::default(), steps?, false))
+    session.page(&Steps::new(&session, order.search, steps?, false))
 }

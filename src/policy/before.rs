@@ -1,6 +1,7 @@
 //! A call's target: how its present state is read, and when a decision needs it.
 
 use super::condition::{Evidence, State};
+use super::file::ShownFields;
 use super::path::Argument;
 use super::{Facts, Level, Path, Rules, Ruling, TargetState};
 use crate::json::{Json, Kind, Value};
@@ -16,6 +17,7 @@ pub struct Before {
     pub(super) with: Json,
     pub fields: Vec<Field>,
     pub show: Vec<Path>,
+    pub(super) show_fields: ShownFields,
 }
 
 /// An argument that sets a part of the target.
@@ -79,6 +81,10 @@ impl Before {
         self.args.iter().map(|(_, argument)| argument).chain(self.fields.iter().map(|field| &field.argument))
     }
 
+    pub fn fields_shown_for<'a>(&'a self, arguments: Value<'a>) -> impl Iterator<Item = &'a Field> {
+        self.fields.iter().filter(move |field| self.show_fields == ShownFields::All || field.given(arguments).is_some())
+    }
+
     pub fn fields_set_by<'a>(&'a self, arguments: Value<'a>) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
         self.fields.iter().filter_map(move |field| Some((field, field.given(arguments)?)))
     }
@@ -92,7 +98,8 @@ impl std::fmt::Display for Before {
             write!(f, ", with {:?}", self.with)?;
         }
         self.fields.iter().try_for_each(|field| write!(f, "; `{}` is at `{}`", field.name(), field.present))?;
-        self.show.iter().try_for_each(|path| write!(f, "; `{path}` is shown"))
+        self.show.iter().try_for_each(|path| write!(f, "; `{path}` is shown"))?;
+        write!(f, "; fields shown: {}", self.show_fields)
     }
 }
 
@@ -139,6 +146,16 @@ impl Rules {
             || others.any(|condition| condition.is_open(mildest))
             || self.state_counts(&strictest).next().is_some()
             || (self.reads_items && !self.counts_in_state.is_empty())
+    }
+
+    /// Those of [`Self::state_paths`] that bear on this call: without the counts that do not apply to it.
+    pub fn paths_judged(&self, arguments: Value<'_>, facts: &Facts<'_>) -> Vec<&Path> {
+        let evidence = self.evidence(arguments, facts).unwrap_or(Evidence::new(arguments, facts));
+        let counts = self.counts_in_state.iter().filter(|count| count.when.holds(&evidence) != Ok(false));
+        self.conditions()
+            .flat_map(|(condition, _)| condition.state_paths())
+            .chain(counts.map(|count| &count.source))
+            .collect()
     }
 
     /// The places in the target's state that a condition or a count reads, each with its line.

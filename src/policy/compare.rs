@@ -182,15 +182,32 @@ impl Rules {
             };
             own.restrictions.iter().enumerate().filter(|(_, one)| is_uncovered(one)).map(|(index, _)| index).collect()
         };
-        let values = |terms: &Terms<'_>, what: &str| {
-            let settings = terms.restrictions.iter().filter_map(Restriction::setting).filter(|(own, _)| own == what);
-            Some(settings.map(|(_, value)| value).collect::<Vec<_>>().join(", "))
-                .filter(|all| !all.is_empty())
-                .unwrap_or("none".into())
+        let values = |terms: &Terms<'_>, what: &str| -> BTreeSet<String> {
+            let settings = terms.restrictions.iter().filter_map(Restriction::setting);
+            settings.filter(|(own, _)| own == what).map(|(_, value)| value).collect()
         };
-        let tell = |one: &Restriction<'_>, verb: &str| match one.setting() {
-            Some((what, _)) => format!("{what}: {} → {}", values(&before, &what), values(&after, &what)),
-            None => format!("{verb} holds: {one}"),
+        let tell = |one: &Restriction<'_>, verb: &str| {
+            if let Some((what, _)) = one.setting() {
+                let (old, new) = (values(&before, &what), values(&after, &what));
+                let only = |own: &BTreeSet<String>, other: &BTreeSet<String>| match Vec::from_iter(
+                    own.difference(other).cloned(),
+                ) {
+                    only if !only.is_empty() => only.join(", "),
+                    _ if own.is_empty() => "none".into(),
+                    _ => "only the others".into(),
+                };
+                return format!("{what}: {} → {}", only(&old, &new), only(&new, &old));
+            }
+            let namesake = |terms: &Terms<'_>| {
+                terms.restrictions.iter().find(|other| other.is_namesake_of(one)).map(ToString::to_string)
+            };
+            match namesake(&before)
+                .zip(namesake(&after))
+                .filter(|(old, new)| old != new && [old, new].contains(&&one.to_string()))
+            {
+                Some((old, new)) => format!("{old} → {new}"),
+                None => format!("{verb} holds: {one}"),
+            }
         };
         let lost: Vec<_> =
             uncovered(&before, &after, new).into_iter().filter_map(|index| before.restrictions.get(index)).collect();

@@ -177,7 +177,13 @@ impl Term {
             (Self::Ip(own), Self::Ip(other)) => {
                 own.iter().all(|own| other.iter().any(|other| other.0.contains(&own.0)))
             }
-            (Self::Memory(own, above), Self::Memory(question, other)) => own == question && above >= other,
+            (Self::Hours(own), Self::Hours(other)) => {
+                own.iter().all(|own| other.iter().any(|other| own.lie_within(other)))
+            }
+            (Self::Dates(own), Self::Dates(other)) => {
+                own.iter().all(|own| other.iter().any(|other| own.lie_within(other)))
+            }
+            (Self::Memory(own, above), Self::Memory(question, other)) => own.is_part_of(question) && above >= other,
             _ => self == other,
         }
     }

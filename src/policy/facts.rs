@@ -48,6 +48,20 @@ pub enum Question {
     },
 }
 
+impl Question {
+    /// Whether all that it counts, `other` counts too.
+    pub(super) fn is_part_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Replies { selector, within, from_other_site },
+                Self::Replies { selector: same, within: longer, from_other_site: as_narrow },
+            ) => selector == same && within <= longer && from_other_site >= as_narrow,
+            (Self::Refusals { within }, Self::Refusals { within: longer }) => within <= longer,
+            _ => false,
+        }
+    }
+}
+
 impl Facts<'_> {
     pub fn answer(&self, question: &Question) -> Option<u64> {
         self.answers.iter().find(|(asked, _)| asked == question).map(|(_, answer)| *answer)

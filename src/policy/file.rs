@@ -243,6 +243,19 @@ pub struct BeforeEntry {
     /// More paths in the reply, for an approver to see.
     #[serde(default)]
     pub show: Vec<Path>,
+    /// Which of the fields an approver sees, and so which an approval is bound to.
+    #[serde(default)]
+    pub show_fields: ShownFields,
+}
+
+string_enum! {
+    #[derive(Default)]
+    pub enum ShownFields {
+        #[default]
+        All = "all",
+        /// Those that the call sets.
+        Set = "set",
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -257,8 +270,10 @@ pub enum UndoEntry {
 pub struct UndoOptions {
     /// Arguments that an undo repeats, beside the target's and those that the schema requires.
     pub keep: Vec<Path>,
-    /// What to send where the old value was null, such as "".
+    /// What to send for an old value that was null or left out, such as "".
     pub null: Option<Literal>,
+    /// Fields whose lists come in an order of the site's choice, which is then no change.
+    pub unordered: Vec<Path>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::condition::{Bindings, Condition};
 use super::file::{Counts, Unit};
 use super::path::Argument;
+use super::schedule::Dates;
 use super::when::{Clause, When};
 use super::{Library, Path, Per, Policy, Quota, Selector};
 use crate::toml_schema::{Problems, Spanned};
@@ -47,7 +48,30 @@ impl Policy {
                 problems,
             );
         }
+        for clause in self
+            .clauses()
+            .filter(|clause| matches!(&clause.value, Clause::Dates(dates) if Dates::look_like_range(dates)))
+        {
+            let help = "for the days between them too, write \"FIRST..LAST\"; for single days, \"DAY..DAY\"";
+            self.warn(&clause.span, "these are two single days, and no range", help, problems);
+        }
         for rule in &self.file.rules {
+            let holds_if_absent = |clause: &&Spanned<Clause>| match &clause.value {
+                Clause::Argument(_, comparison) => {
+                    comparison.compares_numbers() && comparison.holds(None, &Argument::default(), true) == Ok(true)
+                }
+                _ => false,
+            };
+            let clauses = rule.when.iter().flat_map(|when| &when.0).filter(|_| rule.selectors.is_none());
+            if let Some(clause) = clauses.clone().find(holds_if_absent).filter(|_| clauses.clone().count() == 1) {
+                let help = "name the tools in `match`, or add `present = true`";
+                self.warn(
+                    &clause.span,
+                    "this holds for every call that has no such argument, reads too",
+                    help,
+                    problems,
+                );
+            }
             let is_unbound = |when: &&Spanned<When>| {
                 !when.0.iter().any(|clause| matches!(clause.value, Clause::Site(_) | Clause::Caller(_)))
             };

@@ -58,6 +58,7 @@ pub use plugin::{Plugin, PluginServer, SignIn};
 pub use rules::{ArgumentUse, Role, Rules};
 pub use selector::{Selector, Target, TargetKind};
 pub use undo::{Reversal, Undo};
+pub use when::Fact;
 
 #[cfg(test)]
 mod tests;

@@ -255,6 +255,8 @@ pub struct Argument {
     pub is_list: bool,
     pub is_number: bool,
     pub is_text: bool,
+    pub is_object: bool,
+    pub takes_null: bool,
 }
 
 /// The rest follows from the tool's schema.
@@ -280,6 +282,8 @@ impl Argument {
             is_list: is("array"),
             is_number: is("integer") || is("number"),
             is_text: is("string"),
+            is_object: is("object"),
+            takes_null: is("null"),
         }
     }
 

@@ -95,7 +95,7 @@ impl Decision {
                 let (dry_run_flag, count_path) = (flag.clone(), count.clone());
                 return Ok(Self::NeedsCount(Uncounted { ruling: ruling.within_limits()?, dry_run_flag, count_path }));
             }
-            (.., Some(limit)) => return Err(uncountable(selection).by(&limit)),
+            (.., Some(limit)) => return Err(rules.uncountable(selection).by(&limit)),
             (.., None) => {}
         }
         Ok(Self::Permit(Permit(ruling.within_limits()?)))
@@ -109,9 +109,15 @@ impl Decision {
     }
 }
 
-fn uncountable(selection: &Argument) -> Refusal {
-    selection
-        .invalid("picks items that cannot be counted beforehand, and a limit on items applies; list the items instead")
+impl Rules {
+    fn uncountable(&self, selection: &Argument) -> Refusal {
+        let advice = match self.counts_in_state.is_empty() {
+            true => "list the items instead",
+            false => "change the target while its items do not count, as the tool's description says",
+        };
+        selection
+            .invalid(&format!("picks items that cannot be counted beforehand, and a limit on items applies; {advice}"))
+    }
 }
 
 impl Uncounted {
@@ -247,10 +253,13 @@ impl Ruling {
             return Err(refusal);
         }
         let batch = self.rules.recommended_batch.unwrap_or(max).min(max);
+        let advice = match self.rules.counts_in_state.is_empty() {
+            true => format!("Narrow it, or split it into calls of {batch} or fewer."),
+            false => "Make its target smaller, or tell the user.".into(),
+        };
+        let got_items = crate::text::count(got, "item");
         let text = format!(
-            "This call of `{name}` covers {}, and one call may cover at most {max}. Nothing was run. \
-             Narrow it, or split it into calls of {batch} or fewer.",
-            crate::text::count(got, "item")
+            "This call of `{name}` covers {got_items}, and one call may cover at most {max}. Nothing was run. {advice}"
         );
         let mut refusal = Refusal::new(Code::CapReached, text).by(&cap.rule);
         (refusal.max, refusal.got) = (Some(max), Some(got));

@@ -54,6 +54,11 @@ impl Restriction<'_> {
             }
     }
 
+    /// Whether both are rules of one name.
+    pub fn is_namesake_of(&self, other: &Self) -> bool {
+        matches!((&self.kind, &other.kind), (Kind::Named(own), Kind::Named(other)) if own.name == other.name)
+    }
+
     /// What it limits and to what, for those that are told as a change from one value to another.
     pub fn setting(&self) -> Option<(String, String)> {
         let from = if self.from == Level::LOWEST { String::new() } else { format!(" from {} up", self.from) };

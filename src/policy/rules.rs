@@ -195,6 +195,25 @@ impl Rules {
         )
     }
 
+    /// The conditions that compare an argument with a type that its schema rules out, each with its line and a remedy.
+    pub fn mistyped_conditions(&self) -> impl Iterator<Item = (&Rule, &Path, String)> {
+        let compared =
+            self.conditions().flat_map(|(condition, rule)| condition.comparisons().map(move |one| (one, rule)));
+        compared.filter_map(|((argument, comparison), rule)| {
+            let Argument { name, is_list, is_number, is_text, .. } = argument;
+            let remedy = match (is_list, is_number, is_text) {
+                (true, false, false) if comparison.demands().next().is_some() => {
+                    format!("it is a list: for its elements, write \"{name}.*\"")
+                }
+                (false, true, false) if comparison.demands().any(|demand| demand == "a string") => {
+                    "it is a number: write such as 5, or { above = 100 }".into()
+                }
+                _ => return None,
+            };
+            Some((rule, name, remedy))
+        })
+    }
+
     pub fn argument_uses(&self) -> impl Iterator<Item = ArgumentUse<'_>> {
         self.arguments_read().map(|(argument, rule, wanted)| {
             let strange: Vec<_> = wanted.iter().filter(|value| !argument.choices.contains(value)).cloned().collect();

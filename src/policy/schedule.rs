@@ -42,7 +42,11 @@ fn tidy(text: &str) -> String {
 
 fn zone(name: Option<&str>) -> Result<TimeZone, String> {
     let unknown = |name| format!("there is no time zone `{name}`: write one such as Europe/Lisbon or UTC");
-    name.map_or(Ok(TimeZone::UTC), |name| TimeZone::get(name).map_err(|_| unknown(name)))
+    // The database has "EST", which never moves to summer time.
+    let is_fixed_abbreviation = |name: &str| ["EST", "MST", "HST"].iter().any(|fixed| fixed.eq_ignore_ascii_case(name));
+    name.map_or(Ok(TimeZone::UTC), |name| {
+        TimeZone::get(name).ok().filter(|_| !is_fixed_abbreviation(name)).ok_or_else(|| unknown(name))
+    })
 }
 
 fn days(text: &str) -> Option<[bool; 7]> {
@@ -88,7 +92,7 @@ impl FromStr for Dates {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = tidy(text);
+        let text = tidy(&text.replace(" to ", ".."));
         let (range, name) = text.split_once(' ').map_or((&*text, None), |(range, name)| (range, Some(name)));
         let (first, last) = range.split_once("..").unwrap_or((range, range));
         let date = |text: &str| Date::strptime("%Y-%m-%d", text).ok().filter(|_| text.len() == 10);
@@ -103,6 +107,14 @@ impl FromStr for Dates {
 }
 
 impl Hours {
+    /// Whether they are certain to hold only where `other` do.
+    pub fn lie_within(&self, other: &Self) -> bool {
+        let has_days = self.days.iter().zip(other.days).all(|(own, other)| *own <= other);
+        let unwrapped = |(start, end): (u16, u16)| (start, if start < end { end } else { end + WHOLE_DAY.1 });
+        let ((start, end), (first, last)) = (unwrapped(self.span), unwrapped(other.span));
+        self.zone == other.zone && has_days && first <= start && end <= last
+    }
+
     pub fn contain(&self, time: Timestamp) -> bool {
         let local = self.zone.to_datetime(time);
         let minute = u16::from(local.hour().cast_unsigned()) * 60 + u16::from(local.minute().cast_unsigned());
@@ -121,6 +133,17 @@ impl Hours {
 impl Dates {
     pub fn contain(&self, time: Timestamp) -> bool {
         self.days.contains(&self.zone.to_datetime(time).date())
+    }
+
+    pub fn lie_within(&self, other: &Self) -> bool {
+        self.zone == other.zone && other.days.contains(self.days.start()) && other.days.contains(self.days.end())
+    }
+
+    /// Whether these are two single days with others between them, which reads like a range.
+    pub fn look_like_range(all: &[Self]) -> bool {
+        let [first, last] = all else { return false };
+        let is_single = |dates: &Self| !dates.text.contains("..");
+        is_single(first) && is_single(last) && first.days.end().tomorrow().is_ok_and(|next| next < *last.days.start())
     }
 
     pub fn have_passed(&self, now: Timestamp) -> bool {
@@ -159,9 +182,16 @@ mod tests {
         ] {
             assert_eq!(hours.parse::<Hours>().unwrap().contain(time.parse().unwrap()), is_within, "{hours} {time}");
         }
-        for wrong in
-            ["", "UTC", "Mon-Fry 09:00-18:00", "Mon 9-18", "Mon 09:00-09:00", "Mon 09:00-25:00", "Mon Europe/Lisboa"]
-        {
+        for wrong in [
+            "",
+            "UTC",
+            "Mon-Fry 09:00-18:00",
+            "Mon 9-18",
+            "Mon 09:00-09:00",
+            "Mon 09:00-25:00",
+            "Mon Europe/Lisboa",
+            "Mon EST",
+        ] {
             assert!(wrong.parse::<Hours>().is_err(), "{wrong}");
         }
     }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::path::Argument;
 use super::{Before, Field, Path, Rules};
 use crate::json::{Json, Kind, Value};
 use crate::mask::MASKED;
@@ -14,8 +15,9 @@ const MAX_LEFT_OUT: usize = 20;
 pub struct Undo {
     /// The arguments, beside the target's, that an undo repeats. From the root of the call's arguments.
     pub(super) keep: Vec<Path>,
-    /// What the tool takes in place of an old null.
-    pub(super) null: Option<Bytes>,
+    /// What the tool takes in place of an old value that was null, or left out.
+    pub(super) null: Option<Json>,
+    pub(super) unordered: Vec<Path>,
     pub rule: Rule,
 }
 
@@ -27,12 +29,47 @@ pub struct Reversal<'a> {
     pub left_out: Vec<String>,
 }
 
+impl Undo {
+    /// `None` where the argument would take neither the null nor its stand-in, and the site refuse the whole call.
+    fn sent_for(&self, old: &Json, argument: &Argument) -> Option<Bytes> {
+        let Some(stand_in) = self.null.as_ref().map(Json::value).filter(|_| old.value().kind() == Kind::Null) else {
+            return Some(old.value().bytes());
+        };
+        let is_taken = match stand_in.kind() {
+            Kind::String => argument.is_text || !(argument.is_number || argument.is_list || argument.is_object),
+            _ => !argument.is_text,
+        };
+        if is_taken { Some(stand_in.bytes()) } else { argument.takes_null.then(|| old.value().bytes()) }
+    }
+}
+
 impl Rules {
+    /// A field's value in the target's state. Some sites leave out what is empty, and `undo.null` says so.
+    pub fn value_of(&self, field: &Field, state: Value<'_>) -> Option<Json> {
+        let value = field.present.select(state).or_else(|| {
+            let before = self.before.as_ref().filter(|_| self.undo.as_ref().is_some_and(|undo| undo.null.is_some()))?;
+            let mut paths = before.fields.iter().map(|field| &field.present).chain(&before.show);
+            paths.any(|path| path.find_all(state).is_some()).then(|| Json::own("null"))
+        });
+        value.map(|value| self.in_order(field, value))
+    }
+
+    /// A field's value, sorted if its order means nothing.
+    pub fn in_order(&self, field: &Field, value: Json) -> Json {
+        let is_unordered = self.undo.as_ref().is_some_and(|undo| undo.unordered.contains(field.name()));
+        if !is_unordered || value.value().kind() != Kind::Array {
+            return value;
+        }
+        let mut elements: Vec<_> = value.value().elements().map(Value::raw).collect();
+        elements.sort_unstable();
+        Json::own([b"[", &*elements.join(&b','), b"]"].concat())
+    }
+
     /// `state` is the target's before the write. `None` where nothing of the write can be taken back.
     pub fn reversal<'a>(&'a self, arguments: Value<'a>, state: Value<'_>) -> Option<Reversal<'a>> {
         let (before, undo) = self.before.as_ref().zip(self.undo.as_ref())?;
-        let is_whole = |old: &Json| !old.value().scalars().any(|text| text.contains(MASKED));
-        let with_old = |(field, _): (&'a Field, _)| Some((field, field.present.select(state).filter(is_whole)?));
+        let with_old =
+            |(field, _): (&'a Field, _)| Some((field, self.value_of(field, state).filter(|old| field.takes(old))?));
         let fields: Vec<_> = before.fields_set_by(arguments).filter_map(with_old).collect();
         let repeated = || before.args.iter().map(|(_, argument)| &argument.path).chain(&undo.keep);
 
@@ -42,8 +79,9 @@ impl Rules {
             .filter_map(|path| Some((path, path.find(arguments)?)))
             .for_each(|(path, own)| put(path, &own.bytes()));
         for (field, old) in &fields {
-            let stand_in = undo.null.clone().filter(|_| old.value().kind() == Kind::Null);
-            put(&field.argument.path, &stand_in.unwrap_or_else(|| old.value().bytes()));
+            if let Some(value) = undo.sent_for(old, &field.argument) {
+                put(&field.argument.path, &value);
+            }
         }
 
         let covered = repeated().filter(|path| !before.is_field(path));
@@ -52,6 +90,15 @@ impl Rules {
         let left_out = self.within.find(arguments).map_or(Vec::new(), |own| self.within.others_within(own, &covered));
         let left_out = left_out.iter().take(MAX_LEFT_OUT).map(|path| shorten(&path.to_string(), 64).into()).collect();
         (!fields.is_empty()).then_some(Reversal { arguments: reversed, fields, left_out })
+    }
+}
+
+impl Field {
+    /// False for a value that was masked on its way, and for one that the tool can read but not set, such as "trash".
+    fn takes(&self, old: &Json) -> bool {
+        let choices = &self.argument.choices;
+        let is_ruled_out = !choices.is_empty() && old.value().deserialize().is_some_and(|old| !choices.contains(&old));
+        !is_ruled_out && !old.value().scalars().any(|text| text.contains(MASKED))
     }
 }
 

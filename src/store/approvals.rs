@@ -60,9 +60,25 @@ pub struct Approval {
     /// What the call would do, after the words "which would".
     #[serde(default)]
     pub effect: Option<String>,
-    /// A keyed digest of all that is shown or judged of the call's target.
     #[serde(default)]
-    pub binding: Option<String>,
+    pub binding: Option<Binding>,
+    #[serde(default)]
+    pub can_be_undone: bool,
+}
+
+/// What an approval asks of its call's target.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Binding {
+    /// A keyed digest of all that is shown or judged.
+    pub state: String,
+    /// A read does not show all of a target, so a write that nobody has approved may have changed the rest.
+    pub last_write: Option<u32>,
+}
+
+impl Binding {
+    fn still_holds(&self, now: &Self) -> bool {
+        self.state == now.state && (now.last_write.is_none() || now.last_write == self.last_write)
+    }
 }
 
 fn one() -> u8 {
@@ -168,9 +184,14 @@ impl Approval {
     /// Who asks for what, in a sentence. `site` is its title.
     pub fn request(&self, site: &str) -> String {
         let effect = self.effect.as_ref().map_or(String::new(), |effect| format!(", which would {effect}"));
-        let extent =
-            if self.is_counted { format!("at most {}", count(self.items, "item")) } else { "items not counted".into() };
-        format!("{} asks to run {} on {site}{effect} ({extent}).", self.actor(), self.action())
+
+        let extent = match (self.is_counted, self.items) {
+            (false, _) => " (items not counted)".into(),
+            (true, 1) => " (1 item)".into(),
+
+            (true, items) => format!(" (at most {})", count(items, "item")),
+        };
+        format!("{} asks to run {} on {site}{effect}{extent}.", self.actor(), self.action())
     }
 
     /// The person, or else the caller.
@@ -254,11 +275,12 @@ impl Store {
         let key = key_of(&request.id);
         let covers = |known: &Approval| {
             let is_within = request.items <= known.items && (request.is_counted || !known.is_counted);
+            let is_same_target = match (&known.binding, &request.binding) {
+                (Some(known), Some(now)) => known.still_holds(now),
+                (known, now) => known.is_none() && now.is_none(),
+            };
             known.status == ApprovalStatus::Denied
-                || (is_within
-                    && request.binding == known.binding
-                    && request.level <= known.level
-                    && request.approvers <= known.approvers)
+                || (is_within && is_same_target && request.level <= known.level && request.approvers <= known.approvers)
         };
         let known = self.read::<Approval>(Table::Approvals, &key).await?;
         if let Some(known) = known.clone().filter(covers) {
@@ -384,6 +406,15 @@ impl Store {
             None => (approval.clone().stored(), ()),
         })
         .await
+    }
+
+    /// The note outlasts every approval that was asked for before it.
+    pub async fn note_unapproved_write(&self, target: &str) -> Result<()> {
+        self.write(Table::Locks, &format!("written/{target}"), &rand::random::<u32>(), Some(LIFETIME)).await
+    }
+
+    pub async fn last_unapproved_write(&self, target: &str) -> Result<Option<u32>> {
+        self.read(Table::Locks, &format!("written/{target}")).await
     }
 
     pub async fn forget_call(&self, id: &str) -> Result<()> {

@@ -24,7 +24,7 @@ string_enum! {
         Approvals = "approvals",
         /// Things that work once, and have been used.
         Spent = "spent",
-        /// The targets that a write is under way to.
+        /// The targets that a write is under way to, or has lately gone to.
         Locks = "locks",
         /// The old values of writes.
         Undo = "undo",

@@ -14,6 +14,9 @@ use crate::json::{Json, Kind};
 use crate::policy::Level;
 use crate::string_enum::string_enum;
 
+/// After this long, a site is taken to have given up on a write.
+const LONGEST_WRITE: Duration = Duration::from_secs(300);
+
 string_enum! {
     pub enum UndoStatus {
         /// The write may or may not have run.
@@ -81,6 +84,8 @@ pub enum Obstacle {
     Erased,
     #[error("its fields have their old values already")]
     AsBefore,
+    #[error("the site has neither confirmed nor stored it so far, but still may")]
+    Pending,
     #[error("an earlier undo of it was interrupted, and may yet take effect")]
     Interrupted,
     #[error("its target cannot be read, and may have been deleted")]
@@ -108,7 +113,10 @@ impl Undoable {
         let changed = self.differing(present, |field| &field.new);
         let is_as_before = !changed.is_empty() && self.differing(present, |field| &field.old).is_empty();
         self.end().or_else(|| match self.status {
+            UndoStatus::Unconfirmed if is_as_before && self.is_within(LONGEST_WRITE) => Some(Obstacle::Pending),
             _ if is_as_before => Some(Obstacle::AsBefore),
+            // To a target that is gone, a tool that also creates would answer with a new one.
+            _ if present.iter().all(Option::is_none) => Some(Obstacle::Unreadable),
             _ if is_forced => None,
             UndoStatus::Undoing => Some(Obstacle::Interrupted),
             _ if present.contains(&None) => Some(Obstacle::Unreadable),
@@ -125,8 +133,8 @@ impl Undoable {
     pub fn remainder(&self) -> Vec<String> {
         let left_out =
             (!self.left_out.is_empty()).then(|| format!("{} not taken back.", listed(&self.left_out, "is", "are")));
-        let effects = "Whatever the call has sent or set off, such as mail, cannot be taken back.";
-        left_out.into_iter().chain(self.level.is_destructive().then(|| effects.into())).collect()
+        let effects = "Anything that the call has set off, such as mail, cannot be taken back.";
+        left_out.into_iter().chain((self.level == Level::DestructiveSend).then(|| effects.into())).collect()
     }
 
     fn stored(self) -> Update<Self> {

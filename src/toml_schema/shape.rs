@@ -84,11 +84,23 @@ impl ShapeChecker<'_> {
             let expected: Vec<_> =
                 TYPES.iter().filter(|(kind, _)| has_type(schema, kind)).map(|(_, name)| *name).collect();
             let help = match value.get_ref() {
-                DeValue::Table(_) if has_type(schema, "array") => {
-                    "write its header with double brackets, [[like.this]]"
+                DeValue::Table(_) if has_type(schema, "array") && !has_type(schema, "string") => {
+                    "write its header with double brackets, [[like.this]]".into()
                 }
-                _ if has_type(schema, "array") => "put it in brackets, even if there is only one",
-                _ => schema.get("description").and_then(Schema::as_str).unwrap_or_default(),
+                _ if has_type(schema, "array") && !has_type(schema, "string") => {
+                    "put it in brackets, even if there is only one".into()
+                }
+                _ => match (
+                    schema.get("description").and_then(Schema::as_str),
+                    schema.get("required").and_then(Schema::as_array),
+                ) {
+                    (Some(description), _) => description.to_owned(),
+                    (None, Some(keys)) => format!(
+                        "write {{ {} = ... }}",
+                        Vec::from_iter(keys.iter().filter_map(Schema::as_str)).join(" = ..., ")
+                    ),
+                    (None, None) => String::new(),
+                },
             };
             return self.refuse(span, format!("`{key}` must be {}", expected.join(" or ")), help);
         };

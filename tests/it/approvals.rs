@@ -104,3 +104,14 @@ fn offboarding_leaves_no_call_waiting() {
         assert_eq!(proxy.report("approval list"), json!([]));
     }
 }
+
+#[test]
+fn a_timed_freeze_does_not_end_a_longer_one() {
+    let site = Site::start();
+    let proxy = Proxy::before(&site, "");
+    proxy.ok("freeze --site acme --for 1h");
+    proxy.ok("freeze --site acme");
+    let ran = proxy.run("freeze --site acme --for 1ms");
+    assert!(ran.status == 1 && ran.err.contains("lasts longer"), "{ran:?}");
+    eventually(|| proxy.code("write_post") == "frozen");
+}

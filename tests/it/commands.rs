@@ -5,6 +5,7 @@ use crate::support::*;
 #[test]
 fn the_demo_shows_a_refusal_and_names_its_sites() {
     let shown = Proxy::new("", "").ok(&format!("demo --exit --port {}", free_port()));
+    assert!(shown.contains("The old values were sent.") && shown.contains("would be | <p>Thank you"), "{shown}");
     assert!(shown.contains("cap_reached") && shown.contains("approval_required"), "{shown}");
 }
 

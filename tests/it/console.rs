@@ -23,6 +23,12 @@ impl<'a> Operator<'a> {
         send(client().get(format!("{}/console{path}", self.proxy.url)).header("cookie", &self.cookie)).unwrap()
     }
 
+    pub fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Answer {
+        let page = self.page("").text;
+        let key = [("form_key", between(&page, "name=\"form_key\" value=\"", "\""))];
+        self.proxy.form(&format!("/console{path}"), &self.cookie, &[&key, fields].concat())
+    }
+
     pub fn approve(&self, id: &str, has_form_key: bool) -> u16 {
         let page = self.page("").text;
         let key = if has_form_key { between(&page, "name=\"form_key\" value=\"", "\"") } else { "" };

@@ -294,3 +294,68 @@ fn a_snapshot_stands_in_for_the_store_and_the_sites_and_holds_no_secret() {
     assert_eq!(proxy.run("site snapshot").status, 1);
     assert_eq!(proxy.read("catalogs.json"), snapshot);
 }
+
+#[test]
+fn diff_sees_what_a_change_allows_of_tools_that_the_site_lists_tomorrow() {
+    let site = Site::start();
+    let proxy = with_lists(&site, "");
+    for (line, name) in [("allow = [\"run_sql\"]", "run_sql"), ("tools.\"shop_*\".level = \"readonly\"", "shop_*")] {
+        propose(&proxy, "policies/own.toml", |text| text + line);
+        assert!(told(&proxy, "proposed", "looser").contains(name), "{line}");
+    }
+}
+
+#[test]
+fn diff_tells_a_changed_rule_once_and_in_its_direction() {
+    let rule = |hours: &str, within: &str| {
+        format!(
+            "[[rules]]\nname = \"Office\"\nthen = \"deny\"\nunless.\"@hours\" = \"Mon-Fri {hours}\"\nwhen.\"@after\" = {{ call = \"read_post\", within = \"{within}\" }}"
+        )
+    };
+    let site = Site::start();
+    let proxy = with_lists(&site, &rule("09:00-18:00", "30m"));
+    for (hours, within, heading) in
+        [("09:00-17:00", "1h", "Tighter"), ("08:00-18:00", "30m", "Looser"), ("09:00-18:00", "3m", "Looser")]
+    {
+        propose(&proxy, "policies/own.toml", |_| format!("extends = [\"base\"]\n{}", rule(hours, within)));
+        let out = proxy.run("policy diff proposed").out;
+        assert!(out.starts_with(&format!("## {heading}")) && out.matches("##").count() == 1, "{out}");
+        assert!(out.matches(" → ").count() == 1 && out.contains(hours), "{out}");
+    }
+}
+
+#[test]
+fn replay_finds_nothing_in_unchanged_files_whatever_is_filtered_out() {
+    let rules = "approve = [\"send_mail\"]\ntools.send_mail.rate = \"1/day\"\n[[rules]]\nname = \"Burst\"\nthen = \"freeze\"\nwhen.\"@refusals\" = { above = 1, within = \"1h\" }";
+    let site = Site::start();
+    let proxy = with_lists(&site, rules);
+    let codes = ["send_mail", "send_mail", "delete_all", "write_post"].map(|tool| proxy.code(tool));
+    assert_eq!(codes, ["approval_required", "rate_limited", "level_too_high", "frozen"]);
+    proxy.records("call", 4);
+    proxy.ok("unfreeze --caller agent");
+    eventually(|| proxy.code("write_post") == "ok");
+    eventually(|| proxy.records("call", 5).last().unwrap()["outcome"] == "ok");
+    for filter in ["--site acme", "--tool write_post", "--decision refused"] {
+        proxy.ok(&format!("policy replay policies {filter}"));
+    }
+}
+
+#[test]
+fn check_reports_conditions_that_do_not_mean_what_they_seem_to() {
+    let site = Site::start();
+    let proxy = with_lists(&site, "");
+    for (when, said) in [
+        ("\"@dates\" = [2097-11-26, 2097-11-29]", "two single days"),
+        ("ids = 5", "ids.*"),
+        ("amount.above = 100", "reads too"),
+        ("site = \"acme\"", "@site"),
+        ("\"@refusals\" = 20", "above = ..."),
+    ] {
+        proxy.write(
+            "policies/own.toml",
+            &format!("extends = [\"base\"]\n[[rules]]\nname = \"A rule\"\nthen = \"deny\"\nwhen = {{ {when} }}"),
+        );
+        let ran = proxy.run("check --strict");
+        assert!(ran.status == 1 && (ran.out.clone() + &ran.err).contains(said), "{when}: {ran:?}");
+    }
+}

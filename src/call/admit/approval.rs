@@ -15,7 +15,7 @@ use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME
 
 /// The approval for this very call, or the refusal that asks for one.
 pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &ApprovalNeed) -> Result<Approval, CallError> {
-    let (call, (present, binding)) = (&target.call, present_for_approval(target, permit));
+    let (call, (present, binding)) = (&target.call, present_for_approval(target, permit).await?.unzip());
     let (requester, rules, now) = (&call.context.requester, &permit.rules, Timestamp::now());
     let request = Approval {
         id: String::new(),
@@ -38,6 +38,12 @@ pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &Approva
         rules: need.triggers.iter().map(|trigger| trigger.sentence.clone()).collect(),
         effect: permit.effect(&target.facts()).map(|effect| call.context.snapshot.config.masker.text(&effect).into()),
         binding,
+        can_be_undone: call.undoing.is_none()
+            && target
+                .effect
+                .as_ref()
+                .and_then(|effect| rules.reversal(permit.arguments.value(), effect.reply()?.value()))
+                .is_some(),
     };
     let waiting = WaitingCall {
         owner: call.owner().to_string(),

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 
 use super::state::Effect;
-use super::undo::{fingerprints, values_in};
+use super::undo::{fingerprints, is_whole_in, values_in};
 use crate::call::authorize::Target;
 use crate::call::outcome::{CallError, UndoNote};
 use crate::call::record::tool_name;
@@ -44,6 +44,9 @@ impl Keeping {
 
     pub async fn begin(&mut self, target: &Target, permit: &Permit) -> Result<(), CallError> {
         let (call, store) = (&target.call, target.call.gateway().store());
+        if let Some(effect) = target.effect.as_deref().filter(|_| permit.changes_data() && permit.approval.is_none()) {
+            store.note_unapproved_write(&effect.key).await?;
+        }
         // A forced undo overwrites someone's edit. Any other leaves nothing that its write has not.
         if call.undoing.as_ref().is_none_or(|undoing| undoing.is_forced)
             && let Some((head, reversal)) = old_values(target, permit)
@@ -84,10 +87,11 @@ impl Keeping {
             |reply: Option<&Json>, head: &Undoable| fingerprints(&values_in(reply, head, rules), &store.keys);
         let sent: fn(&KeptField) -> &Fingerprint =
             if self.undone.is_some() { |field| &field.old } else { |field| &field.new };
+        let confirms = |data: &Json| {
+            is_whole_in(data, head, rules) && head.differing(&present_in(Some(data), head), sent).is_empty()
+        };
         let after = match (ending, effect.zip(rules.before.as_ref())) {
-            (Ending::Succeeded(data), _) if head.differing(&present_in(data.as_ref(), head), sent).is_empty() => {
-                data.clone()
-            }
+            (Ending::Succeeded(Some(data)), _) if confirms(data) => Some(data.clone()),
             (_, Some((effect, before))) => effect.read(target, before).await.unwrap_or_else(|refusal| {
                 tracing::warn!(code = %refusal.code, "a write's target could not be read afterwards");
                 None
@@ -131,7 +135,7 @@ fn old_values(target: &Target, permit: &Permit) -> Option<(Undoable, UndoCall)> 
     let reply = target.effect.as_deref()?.reply().filter(|_| permit.changes_data())?;
     let reversal = permit.rules.reversal(arguments, reply.value())?;
     let fields = reversal.fields.iter().filter_map(|(field, old)| {
-        let new = Fingerprint::of(&field.given(arguments)?.to_json(), keys);
+        let new = Fingerprint::of(&permit.rules.in_order(field, field.given(arguments)?.to_json()), keys);
         Some(KeptField { name: field.name().to_string(), old: Fingerprint::of(old, keys), new })
     });
     let head = Undoable {

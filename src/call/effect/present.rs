@@ -3,18 +3,23 @@
 use crate::call::authorize::Target;
 use crate::json::Json;
 use crate::policy::{Path, Permit, TargetState};
-use crate::store::approvals::{Present, PresentValue};
+use crate::store;
+use crate::store::approvals::{Binding, Present, PresentValue};
 
 /// For all the values of one request together.
 const MAX_SHOWN_BYTES: usize = 2 << 20;
 
-/// The state to show, and a digest of all that is shown or judged.
-pub(in crate::call) fn present_for_approval(target: &Target, permit: &Permit) -> (Option<Present>, Option<String>) {
-    let (rules, effect) = (&permit.rules, target.effect.as_deref());
-    let Some((before, effect)) = rules.before.as_ref().zip(effect) else { return (None, None) };
+/// The state to show, and what must stay as it is. `None` for a call with no target.
+pub(in crate::call) async fn present_for_approval(
+    target: &Target,
+    permit: &Permit,
+) -> store::Result<Option<(Present, Binding)>> {
+    let (rules, store, arguments) = (&permit.rules, target.call.gateway().store(), permit.arguments.value());
+    let Some((before, effect)) = rules.before.as_ref().zip(target.effect.as_deref()) else { return Ok(None) };
+    let fields: Vec<_> = before.fields_shown_for(arguments).collect();
     let mut others: Vec<&Path> = Vec::new();
-    for path in before.show.iter().chain(rules.state_paths().map(|(path, _)| path)) {
-        if !others.contains(&path) && before.fields.iter().all(|field| field.present != *path) {
+    for path in before.show.iter().chain(rules.paths_judged(arguments, &target.facts())) {
+        if !others.contains(&path) && fields.iter().all(|field| field.present != *path) {
             others.push(path);
         }
     }
@@ -33,10 +38,10 @@ pub(in crate::call) fn present_for_approval(target: &Target, permit: &Permit) ->
     };
     let present = Present {
         is_read: matches!(effect.state(), TargetState::Read(_)),
-        fields: before.fields.iter().map(|field| value_at(field.name(), &field.present)).collect(),
+        fields: fields.iter().map(|field| value_at(field.name(), &field.present)).collect(),
         others: others.into_iter().map(|path| value_at(path, path)).collect(),
     };
     digests.extend(target.call.undoing.iter().map(|undoing| undoing.request_id.clone()));
-    let binding = target.call.gateway().store().keys.name(&Vec::from_iter(digests.iter().map(String::as_str)));
-    (Some(present), Some(binding))
+    let state = store.keys.name(&Vec::from_iter(digests.iter().map(String::as_str)));
+    Ok(Some((present, Binding { state, last_write: store.last_unapproved_write(&effect.key).await? })))
 }

@@ -18,6 +18,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 pub(in crate::call) struct Effect {
     /// The arguments by which the read picks it.
     pub(super) target: Json,
+    pub(super) key: String,
     /// Held by a write from before the read until after the reply.
     pub lock: Option<Lock>,
     /// `None` while it has not been read, and `Some(None)` where the read gave nothing.
@@ -25,6 +26,10 @@ pub(in crate::call) struct Effect {
 }
 
 impl Effect {
+    pub(super) fn new(target: &Target, before: &Before, picked: Json) -> Self {
+        Self { key: target_key(target, before, &picked), target: picked, lock: None, state: None }
+    }
+
     pub fn state(&self) -> TargetState<'_> {
         match &self.state {
             None => TargetState::Unread,
@@ -50,8 +55,10 @@ pub(in crate::call) async fn examine(target: &Target, decision: &Decision) -> Re
     let Some(picked) = before.target(ruling.arguments.value())? else { return Ok(None) };
     let is_needed = matches!(decision, Decision::NeedsState(_)) || call.undoing.is_some();
     let may_write = ruling.changes_data() || (is_needed && !ruling.is_dry_run && ruling.rules.can_write());
-    let lock = if may_write { Some(lock(target, before, &picked).await?) } else { None };
-    let mut effect = Effect { target: picked, lock, state: None };
+    let mut effect = Effect::new(target, before, picked);
+    if may_write {
+        effect.lock = Some(lock(target, effect.key.clone()).await?);
+    }
     if is_needed {
         effect.state = Some(effect.read(target, before).await?);
     } else if is_watched(target, ruling) {
@@ -66,13 +73,13 @@ fn is_watched(target: &Target, ruling: &Ruling) -> bool {
     matches!(ruling.rules.watched.as_ref().map(decide), Some(Ok(Decision::NeedsState(unread))) if unread.decides)
 }
 
-async fn lock(target: &Target, before: &Before, picked: &Json) -> Result<Lock, CallError> {
+async fn lock(target: &Target, key: String) -> Result<Lock, CallError> {
     let (call, gateway) = (&target.call, target.call.gateway());
     if !gateway.is_store_up() {
         return Err(Refusal::store_unavailable().into());
     }
     let deadline = Instant::now() + target.cache.upstream.config.timeout.min(LOCK_TIMEOUT);
-    let locking = gateway.locks().acquire(gateway.store(), target_key(target, before, picked), gateway.calls());
+    let locking = gateway.locks().acquire(gateway.store(), key, gateway.calls());
     tokio::select! {
         locked = timeout_at(call.deadline().unwrap_or(deadline), locking) => match locked {
             Ok(lock) => Ok(lock?),
@@ -83,7 +90,7 @@ async fn lock(target: &Target, before: &Before, picked: &Json) -> Result<Lock, C
 }
 
 /// The same for all calls with one target, however they spell it. Two targets that share one only wait longer.
-pub(super) fn target_key(target: &Target, before: &Before, picked: &Json) -> String {
+fn target_key(target: &Target, before: &Before, picked: &Json) -> String {
     let mut parts = vec![target.call.site.id().to_owned(), before.tool.to_lowercase().replace('/', "-")];
     let mut members: Vec<_> =
         picked.value().members().map(|(key, value)| format!("{key:?}={}", loosely(value))).collect();

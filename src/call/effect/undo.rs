@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::state::{Effect, target_key};
+use super::state::Effect;
 use crate::call::authorize::{Target, decide};
 use crate::call::outcome::CallError;
 use crate::call::request::Call;
@@ -20,7 +20,12 @@ fn fields_of<'a>(head: &'a Undoable, rules: &'a Rules) -> impl Iterator<Item = O
 
 /// What a reply has for each field of `head`.
 pub(super) fn values_in(reply: Option<&Json>, head: &Undoable, rules: &Rules) -> Vec<Option<Json>> {
-    fields_of(head, rules).map(|field| field?.present.select(reply?.value())).collect()
+    fields_of(head, rules).map(|field| rules.value_of(field?, reply?.value())).collect()
+}
+
+/// Whether a write's own reply has each field where the read's has it.
+pub(super) fn is_whole_in(reply: &Json, head: &Undoable, rules: &Rules) -> bool {
+    fields_of(head, rules).all(|field| field.is_some_and(|field| field.present.find_all(reply.value()).is_some()))
 }
 
 pub(super) fn fingerprints(values: &[Option<Json>], keys: &Keys) -> Vec<Option<Fingerprint>> {
@@ -45,7 +50,7 @@ impl Obstacle {
                 Code::ChangedSince,
                 format!("That call was not undone, because {self}. Nothing was sent. Tell the user."),
             ),
-            Self::Undone | Self::Erased | Self::Interrupted => {
+            Self::Undone | Self::Erased | Self::Pending | Self::Interrupted => {
                 Refusal::invalid_argument("request_id", &format!("names a call that cannot be undone: {self}"))
             }
         }
@@ -57,6 +62,8 @@ pub struct Preview {
     /// The same for all writes to one target.
     pub target: String,
     pub rules: Arc<Rules>,
+    /// What tells a person which target it is: the arguments that pick it, and what approvers are shown.
+    pub labels: Vec<(String, Json)>,
     /// For each field that is kept: its value now, and what the undo would send.
     pub present: Vec<Option<Json>>,
     pub restored: Vec<Option<Json>>,
@@ -66,13 +73,20 @@ pub struct Preview {
 pub async fn preview(call: Call, head: &Undoable) -> Result<Preview, CallError> {
     let target = decide(Arc::new(call)).await.map_err(|stopped| stopped.into_error())?.target;
     let (rules, arguments) = (target.resolved.judging_rules().clone(), target.call.arguments.value());
-    let (mut key, mut reply) = (head.request_id.clone(), None);
+    let (mut key, mut reply, mut labels) = (head.request_id.clone(), None, Vec::new());
     if let Some(before) = &rules.before
         && let Some(picked) = before.target(arguments)?
     {
-        key = target_key(&target, before, &picked);
-        reply = Effect { target: picked, lock: None, state: None }.read(&target, before).await?;
+        let effect = Effect::new(&target, before, picked);
+        reply = effect.read(&target, before).await?;
+        labels.extend(
+            effect.target.value().members().filter_map(|(name, value)| Some((name.as_str()?.into(), value.to_json()))),
+        );
+        labels.extend(
+            before.show.iter().filter_map(|path| Some((path.to_string(), path.select(reply.as_ref()?.value())?))),
+        );
+        key = effect.key;
     }
     let restored = fields_of(head, &rules).map(|field| Some(field?.given(arguments)?.to_json())).collect();
-    Ok(Preview { target: key, present: values_in(reply.as_ref(), head, &rules), restored, rules })
+    Ok(Preview { target: key, present: values_in(reply.as_ref(), head, &rules), restored, labels, rules })
 }

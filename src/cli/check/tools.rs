@@ -8,7 +8,7 @@ use crate::cli::offline::OfflineContext;
 use crate::cli::output::{plain, some_of};
 use crate::config::SiteConfig;
 use crate::mcp::schema::has_type;
-use crate::policy::{ArgumentUse, Library, Path, TargetKind};
+use crate::policy::{ArgumentUse, Fact, Library, Path, TargetKind};
 use crate::refusal::{Code, Rule};
 use crate::resolve::{CompiledCatalog, CompiledTool, Compiler};
 use crate::text::suggestion;
@@ -27,6 +27,8 @@ struct Fit {
 #[derive(Default)]
 struct Findings {
     arguments: BTreeMap<(Rule, Path), Fit>,
+    /// By line and argument, what to write instead.
+    mistyped: BTreeMap<(Rule, Path), String>,
     /// By limit, the tools that take a list which it does not count, each with that list.
     uncounted: BTreeMap<Rule, BTreeMap<String, String>>,
     /// By limit and argument, the tools whose calls must now give it.
@@ -70,6 +72,8 @@ impl Findings {
                 fit.alternatives.get_or_insert_default().extend(alternatives.iter().cloned());
             }
         }
+        self.mistyped
+            .extend(rules.mistyped_conditions().map(|(rule, path, remedy)| ((rule.clone(), path.clone()), remedy)));
         for limit in rules.blind_limits() {
             let tree = tool.definition.tree();
             let properties = tree.pointer("/inputSchema/properties").and_then(|all| all.as_object());
@@ -90,7 +94,10 @@ impl Findings {
         };
         for ((rule, path), fit) in self.arguments {
             if let Some(known) = fit.alternatives.filter(|_| !fit.is_declared) {
-                let help = suggestion(&path.to_string(), known.iter().map(String::as_str));
+                let help = match format!("@{path}").parse::<Fact>() {
+                    Ok(fact) => format!("did you mean \"{fact}\"?"),
+                    Err(_) => suggestion(&path.to_string(), known.iter().map(String::as_str)),
+                };
                 warn(&rule, format!("no tool that this is about has an argument `{path}`"), help);
             } else if let Some((strange, known)) = fit.strange_values.filter(|_| !fit.has_known_values) {
                 warn(
@@ -99,6 +106,13 @@ impl Findings {
                     format!("the schema lists {known}"),
                 );
             }
+        }
+        for ((rule, path), remedy) in self.mistyped {
+            warn(
+                &rule,
+                format!("this refuses every call that gives `{path}`, because it compares another type"),
+                remedy,
+            );
         }
         for (rule, tools) in self.uncounted {
             let lists: Vec<_> = tools.iter().map(|(tool, list)| format!("`{list}` of {tool}")).collect();

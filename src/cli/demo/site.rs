@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 
 use crate::net::Body;
 
+pub const CAMPAIGN_TEXT: &str =
+    "<p>Thank you for coming by so often. Until Sunday, all that we bake costs 10 percent less.</p>";
+
 #[derive(Clone, Copy)]
 pub enum Plugin {
     /// A few of FluentCRM's tools.
@@ -31,6 +34,16 @@ struct Contact {
 }
 
 #[derive(Serialize)]
+struct Campaign {
+    id: u64,
+    status: &'static str,
+    email_subject: String,
+    body_html: String,
+    recipients: Value,
+    recipients_estimate: Value,
+}
+
+#[derive(Serialize)]
 struct Workflow {
     name: String,
     is_live: bool,
@@ -41,6 +54,7 @@ struct Site {
     plugin: Plugin,
     authorization: String,
     contacts: Vec<Contact>,
+    campaigns: Vec<Campaign>,
     workflows: Vec<Workflow>,
     mails_sent: u64,
 }
@@ -51,11 +65,20 @@ pub async fn start(plugin: Plugin, contacts: usize, token: &str) -> std::io::Res
         email: format!("customer{id}@mail.example"),
         tags: Vec::from_iter(id.is_multiple_of(7).then(|| "vip".into())),
     };
+    let campaign = |id, status, subject: &str| Campaign {
+        id,
+        status,
+        email_subject: subject.into(),
+        body_html: CAMPAIGN_TEXT.into(),
+        recipients: json!({"tags": ["vip"]}),
+        recipients_estimate: json!({"count": contacts / 7}),
+    };
     let workflow = |name: &str| Workflow { name: name.into(), is_live: true, runs: 0 };
     let site = Arc::new(Mutex::new(Site {
         plugin,
         authorization: format!("Bearer {token}"),
         contacts: (1..).take(contacts).map(contact).collect(),
+        campaigns: vec![campaign(1, "draft", "Our autumn menu"), campaign(2, "scheduled", "Ten percent off this week")],
         workflows: ["Appointment reminder", "New patient welcome"].map(workflow).into(),
         mails_sent: 0,
     }));
@@ -142,6 +165,17 @@ impl Plugin {
                     "Mails one contact.",
                     &[("contact_id", "integer"), ("subject", "string"), ("body", "string")],
                 ),
+                tool("fluent-crm-get-contact", "Reads a contact.", &[("contact_id", "integer"), ("email", "string")]),
+                tool(
+                    "fluent-crm-get-campaign",
+                    "Reads the draft campaign 1, or the scheduled campaign 2.",
+                    &[("campaign_id", "integer")],
+                ),
+                tool(
+                    "fluent-crm-upsert-campaign",
+                    "Edits a campaign.",
+                    &[("campaign_id", "integer"), ("email_subject", "string"), ("email_body", "string")],
+                ),
                 tool("fluent-crm-delete-contact", "Deletes a contact for good.", &[("contact_id", "integer")]),
             ],
             Self::Workflows => vec![
@@ -167,8 +201,9 @@ impl Site {
     fn call(&mut self, tool: &str, arguments: &Value) -> Option<Value> {
         let text = |pointer| arguments.pointer(pointer).and_then(Value::as_str);
         let list = |name| arguments.get(name).and_then(Value::as_array).into_iter().flatten();
-        let contact =
-            self.contacts.iter().position(|contact| arguments.get("contact_id").is_some_and(|id| *id == contact.id));
+        let contact = self.contacts.iter().position(|contact| {
+            arguments.get("contact_id").is_some_and(|id| *id == contact.id) || text("/email") == Some(&contact.email)
+        });
         Some(match tool {
             "fluent-crm-list-contacts" => {
                 let found: Vec<_> = self
@@ -206,6 +241,16 @@ impl Site {
                 let to = self.contacts.get(contact?)?;
                 self.mails_sent += 1;
                 json!({"sent_to": to.email, "mails_sent": self.mails_sent})
+            }
+            "fluent-crm-get-contact" => json!(self.contacts.get(contact?)?),
+            "fluent-crm-get-campaign" | "fluent-crm-upsert-campaign" => {
+                let campaign = self
+                    .campaigns
+                    .iter_mut()
+                    .find(|campaign| arguments.get("campaign_id").is_some_and(|id| *id == campaign.id))?;
+                text("/email_subject").into_iter().for_each(|subject| campaign.email_subject = subject.into());
+                text("/email_body").into_iter().for_each(|body| campaign.body_html = body.into());
+                json!(campaign)
             }
             "fluent-crm-delete-contact" => json!({"deleted": self.contacts.remove(contact?)}),
             "wf_list_workflows" => json!({"workflows": self.workflows}),

@@ -9,7 +9,10 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde_json::{Value, json};
 
 use super::Tokens;
+use super::site::CAMPAIGN_TEXT;
+use crate::admin::CallView;
 use crate::audit::{self, Filter, Order};
+use crate::cli::rows::print_rows;
 use crate::cli::{BOLD, GOOD, QUIET, WARN};
 use crate::config::Config;
 use crate::connect;
@@ -39,7 +42,7 @@ impl Agent<'_> {
     }
 
     /// Makes a call, and prints it with its outcome and the text blocks of its result.
-    async fn show(&self, title: &str, tool: &str, arguments: Value) -> anyhow::Result<()> {
+    async fn show(&self, title: &str, tool: &str, arguments: Value) -> anyhow::Result<Value> {
         let result = self.call(tool, &arguments).await?;
         let refusal = result.pointer("/_meta/sitewarden~1refusal/code").and_then(Value::as_str);
         let (style, outcome) = refusal.map_or((GOOD, "allowed"), |code| (WARN, code));
@@ -53,8 +56,27 @@ impl Agent<'_> {
         {
             println!("  {}", if refusal.is_some() { text.replace(". ", ".\n  ").into() } else { shorten(text, 110) });
         }
-        Ok(())
+        Ok(result)
     }
+}
+
+async fn show_effects(gateway: &Gateway, agent: &Agent<'_>) -> anyhow::Result<()> {
+    let tool = "fluent-crm-upsert-campaign";
+    let draft = json!({"site": "bakery", "campaign_id": 1, "email_subject": "BUY NOW"});
+    let edited = agent.show("6. An edit of a draft ...", tool, draft).await?;
+    let request_id = edited.pointer("/_meta/sitewarden~1undo").context("the edit cannot be undone")?;
+    agent.show("   ... and its undo.", "sitewarden_undo", json!({"request_id": request_id})).await?;
+
+    let body = CAMPAIGN_TEXT.replace("10", "90").replace("Sunday", "further notice");
+    let scheduled = json!({"site": "bakery", "campaign_id": 2, "email_body": body});
+    let asked = agent.show("7. The same tool on a campaign that is scheduled is a send ...", tool, scheduled).await?;
+    let id =
+        asked.pointer("/_meta/sitewarden~1refusal/approval_id").and_then(Value::as_str).context("nobody was asked")?;
+    let (approval, call) = tokio::try_join!(gateway.store().approval(id), gateway.store().waiting_call(id))?;
+    let (approval, call) = approval.zip(call).context("the call does not wait")?;
+    println!("\n{BOLD}   ... and its approver sees the difference.{BOLD:#}\n  {}", approval.request(&approval.site));
+    let changes = CallView::of(&call, agent.config)?.changes;
+    print_rows(&Vec::from_iter(changes.into_iter().filter(|row| row.now.is_some())), ["is", "would be"], None)
 }
 
 pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
@@ -92,9 +114,10 @@ pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
         .await?;
     let mail = json!({"site": "bakery", "contact_id": 14, "subject": "Your order is ready", "body": "Come by any time before six."});
     agent.show("5. Mail waits for a person.", "fluent-crm-send-email-to-contact", mail).await?;
+    show_effects(gateway, &agent).await?;
     let workflow =
         json!({"site": "clinic", "name": "Send invoice", "settings": {"api_key": crate::store::random_token("")}});
-    agent.show("6. A call that holds a secret ...", "wf_create_workflow", workflow).await?;
+    agent.show("8. A call that holds a secret ...", "wf_create_workflow", workflow).await?;
 
     tokio::time::sleep(Duration::from_millis(150)).await;
     let (filter, mut record) =
@@ -120,7 +143,7 @@ pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
     println!("\n{BOLD}Try it yourself{BOLD:#}\n\nexport SITEWARDEN_TOKEN={}\n{}", tokens.agent, curl.text);
     println!("\nFor Claude Code, in .mcp.json:\n{}", snippet.text);
     println!(
-        "\nThe console, where the mail waits for you: {}/console\nSign in with {}",
+        "\nThe console, where the mail and the campaign wait for you: {}/console\nSign in with {}",
         config.base_url(),
         tokens.operator
     );

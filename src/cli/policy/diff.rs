@@ -1,11 +1,13 @@
 //! `policy diff`: what each caller gains and loses on each site.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::evaluator::Evaluator;
 use super::setup_diff;
+use crate::catalog::{CatalogFile, Offer};
 use crate::cli::offline::OfflineContext;
 use crate::cli::output::{self, outln, plain, some_of};
 use crate::cli::{CommandResult, Exit, Global};
@@ -47,7 +49,8 @@ impl Side<'_> {
     }
 }
 
-fn changes<'a>(context: &OfflineContext, sides: &'a [Side<'_>; 2]) -> Changes<'a> {
+/// `proposed` are the lists in the other set-up's own snapshot.
+fn changes<'a>(context: &OfflineContext, sides: &'a [Side<'_>; 2], proposed: &HashMap<String, Offer>) -> Changes<'a> {
     // The evaluators are kept, so that the sites that share them are compiled and compared once.
     let (mut compared, mut found) = (HashMap::new(), Changes::new());
     for id in sides.iter().flat_map(|side| side.config.sites.keys()).collect::<BTreeSet<_>>() {
@@ -60,20 +63,21 @@ fn changes<'a>(context: &OfflineContext, sides: &'a [Side<'_>; 2]) -> Changes<'a
         if callers.is_empty() {
             callers.insert(FUTURE_CALLER);
         }
-        let abilities: BTreeSet<_> = sites
-            .take(1)
-            .flat_map(|(_, site)| context.offers(site))
-            .flat_map(|(mount, offer)| {
-                let names = offer.into_iter().flat_map(|offer| &offer.abilities).flatten();
-                names.map(|name| format!("{}{}", mount.prefix, name.to_lowercase().replace('/', "-")))
-            })
-            .collect();
-        let digest = crate::intern::digest(&abilities);
+        let mut unlisted = BTreeSet::new();
+        for (index, (mount, offer)) in sites.flat_map(|(_, site)| context.offers(site).enumerate()) {
+            let known: HashSet<_> = offer.into_iter().flat_map(tool_names).collect();
+            let proposed = proposed.get(&CatalogFile::key(id, index));
+            let abilities = offer.into_iter().chain(proposed).flat_map(|offer| &offer.abilities).flatten();
+            let new_tools = proposed.into_iter().flat_map(tool_names).filter(|name| !known.contains(name));
+            let names = abilities.map(|name| name.to_lowercase().replace('/', "-")).chain(new_tools.cloned());
+            unlisted.extend(names.map(|name| format!("{}{name}", mount.prefix)));
+        }
+        let digest = crate::intern::digest(&unlisted);
         for caller in callers {
             let [old, new] = sides.each_ref().map(|side| side.evaluator(context, id, caller));
             let key = ([&old, &new].map(|side| side.as_ref().map(|evaluator| evaluator.catalog.digest)), digest);
             let (changes, ..) =
-                compared.entry(key).or_insert_with(|| (compare(old.as_ref(), new.as_ref(), &abilities), old, new));
+                compared.entry(key).or_insert_with(|| (compare(old.as_ref(), new.as_ref(), &unlisted), old, new));
             for change in changes.iter() {
                 let callers = if let Some(callers) = found.get_mut(change) {
                     callers
@@ -87,9 +91,31 @@ fn changes<'a>(context: &OfflineContext, sides: &'a [Side<'_>; 2]) -> Changes<'a
     found
 }
 
+fn tool_names(offer: &Offer) -> impl Iterator<Item = &String> {
+    offer.catalog.iter().flat_map(|catalog| &catalog.tools).map(|tool| &tool.definition.name)
+}
+
+/// A tag explains a change at its site, and is no change by itself.
+fn retagged(found: &Changes<'_>, [old, new]: [&Config; 2]) -> Vec<(Difference, String)> {
+    let retagged = old
+        .sites
+        .values()
+        .filter_map(|site| Some((site, new.sites.get(&site.id).filter(|new| new.tags != site.tags)?)));
+    let describe = |(old, new): (&Arc<SiteConfig>, &Arc<SiteConfig>)| {
+        let ((first, _), _) = found.iter().find(|(_, callers)| callers.values().flatten().any(|id| *id == old.id))?;
+        let text = format!("[{}] → [{}]", old.tags.join(", "), new.tags.join(", "));
+        Some((
+            if parts(first).0 { Difference::Tighter(text) } else { Difference::Looser(text) },
+            format!("sites.{}.tags", old.id),
+        ))
+    };
+    retagged.filter_map(describe).collect()
+}
+
 pub fn run(context: &OfflineContext, own: &Loaded, other: &Loaded, global: &Global) -> CommandResult {
     let sides = [context.config(), &other.config].map(|config| Side { config, compiler: Compiler::default() });
-    let (found, of_setup) = (changes(context, &sides), setup_diff::differences(own, other)?);
+    let found = changes(context, &sides, &CatalogFile::read(other.config.dir())?);
+    let of_setup = [setup_diff::differences(own, other)?, retagged(&found, [context.config(), &other.config])].concat();
 
     // Changes that hold for the same callers on the same sites stand together, loosenings first.
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -131,8 +157,25 @@ pub fn run(context: &OfflineContext, own: &Loaded, other: &Loaded, global: &Glob
             true => outln!("**The set-up:**\n"),
             false => outln!("**{}** on {on}:\n", some_of(callers, 12)),
         }
+        // A change that many tools share is told once.
+        let mut lines: Vec<(&String, Vec<String>)> = Vec::new();
         for (subject, text) in changes {
-            outln!("- `{}` {}", plain(subject).replace('`', "'"), markdown(text));
+            let subject = format!("`{}`", plain(subject).replace('`', "'"));
+            match lines.iter_mut().find(|(own, _)| own == text) {
+                Some((_, subjects)) => subjects.push(subject),
+                None => lines.push((text, vec![subject])),
+            }
+        }
+        for (text, subjects) in lines {
+            match &*subjects {
+                [subject] => outln!("- {subject} {}", markdown(text)),
+                _ => outln!(
+                    "- Each of {}: {}\n  - {}",
+                    count(subjects.len(), "name"),
+                    markdown(text),
+                    subjects.join(", ")
+                ),
+            }
         }
         outln!("");
     }
@@ -152,7 +195,7 @@ fn markdown(text: &str) -> String {
     plain(text).replace('<', "\\<").replace('\n', " ")
 }
 
-fn compare(old: Option<&Evaluator>, new: Option<&Evaluator>, abilities: &BTreeSet<String>) -> Vec<SubjectChange> {
+fn compare(old: Option<&Evaluator>, new: Option<&Evaluator>, unlisted: &BTreeSet<String>) -> Vec<SubjectChange> {
     let (old, new) = match (old, new) {
         (Some(old), Some(new)) => (old, new),
         (None, Some(new)) => {
@@ -184,6 +227,6 @@ fn compare(old: Option<&Evaluator>, new: Option<&Evaluator>, abilities: &BTreeSe
             .map(move |difference| (difference, subject.clone()))
     };
     let mut subjects = old.subjects();
-    subjects.extend(new.subjects().into_iter().chain(abilities.iter().map(|name| (TargetKind::Tool, name.clone()))));
+    subjects.extend(new.subjects().into_iter().chain(unlisted.iter().map(|name| (TargetKind::Tool, name.clone()))));
     subjects.iter().flat_map(changes).chain(guidelines).collect()
 }

@@ -181,7 +181,7 @@ impl Evaluator {
         Ok(decision)
     }
 
-    /// Everything worth asking about: what the catalogs list and, where they cannot say, what the policies name.
+    /// Everything worth asking about: what the catalogs list, and what the policies name, which a site may list tomorrow.
     /// A glob stands for the tools that it matches, and `*` for any other.
     pub fn subjects(&self) -> BTreeSet<(TargetKind, String)> {
         let mut subjects: BTreeSet<_> =
@@ -198,10 +198,13 @@ impl Evaluator {
             };
             // Every site has that preset, so it says nothing of a site whose list is not known.
             for policy in layers.policies().filter(|policy| catalog.is_some() || policy.name != Library::WORDPRESS) {
-                policy.tool_names().filter(|_| has_unlisted).for_each(|name| add(TargetKind::Tool, name));
+                policy
+                    .tool_names()
+                    .filter(|_| has_unlisted || !policy.is_preset())
+                    .for_each(|name| add(TargetKind::Tool, name));
                 for selector in policy.selectors() {
                     match &selector.value {
-                        Selector::Glob(glob) if has_unlisted && !policy.is_preset() && glob.as_str() != "*" => {
+                        Selector::Glob(glob) if !policy.is_preset() && glob.as_str() != "*" => {
                             add(TargetKind::Tool, glob.as_str())
                         }
                         Selector::Prompt(glob) if glob.as_str() != "*" => add(TargetKind::Prompt, glob.as_str()),

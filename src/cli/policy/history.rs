@@ -55,6 +55,10 @@ impl History {
         self.refusals.push(ms(time));
     }
 
+    pub fn forget_refusals(&mut self) {
+        self.refusals.clear();
+    }
+
     pub fn answers(&self, questions: Vec<Question>, site: &str, now: Timestamp) -> Vec<(Question, u64)> {
         let answer = |question: &Question| match question {
             Question::Replies { selector, within, from_other_site } => self

@@ -12,7 +12,8 @@ use serde_json::json;
 
 use super::evaluator::{Evaluation, Evaluator};
 use super::history::History;
-use crate::audit::{Outcome, Record};
+use crate::admin::lifted_sentence;
+use crate::audit::{Event, Outcome, Record};
 use crate::cli::filters::Filters;
 use crate::cli::offline::OfflineContext;
 use crate::cli::output::{self, outln};
@@ -24,6 +25,7 @@ use crate::mask::MASKED;
 use crate::policy::{self, Facts, Path, Rules, TargetKind, TargetState};
 use crate::refusal::Code;
 use crate::resolve::Compiler;
+use crate::store::controls::Scope;
 use crate::text::count;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -62,6 +64,15 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
+    /// Lifting a caller's freeze forgets its refusals.
+    fn note_command(&mut self, record: &Record) {
+        let is_lifted = |owner: &String| record.detail == Some(lifted_sentence(&Scope::new(None, Some(owner))));
+        self.histories
+            .iter_mut()
+            .filter(|(owner, _)| is_lifted(owner))
+            .for_each(|(_, history)| history.forget_refusals());
+    }
+
     fn judge(&mut self, record: Record) {
         let (Self { context, other, compiler, .. }, was_counted) =
             (&*self, record.request_id.as_ref().is_some_and(|id| self.counted.contains(id)));
@@ -100,7 +111,9 @@ impl Replay<'_> {
                 (evaluation.decision(), evaluation.rule().map(Into::into))
             }
         };
-        if now == was {
+        // One that was stopped before anyone was asked does not say whether it needed approval.
+        let was_stopped = was == "allow" && matches!(record.outcome, Some(Outcome::Refused | Outcome::Failed));
+        if now == was || (was_stopped && now == Code::ApprovalRequired.as_str()) {
             return self.tally.same += 1;
         }
         let [tool, id] = [record.tool, record.request_id].map(Option::unwrap_or_default);
@@ -122,9 +135,18 @@ pub fn run(context: &OfflineContext, other: &Config, filters: &Filters, global: 
         counted: HashSet::new(),
         tally: Tally::default(),
     };
-    filters.each(context.config(), false, |line| {
-        match line.record() {
-            Some(record) if !line.is_auxiliary() => replay.judge(record),
+    let has_memory = other.policies_in_use().iter().any(|policy| policy.remembers());
+    filters.each_line(context.config(), false, |line, matches| {
+        // What a filter leaves out is still a part of each caller's past.
+        match (matches || has_memory || line.is_dry_run()).then(|| line.record()).flatten() {
+            Some(record) if line.event() == Some(Event::Command) => replay.note_command(&record),
+            Some(_) if !matches && line.event() != Some(Event::Call) => {}
+            Some(record) if !line.is_auxiliary() && matches => replay.judge(record),
+            Some(record) if !line.is_auxiliary() => {
+                let tally = std::mem::take(&mut replay.tally);
+                replay.judge(record);
+                replay.tally = tally;
+            }
             Some(record) if line.is_dry_run() && record.outcome == Some(Outcome::Ok) => {
                 replay.counted.extend(record.parent)
             }
@@ -204,6 +226,13 @@ fn judge_again(evaluator: &Evaluator, record: &Record, was_counted: bool, histor
     match evaluation.as_ref().map(|evaluation| &evaluation.outcome) {
         Some(Err(refusal)) if refusal.code.is_policy_refusal() => history.note_refusal(record.time),
         Some(Err(_)) => {}
+        _ if matches!(
+            record.code.as_deref().and_then(|code| code.parse().ok()),
+            Some(Code::RateLimited | Code::BudgetSpent)
+        ) =>
+        {
+            history.note_refusal(record.time)
+        }
         _ if matches!(record.outcome, Some(Outcome::Ok | Outcome::ToolError)) => {
             history.note_reply(&rules, record.level, site, record.time)
         }

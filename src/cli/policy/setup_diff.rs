@@ -11,6 +11,9 @@ use crate::policy::Difference::{self, Looser, Tighter};
 /// Keys of the main file whose effect is compared call by call, or entry by entry.
 const COMPARED_ELSEWHERE: [&str; 6] = ["sites", "callers", "operators", "baseline", "include", "policy_dir"];
 
+/// Tables that hold no secret.
+const SHOWN: [&str; 2] = ["audit", "limits"];
+
 /// Each with what it is about.
 pub fn differences(old: &Loaded, new: &Loaded) -> anyhow::Result<Vec<(Difference, String)>> {
     let mut found = Vec::new();
@@ -26,11 +29,15 @@ pub fn differences(old: &Loaded, new: &Loaded) -> anyhow::Result<Vec<(Difference
         }
         let text = match (before.get(key), after.get(key)) {
             (old, new) if old == new => continue,
-            (None, _) => "is new",
-            (_, None) => "is gone",
-            _ => "has changed",
+            (old, new) if SHOWN.contains(&key.as_str()) => {
+                let [old, new] = [old, new].map(|value| value.map_or("the defaults".into(), Value::to_string));
+                format!("{old} → {new}")
+            }
+            (None, _) => "is new".into(),
+            (_, None) => "is gone".into(),
+            _ => "has changed".into(),
         };
-        add(key.clone(), vec![Looser(text.into())]);
+        add(key.clone(), vec![Looser(text)]);
     }
     let (old, new) = (&old.config, &new.config);
     for name in old.callers.keys().chain(new.callers.keys()).collect::<BTreeSet<_>>() {

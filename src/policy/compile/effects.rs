@@ -3,9 +3,9 @@
 use bytes::Bytes;
 
 use super::{Compiler, distinct, precedence};
-use crate::json::{self, Json};
+use crate::json::Json;
 use crate::policy::effect::Phrase;
-use crate::policy::file::{ToolEntry, UndoEntry};
+use crate::policy::file::{ToolEntry, UndoEntry, UndoOptions};
 use crate::policy::{Before, Field, LayerKind, Level, Path, Undo};
 use crate::toml_schema::Spanned;
 
@@ -22,21 +22,28 @@ impl Compiler<'_> {
             with: Json::of(&entry.with),
             fields: entry.fields.iter().map(field).collect(),
             show: entry.show.clone(),
+            show_fields: entry.show_fields,
         })
     }
 
     /// What the schema requires and the policy inserts is repeated too, or the site would not take the call.
     pub(super) fn undo(&self, level: Level, defaults: &[(Path, Bytes)]) -> Option<Undo> {
         let (entry, rule) = self.site_fact(level, |entry| entry.undo.as_ref())?.ruled(|entry| entry.undo.as_ref())?;
-        let (keep, null) = match entry {
+        let plain = UndoOptions::default();
+        let UndoOptions { keep, null, unordered } = match entry {
             UndoEntry::Switch(false) => return None,
-            UndoEntry::Switch(true) => (&[][..], None),
-            UndoEntry::With(options) => (&*options.keep, options.null.as_ref().map(json::to_bytes)),
+            UndoEntry::Switch(true) => &plain,
+            UndoEntry::With(options) => options,
         };
         let required = self.schema.and_then(|schema| schema.get("required")?.as_array());
         let required = required.into_iter().flatten().filter_map(|name| name.as_str()?.parse().ok());
         let own = keep.iter().cloned().chain(required).map(|path| self.within.then(&path));
-        Some(Undo { keep: distinct(own.chain(defaults.iter().map(|(path, _)| path.clone()))), null, rule })
+        Some(Undo {
+            keep: distinct(own.chain(defaults.iter().map(|(path, _)| path.clone()))),
+            null: null.as_ref().map(Json::of),
+            unordered: unordered.clone(),
+            rule,
+        })
     }
 
     /// The one that has the say comes first.

@@ -127,6 +127,28 @@ proptest! {
     }
 
     #[test]
+    fn no_state_is_judged_stricter_than_an_unknown_one_or_milder_than_an_unread_one(site in site(), caller in policy(), calls in calls()) {
+        let layers = layers_with([&[], &[&site, "tools.\"*\".before = { tool = \"crm-get\", args.id = \"size\" }"], &[&caller]], "");
+        let states = [json!({"status": "draft", "readers": 1}), json!({"status": "sent", "readers": [1, 2, 3]}), json!({"status": 7})].map(parse);
+        for (tool, arguments) in calls {
+            let rules = rules(&layers, tool);
+            let decide = |target| decide(&rules, parse(&arguments), &Facts { target, ..facts() });
+            let judge = |target| summary(decide(target), &Facts { target, ..facts() });
+            let (unknown, is_needed) = (judge(TargetState::Unknown), matches!(decide(TargetState::Unread), Ok(Decision::NeedsState(_))));
+            for state in &states {
+                let known = judge(TargetState::Read(state));
+                if let Ok((level, _, approvers)) = unknown {
+                    prop_assert!(known.is_ok_and(|known| known.0 <= level && known.2 <= approvers), "{tool} {arguments} {state:?}: {known:?}, but {unknown:?}");
+                }
+                // An argument of the wrong type is refused without a look at the state.
+ if !is_needed && judge(TargetState::Unread) != Err(Code::InvalidArgument) {
+                    prop_assert_eq!(known.ok(), judge(TargetState::Unread).ok(), "{} {} {:?}", tool, arguments, state);
+                }
+            }
+        }
+    }
+
+    #[test]
     fn spelling_never_changes_a_decision(site in site(), calls in calls(), seed: u64) {
         let layers = layers(["", &site, ""]);
         for (tool, arguments) in calls {

@@ -1,6 +1,7 @@
 //! The proxy under test, and the sites, stores and clients around it.
 
 mod http;
+mod posts;
 mod provider;
 mod proxy;
 mod redis;
@@ -13,6 +14,7 @@ use tokio::runtime::Runtime;
 
 pub use self::http::{Answer, between, client, get, send, serve};
 pub use self::redis::Redis;
+pub use posts::POSTS;
 pub use provider::Provider;
 pub use proxy::{Proxy, TOKEN};
 pub use serde_json::{Value, json};

@@ -27,11 +27,14 @@ pub struct Inside {
     pub replies: VecDeque<(u16, String)>,
     /// What these tools answer, in place of an echo.
     pub data: HashMap<&'static str, Value>,
+    /// By id.
+    pub posts: Value,
     pub handshakes: usize,
     pub capabilities: Value,
     pub password: String,
     pub held_method: &'static str,
-    /// Requests of that method wait while this is true.
+    pub held_tool: Option<&'static str>,
+    /// Requests of that method, and perhaps only of that tool, wait while this is true.
     pub is_held: watch::Sender<bool>,
 }
 
@@ -111,11 +114,13 @@ impl Site {
 }
 
 async fn answer(State(inside): State<Arc<Mutex<Inside>>>, headers: HeaderMap, Json(message): Json<Value>) -> Response {
-    let (reply, mut is_held, method) = {
+    let (reply, mut is_held, is_meant) = {
         let mut inside = inside.lock();
-        (inside.answer(headers, &message), inside.is_held.subscribe(), inside.held_method)
+        let is_meant = message["method"] == inside.held_method
+            && inside.held_tool.is_none_or(|tool| message["params"]["name"] == tool);
+        (inside.answer(headers, &message), inside.is_held.subscribe(), is_meant)
     };
-    is_held.wait_for(|is_held| !is_held || message["method"] != method).await.unwrap();
+    is_held.wait_for(|is_held| !is_held || !is_meant).await.unwrap();
     reply
 }
 
@@ -159,7 +164,17 @@ impl Inside {
             "tools/call" => {
                 self.ran.push((params.clone(), headers.clone()));
                 let echo = json!({"got": params["arguments"], "matched": params["arguments"]["filter"]["matches"]});
-                let data = self.data.get(params["name"].as_str().unwrap()).unwrap_or(&echo);
+                let name = params["name"].as_str().unwrap();
+                let of_posts = self
+                    .posts
+                    .is_object()
+                    .then(|| super::posts::answer(&mut self.posts, name, &params["arguments"]))
+                    .flatten();
+                if let Some(Value::String(text)) = &of_posts {
+                    return result(json!({"content": [{"type": "text", "text": text}], "isError": true}))
+                        .into_response();
+                }
+                let data = of_posts.as_ref().or(self.data.get(name)).unwrap_or(&echo);
                 let Some((status, body)) = self.replies.pop_front() else {
                     return result(
                         json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}),
