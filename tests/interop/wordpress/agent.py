@@ -37,8 +37,8 @@ def caller_of(level: str) -> str:
 
 
 @asynccontextmanager
-async def connect(url: str, level: str) -> AsyncIterator[Client]:
-    headers = {"Authorization": f"Bearer {token_of(caller_of(level))}"}
+async def connect(url: str, caller: str) -> AsyncIterator[Client]:
+    headers = {"Authorization": f"Bearer {token_of(caller)}"}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=60) as http,
         Client(streamable_http_client(url, http_client=http)) as client,
@@ -54,7 +54,7 @@ class Agent(ExitStack):
         self._portal = self.enter_context(start_blocking_portal())
         self._clients = {
             level: self.enter_context(
-                self._portal.wrap_async_context_manager(connect(proxy.endpoint(site.name), level))
+                self._portal.wrap_async_context_manager(connect(proxy.endpoint(site.name), caller_of(level)))
             )
             for level in LEVELS
         }

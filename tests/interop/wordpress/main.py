@@ -1,11 +1,13 @@
-"""Runs every test on a site with pretty permalinks, and on one with plain ones."""
+"""Tests set-up and the tools with pretty permalinks and with plain ones, and then effects on three more sites."""
 
 import sys
 from pathlib import Path
 
+import effect_tests
 import setup_tests
 import tool_tests
 from agent import ADMINISTER, LEVELS, Agent, caller_of
+from fleet import Fleet
 from rig.mcp import encode
 from rig.paths import BINARY
 from rig.process import run
@@ -15,6 +17,7 @@ from rig.wordpress import MariaDb, WordPress
 from rig.workspace import Workspace
 
 PERMALINKS = {"pretty": "/%postname%/", "plain": ""}
+FLEET = {"bakery": "pretty", "florist": "plain", "garage": "pretty"}
 
 
 def check_setup(workspace: Workspace, site: WordPress, report: Report) -> None:
@@ -44,18 +47,33 @@ def check_tools(workspace: Workspace, site: WordPress, report: Report) -> None:
         report.note(f"the list of {len(tools)} tools", f"{len(encode(tools))} bytes")
 
 
+def start_site(workspace: Workspace, database: MariaDb, name: str, permalinks: str) -> WordPress:
+    site = WordPress(workspace, database, name, permalinks).install()
+    for plugin in ("fixtures.php", "hold.php"):
+        site.add_must_use_plugin(Path(__file__).with_name(plugin))
+    return site.start()
+
+
+def check_effects(workspace: Workspace, database: MariaDb, report: Report) -> None:
+    report.heading("Effects, on three sites behind one proxy")
+    sites = [start_site(workspace, database, name, PERMALINKS[kind]) for name, kind in FLEET.items()]
+    with Fleet(workspace, sites, report) as fleet:
+        for test in effect_tests.ALL:
+            with report.case(test.__name__):
+                test(fleet, *sites)
+
+
 def main() -> int:
     report = Report()
     with Workspace("wordpress") as workspace:
         database = MariaDb(workspace).start()
         for name, permalinks in PERMALINKS.items():
-            site = WordPress(workspace, database, name, permalinks).install()
-            site.add_must_use_plugin(Path(__file__).with_name("fixtures.php"))
-            site.start()
+            site = start_site(workspace, database, name, permalinks)
             versions = site.php("return [$GLOBALS['wp_version'], PHP_VERSION, $GLOBALS['wpdb']->db_version()];")
             report.heading("WordPress {}, PHP {}, MariaDB {}".format(*versions) + f", {name} permalinks")
             check_setup(workspace, site, report)
             check_tools(workspace, site, report)
+        check_effects(workspace, database, report)
         workspace.keep = report.failed > 0
     return report.finish()
 

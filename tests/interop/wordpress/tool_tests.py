@@ -36,7 +36,9 @@ def content_is_drafted_published_and_trashed(agent: Agent, site: WordPress) -> N
         equal(agent.column("id", f"wp_list_{noun}s", **kind, status="draft", slug="hours"), [id_])
         equal(agent.call(READ, f"wp_get_{noun}", **kind, id=id_, context="edit")["content"]["raw"], "<p>Nine</p>")
 
-        agent.call(EDIT, f"wp_update_{noun}", **kind, id=id_, title="Late")
+        agent.call(DRAFT, f"wp_update_{noun}", **kind, id=id_, title="Late")
+        agent.call(EDIT, f"wp_update_{noun}", **kind, id=id_, status="private")
+        equal(post_row(site, id_), ["private"])
         agent.call(SEND, f"wp_update_{noun}", **kind, id=id_, status="publish")
         equal(post_row(site, id_, "post_title, post_status"), ["Late", "publish"])
         equal(agent.column("id", "wp_search", search="Late"), [id_])
@@ -53,7 +55,7 @@ def no_date_publishes_below_the_level_for_sending(agent: Agent, site: WordPress)
     for noun, kind in KINDS:
         create, update = f"wp_create_{noun}", f"wp_update_{noun}"
         draft = agent.call(DRAFT, create, **kind, title="Dated", date=PAST)["id"]
-        agent.call(EDIT, update, **kind, id=draft, status="pending", date=FUTURE)
+        agent.call(DRAFT, update, **kind, id=draft, status="pending", date=FUTURE)
         equal(post_row(site, draft), ["pending"])
 
         overdue = agent.call(SEND, create, **kind, title="Overdue", status="future", date=PAST)["id"]
@@ -102,7 +104,7 @@ def revisions_keep_earlier_text(agent: Agent, _site: WordPress) -> None:
     for noun, kind in (KINDS[0], KINDS[2]):
         id_ = agent.call(DRAFT, f"wp_create_{noun}", **kind, title="Prices")["id"]
         for content in ("Low", "High"):
-            agent.call(EDIT, f"wp_update_{noun}", **kind, id=id_, content=content)
+            agent.call(DRAFT, f"wp_update_{noun}", **kind, id=id_, content=content)
         earlier = agent.column("id", "wp_list_revisions", **kind, id=id_)[1]
         equal(agent.call(READ, "wp_get_revision", **kind, id=id_, revision=earlier)["content"]["raw"], "Low")
 
@@ -115,6 +117,7 @@ def media_is_uploaded_described_and_deleted(agent: Agent, site: WordPress) -> No
     equal(agent.column("id", "wp_list_media", media_type="image"), [id_])
     agent.call(EDIT, "wp_update_media", id=id_, caption="In spring")
     equal(post_row(site, id_, "post_excerpt"), ["In spring"])
+    equal(agent.call(READ, "wp_get_media", id=id_, context="edit")["caption"]["raw"], "In spring")
     agent.call(DELETE, "wp_delete_media", id=id_)
     equal((post_row(site, id_), list(site.content.glob("uploads/**/*.gif"))), ([], []))
 
@@ -135,6 +138,7 @@ def terms_of_any_taxonomy_are_managed(agent: Agent, site: WordPress) -> None:
         agent.call(EDIT, "wp_update_term", taxonomy=taxonomy, id=id_, name="Barn")
         term = f"SELECT taxonomy, name FROM wp_terms JOIN wp_term_taxonomy USING (term_id) WHERE term_id = {id_}"
         equal(site.query(term), [[taxonomy, "Barn"]])
+        equal(agent.call(READ, "wp_get_term", taxonomy=taxonomy, id=id_)["name"], "Barn")
         equal(agent.column("id", "wp_list_terms", taxonomy=taxonomy, search="Barn"), [id_])
         agent.call(DELETE, "wp_delete_term", taxonomy=taxonomy, id=id_)
         equal(site.query(term), [])
@@ -213,6 +217,7 @@ def a_plugin_is_installed_switched_and_deleted(agent: Agent, site: WordPress) ->
     for status in ("active", "inactive"):
         agent.call(ADMINISTER, "wp_set_plugin_status", plugin=plugin, status=status)
         equal(plugin in option(site, "active_plugins"), status == "active")
+        equal(agent.call(READ, "wp_get_plugin", plugin=plugin)["status"], status)
     agent.call(ADMINISTER, "wp_delete_plugin", plugin=plugin)
     assert not (site.content / "plugins/banner").exists()
 
@@ -245,7 +250,11 @@ def calls_written_for_the_rest_tools_file_still_fit(agent: Agent, _site: WordPre
             assert tool["parameters"][key].get("required") or key == "id", f"{name} now requires {key}"
         for key, old in tool["parameters"].items():
             new = schemas[name]["properties"][key]
-            equal((new["type"], new.get("default")), (old["type"], old.get("default")))
+            equal(new["type"], old["type"])
+            if key == "_fields":
+                equal(set(old["default"].split(",")) - set(new["default"].split(",")), set())
+            else:
+                equal(new.get("default"), old.get("default"))
             assert set(old.get("one_of", [])) <= set(new.get("enum", [])), f"{name} has lost a value of {key}"
 
 
@@ -253,7 +262,8 @@ def each_level_lists_what_it_can_use(agent: Agent, _site: WordPress) -> None:
     reads, drafts = ({tool["name"] for tool in agent.tools(level)} for level in (READ, DRAFT))
     equal(reads, {name for name, tool in declared("wordpress").items() if tool["method"] == "GET"})
     creates = {f"wp_create_{noun}" for noun in ("post", "page", "item", "term", "menu")}
-    equal(drafts - reads, {*creates, "wp_upload_media"})
+    updates = {f"wp_update_{noun}" for noun, _ in KINDS}
+    equal(drafts - reads, {*creates, *updates, "wp_upload_media"})
 
 
 def every_tool_was_used(agent: Agent, _site: WordPress) -> None:
