@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { download, mainText, post, press, signIn } from "./support/browser.mjs";
+import { barriers, download, mainText, post, press, signIn } from "./support/browser.mjs";
 import { useFixture } from "./support/fixture.mjs";
 import { eventually } from "./support/loopback.mjs";
 
@@ -10,10 +10,12 @@ const AS_TEXT = "<img id=planted src=x><U+202E>gnp.exe<U+200B>";
 describe("what pages show", () => {
   const fixture = useFixture();
 
-  /** Leaves a trace of a site on every page: a call, an approval, a grant, a changed definition and a freeze. */
+  /** Leaves a trace of a site on every page: calls, an approval, a grant, a changed definition and a freeze. */
   async function populate(site, text) {
     const agent = fixture.agent(site);
     await agent.call("list_contacts", { text });
+    await fixture.backend.post(site, { id: "7", title: "Old", status: "draft" });
+    await agent.call("update_post", { id: "7", title: text });
     const approval = await agent.call("send_campaign", { text });
 
     const [page, client] = [await fixture.page(), await fixture.client(site, text)];
@@ -37,7 +39,7 @@ describe("what pages show", () => {
   /** Opens every page that links lead to, and gives each one's source and text by its path. */
   async function crawl(page) {
     const pages = new Map();
-    const paths = new Set(["/console", "/console/history?event=all"]);
+    const paths = new Set(["/console", "/console/history?event=all", "/console/undo?since=1h"]);
     for (const path of paths) {
       assert.ok(paths.size < 200, "the links have no end");
       const response = await page.goto(path);
@@ -56,7 +58,8 @@ describe("what pages show", () => {
     const owner = await fixture.signIn("acme-owner");
     const [all, own] = [await crawl(admin), await crawl(owner)];
 
-    for (const tab of ["", "/approvals", "/history", "/definitions", "/freezes", "/grants", "/connect"]) {
+    const tabs = ["", "/approvals", "/history", "/undo?since=1h", "/definitions", "/freezes", "/grants", "/connect"];
+    for (const tab of tabs) {
       assert.match(all.get(`/console${tab}`).source, /northwind/i, tab);
       assert.match(own.get(`/console${tab}`).text, /acme/i, tab);
     }
@@ -90,8 +93,22 @@ describe("what pages show", () => {
 
     const call = (await fixture.backend.auditRecords()).find((record) => record.tool === "list_contacts");
     const quoting = [`history/${call.seq}`, `approvals/${approval.approval_id}`, "definitions", "freezes", "grants"];
-    for (const path of quoting) assert.ok(pages.get(`/console/${path}`).text.includes(AS_TEXT), path);
+    for (const path of [...quoting, "undo?since=1h"]) {
+      assert.ok(pages.get(`/console/${path}`).text.includes(AS_TEXT), path);
+    }
     assert.ok(consent.includes(AS_TEXT), consent);
+  });
+
+  test("every tab is accessible, and fits a narrow screen", async () => {
+    const { admin } = await populate("acme", "News of Acme");
+    const tabs = await admin.locator("nav a").evaluateAll((all) => all.map((a) => a.pathname));
+    assert.ok(tabs.includes("/console/undo"));
+    const found = [];
+    for (const path of tabs) {
+      await admin.goto(path);
+      found.push(...(await barriers(admin)));
+    }
+    assert.deepEqual(found, []);
   });
 
   test("charts are drawn", async () => {

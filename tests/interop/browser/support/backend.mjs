@@ -14,6 +14,7 @@ const SCRIPT = fileURLToPath(new URL("backend.py", import.meta.url));
  *   tokens: Record<string, string>,
  *   start: (login?: object) => Promise<void>,
  *   siteCalls: () => Promise<{ site: string, tool: string, arguments: object }[]>,
+ *   post: (site: string, fields: { id: string }) => Promise<Record<string, string>>,
  *   setDescription: (site: string, tool: string, description: string) => Promise<void>,
  *   auditRecords: () => Promise<object[]>,
  *   stop: () => Promise<void>,
@@ -35,6 +36,7 @@ export async function createBackend() {
     ...(await request("info")),
     start: (login) => request("start", login),
     siteCalls: () => request("site_calls"),
+    post: (site, fields) => request("post", site, fields),
     setDescription: (site, tool, description) => request("set_description", site, tool, description),
     auditRecords: () => request("audit_records"),
     async stop() {

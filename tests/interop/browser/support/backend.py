@@ -12,13 +12,26 @@ from rig.proxy import Proxy, account, token_of
 from rig.workspace import Workspace
 
 SITE_NAMES = {"acme": "Acme Ltd", "northwind": "Northwind Traders"}
-TOOLS = ["list_contacts", "save_draft", "send_campaign"]
+TOOLS = ["list_contacts", "save_draft", "send_campaign", "get_post", "update_post"]
+PROPERTIES = {name: {"type": "string"} for name in ("text", "to", "id", "title", "content", "status")}
 POLICY = """
 max_level = "destructive_send"
 approve = ["level:destructive_send"]
 tools.list_contacts.level = "readonly"
 tools.save_draft.level = "creates_or_mutates_draft"
 tools.send_campaign.level = "destructive_send"
+tools.get_post.level = "readonly"
+
+[tools.update_post]
+level = "creates_or_mutates_draft"
+cases = [{ when = { "@before.status" = { none_of = ["draft"] } }, level = "destructive_send" }]
+undo = true
+
+[tools.update_post.before]
+tool = "get_post"
+args = { id = "id" }
+fields = { title = "title", content = "content", status = "status" }
+show = ["link"]
 """
 CALLERS = {"assistant": account("assistant")}
 OPERATORS = {
@@ -35,7 +48,8 @@ LEADS = {"people": ["lead@agency.example", "unverified-lead@agency.example"], "r
 class Backend:
     def __init__(self, workspace: Workspace) -> None:
         self._calls: list[Json] = []
-        self._mock = workspace.enter_context(MockSite(TOOLS, self._handle, {"text": {"type": "string"}}))
+        self._posts: dict[tuple[str, str], Json] = {}
+        self._mock = workspace.enter_context(MockSite(TOOLS, self._handle, PROPERTIES))
         sites = {site: self._site_config(site) for site in SITE_NAMES}
         self._proxy = Proxy(workspace, {"sites": sites, "callers": CALLERS, "operators": OPERATORS}, {"site": POLICY})
 
@@ -50,7 +64,16 @@ class Backend:
 
     async def _handle(self, call: ToolCall) -> None:
         self._calls.append({"site": call.site, "tool": call.tool, "arguments": call.arguments})
-        call.reply(text_result(f"Done: {call.arguments['text']}"))
+        if call.tool.endswith("_post"):
+            call.reply(text_result(json.dumps(self.post(call.site, call.arguments))))
+        else:
+            call.reply(text_result(f"Done: {call.arguments['text']}"))
+
+    def post(self, site: str, fields: Json) -> Json:
+        """Sets these fields of the post that has their `id`, and gives all of it."""
+        post = self._posts.setdefault((site, fields["id"]), {})
+        post.update(fields)
+        return post
 
     def info(self) -> Json:
         return {"url": self._proxy.origin, "tokens": {name: token_of(name) for name in CALLERS | OPERATORS}}

@@ -1,7 +1,7 @@
 // Headless Chromium, and what people do in it.
 import assert from "node:assert/strict";
 import { text } from "node:stream/consumers";
-import { chromium } from "./packages.mjs";
+import { axe, chromium } from "./packages.mjs";
 
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {import("playwright-core").Browser} Browser */
@@ -86,4 +86,26 @@ export async function tabTo(page, target) {
     if (await target.evaluate((element) => element === document.activeElement)) return;
   }
   assert.fail(`Tab does not reach ${target}`);
+}
+
+/**
+ * Where axe finds a breach of WCAG 2.1 AA, or the page scrolls sideways, on a phone or on a desktop.
+ * @type {(page: Page) => Promise<string[]>}
+ */
+export async function barriers(page) {
+  const [desktop, found] = [page.viewportSize(), []];
+  await page.evaluate(axe.source);
+  for (const size of [{ width: 320, height: 640 }, desktop]) {
+    await page.setViewportSize(size);
+    const faults = await page.evaluate(async () => {
+      // Preloading fetches the style sheets, which the content security policy forbids.
+      const options = { runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"], preload: false };
+      const { violations } = await window.axe.run(options);
+      const { scrollWidth, clientWidth } = document.documentElement;
+      const breaches = violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html}`));
+      return scrollWidth > clientWidth ? [...breaches, `the page is ${scrollWidth} px wide`] : breaches;
+    });
+    found.push(...faults.map((fault) => `${page.url()} at ${size.width} px: ${fault}`));
+  }
+  return found;
 }

@@ -6,3 +6,4 @@ const require = createRequire(import.meta.url);
 
 export const { chromium } = require("playwright-core");
 export const { default: Provider } = await import(pathToFileURL(require.resolve("oidc-provider")).href);
+export const axe = require("axe-core");
