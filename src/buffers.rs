@@ -23,6 +23,8 @@ pub struct Buffers {
 /// What one caller or person holds. Beyond a single message, that is at most half of what the others leave.
 #[derive(Debug)]
 pub struct Share {
+    /// Whether it is that of nobody in particular.
+    pub is_own: bool,
     total: Arc<Total>,
     held: AtomicUsize,
 }
@@ -52,7 +54,7 @@ impl Buffers {
         if let Some(share) = self.shares.get(owner) {
             return share.clone();
         }
-        let new = || Arc::new(Share { total: self.total.clone(), held: AtomicUsize::new(0) });
+        let new = || Arc::new(Share { is_own: owner.is_empty(), total: self.total.clone(), held: AtomicUsize::new(0) });
         self.shares.entry(owner.into()).or_insert_with(new).clone()
     }
 
@@ -96,7 +98,7 @@ impl Lease {
             return Err(Overflow::TooLarge);
         }
         let more @ 1.. = size.saturating_sub(self.size) else { return Ok(()) };
-        let Share { total, held } = &*self.share;
+        let Share { total, held, .. } = &*self.share;
         let (limit, own) = (total.limit.load(Ordering::Relaxed), held.load(Ordering::Relaxed));
         // A few large replies that nobody reads must leave room for everybody's small ones.
         let ceiling = if size > LARGE { (limit - limit / 16).max(size.min(limit)) } else { limit };

@@ -28,6 +28,8 @@ pub mod policy;
 mod queue;
 mod refusal;
 mod resolve;
+mod search;
+mod select;
 mod server;
 mod sinks;
 

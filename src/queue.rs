@@ -1,4 +1,4 @@
-//! A limit on the calls in flight at a site. Callers who wait take turns, so none can crowd out another.
+//! A limit on the calls in flight at a site or server. Callers who wait take turns, so none can crowd out another.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,12 +7,14 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub struct FairQueue {
-    capacity: usize,
+    /// How many calls one caller may have waiting.
+    max_waiting: usize,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    capacity: usize,
     in_flight: usize,
     /// The first has the next turn.
     lanes: VecDeque<Lane>,
@@ -37,16 +39,26 @@ pub enum QueueEntry {
 
 impl FairQueue {
     pub fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { capacity, state: Mutex::default() })
+        Arc::new(Self { max_waiting: (capacity * 16).max(64), state: State { capacity, ..State::default() }.into() })
+    }
+
+    /// For calls that another queue has let through, and so bounded.
+    pub fn with_long_lanes(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { max_waiting: 1 << 16, state: State { capacity, ..State::default() }.into() })
+    }
+
+    /// Calls that are in flight or wait already meet it as places come free.
+    pub fn set_capacity(&self, capacity: usize) {
+        self.state.lock().capacity = capacity;
     }
 
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.state.lock().capacity
     }
 
     pub fn enter(self: &Arc<Self>, owner: &Arc<str>) -> QueueEntry {
         let mut state = self.state.lock();
-        if state.in_flight < self.capacity {
+        if state.in_flight < state.capacity {
             state.in_flight += 1;
             return QueueEntry::Granted(ConcurrencyPermit(Some(self.clone())));
         }
@@ -55,11 +67,11 @@ impl FairQueue {
             state.lanes.push_back(Lane { owner: owner.clone(), waiters: [sender].into() });
             return QueueEntry::Waiting(receiver);
         };
-        let max_waiting = (self.capacity * 16).max(64);
-        if lane.waiters.len() >= max_waiting {
+
+        if lane.waiters.len() >= self.max_waiting {
             lane.waiters.retain(|waiter| !waiter.is_closed());
         }
-        if lane.waiters.len() >= max_waiting {
+        if lane.waiters.len() >= self.max_waiting {
             return QueueEntry::Full;
         }
         lane.waiters.push_back(sender);
@@ -88,7 +100,9 @@ impl FairQueue {
     /// Whoever has the next turn. With nobody waiting, the place becomes free.
     fn next_or_free(&self) -> Option<oneshot::Sender<ConcurrencyPermit>> {
         let mut state = self.state.lock();
-        while let Some(mut lane) = state.lanes.pop_front() {
+        while state.in_flight <= state.capacity
+            && let Some(mut lane) = state.lanes.pop_front()
+        {
             if let Some(waiter) = std::iter::from_fn(|| lane.waiters.pop_front()).find(|waiter| !waiter.is_closed()) {
                 state.lanes.push_back(lane);
                 return Some(waiter);

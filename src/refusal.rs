@@ -72,6 +72,9 @@ pub struct Details {
     /// The `name` of the deciding entry of `[[rules]]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule_name: Option<Arc<str>>,
+    /// Whether the call may have reached the site all the same.
+    #[serde(skip)]
+    pub is_sent: bool,
     /// Set where a rule freezes the caller for this call.
     #[serde(skip)]
     pub freezes: Option<Trigger>,
@@ -96,6 +99,7 @@ impl Refusal {
             text: text.into(),
             rule: None,
             rule_name: None,
+            is_sent: false,
             freezes: None,
             argument: None,
             max: None,
@@ -128,6 +132,13 @@ impl Refusal {
 
     pub fn write_on_several_sites() -> Self {
         Self::invalid_argument("site", "must name one site, because this call changes data")
+    }
+
+    pub fn nothing_to_resume() -> Self {
+        Self::invalid_argument(
+            "approval_id",
+            "is not that of a call of yours that waits here: it may have run already, or expired",
+        )
     }
 
     pub fn nothing_to_undo() -> Self {

@@ -21,7 +21,7 @@ impl Admin<'_> {
             ApprovalStatus::Waiting => return Ok(Err(Undecided::Decided(status))),
         };
         if let Ok(decided) = &decided {
-            self.record(Some(&decided.site), command, &decided.sentence()).await?;
+            self.record(decided.only_site(), command, &decided.sentence()).await?;
         }
         Ok(decided)
     }

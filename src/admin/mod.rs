@@ -7,13 +7,16 @@ mod action;
 mod approvals;
 mod definitions;
 mod freezes;
+mod plan_view;
 mod revocations;
+mod rollouts;
 mod undo;
 mod view;
 mod writes;
 
 pub use action::{Admin, AdminError};
 pub use freezes::{FreezeRequest, lifted_sentence};
+pub use plan_view::SiteGroup;
 pub use revocations::GrantFilter;
 pub use undo::{UndoOptions, UndoResult, UndoStep, undo_summary};
 pub use view::{CallView, Row};

@@ -36,7 +36,7 @@ impl GrantFilter<'_> {
 
 fn could_have_asked(grant: &Grant, approval: &Approval) -> bool {
     (&grant.caller, &grant.subject) == (&approval.caller, &approval.subject)
-        && grant.site().is_none_or(|site| site == approval.site)
+        && grant.site().is_none_or(|site| approval.only_site() == Some(site))
 }
 
 impl Admin<'_> {
@@ -90,7 +90,7 @@ impl Admin<'_> {
     /// For a site that is being removed, so that none that takes its id inherits its grants and waiting calls.
     pub async fn end_access_to(self, site: &str) -> Result<()> {
         self.end_grants(|grant| grant.site() == Some(site)).await?;
-        self.deny_approvals(|approval| approval.site == site).await
+        self.deny_approvals(|approval| approval.all_sites().iter().any(|own| own == site)).await
     }
 
     async fn end_grants(self, is_meant: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {

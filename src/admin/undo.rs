@@ -15,7 +15,7 @@ use crate::json::Json;
 use crate::mcp::Method;
 use crate::policy::Level;
 use crate::refusal::Code;
-use crate::store::undo::{Fingerprint, Obstacle, Undoable};
+use crate::store::undo::{Fingerprint, Hidden, Obstacle, Undoable};
 use crate::string_enum::string_enum;
 use crate::text::{count, shorten};
 use crate::upstream::Peer;
@@ -113,7 +113,7 @@ impl Stop {
             Obstacle::Erased => UndoResult::Irreversible,
             Obstacle::Pending | Obstacle::Interrupted => UndoResult::Unknown,
             Obstacle::Unreadable => UndoResult::Failed,
-            Obstacle::Changed(_) => UndoResult::ChangedSince,
+            Obstacle::Changed(_) | Obstacle::Graver(_) => UndoResult::ChangedSince,
         };
         Self(result, format!("Nothing is sent, because {obstacle}."))
     }
@@ -162,14 +162,24 @@ impl Admin<'_> {
             self.gateway.store().undo_call(&head.request_id).await?.ok_or_else(|| Stop::at(&Obstacle::Erased))?;
         let owner = context.requester.owner();
         let (peer, _presence) = Peer::silent(owner.clone(), self.gateway.buffers().share(owner));
+        let undoing =
+            Undoing { request_id: head.request_id.clone(), is_forced: options.is_forced, hidden: undo.hidden.clone() };
         let call = ClientCall {
-            undoing: Some(Arc::new(Undoing { request_id: head.request_id.clone(), is_forced: options.is_forced })),
+            undoing: Some(Arc::new(undoing)),
             ..ClientCall::new(context.clone(), Method::CallTool, &undo.tool, Json::own(undo.arguments), peer)
         };
 
         let preview = call::preview(call.clone().on(site), &head).await?;
-        let present = self.compare(&head, &preview, pretended, step)?;
-        head.obstacle(&present, options.is_forced).map_or(Ok(()), |obstacle| Err(Stop::at(&obstacle)))?;
+        let present = self.compare(&head, &preview, &undo.hidden, pretended, step)?;
+        let is_pretended = pretended.keys().any(|(target, _)| *target == preview.target);
+        let graver = || head.graver(preview.level, options.is_forced).filter(|_| !is_pretended);
+        if let Some(obstacle) = head.obstacle(&present, options.is_forced).or_else(graver) {
+            // Or an earlier write's undo would make this one look as if it were still to be done.
+            if obstacle == Obstacle::AsBefore && !options.is_dry_run {
+                self.gateway.store().finish_undo(&head, head.status).await?;
+            }
+            return Err(Stop::at(&obstacle));
+        }
         if options.is_dry_run {
             for (field, restored) in head.fields.iter().zip(preview.restored) {
                 pretended.insert((preview.target.clone(), field.name.clone()), (field.old.clone(), restored));
@@ -181,12 +191,7 @@ impl Admin<'_> {
         let id = call.id;
         let reply = call::run(call.on(site)).await?;
         let Some(note @ UndoNote::Undone { stayed, is_read, .. }) = reply.undo.as_deref() else {
-            let said = reply.result.base().get("content").map(|content| content.expand());
-            let said = said.as_ref().and_then(|said| said.value().elements().find_map(|block| block.str_at("text")));
-            return Err(Stop(
-                UndoResult::Failed,
-                format!("The site has answered: {}", shorten(&said.unwrap_or_default(), 300)),
-            ));
+            return Err(Stop(UndoResult::Failed, format!("The site has answered: {}", shorten(&reply.text(), 300))));
         };
         step.result = match (is_read, stayed.is_empty()) {
             (true, true) => UndoResult::Undone,
@@ -205,11 +210,13 @@ impl Admin<'_> {
         self,
         head: &Undoable,
         preview: &Preview,
+        hidden: &Hidden,
         pretended: &Pretended,
         step: &mut UndoStep,
     ) -> crate::store::Result<Vec<Option<Fingerprint>>> {
         let snapshot = self.gateway.snapshot();
-        let viewer = Viewer::new(&snapshot.config, &preview.rules.within, &preview.rules.secrets);
+        let secrets = [&*preview.rules.secrets, &*hidden.secrets].concat();
+        let viewer = Viewer::new(&snapshot.config, &preview.rules.within, &secrets);
         let label = |(name, value): &(String, Json)| Ok(format!("{name} {}", shorten(&viewer.text(name, value)?, 80)));
         step.write.target =
             preview.labels.iter().take(3).map(label).collect::<crate::store::Result<Vec<_>>>()?.join(", ");

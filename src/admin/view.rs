@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::json::{self, Json, Value, indented};
 use crate::mask::Masker;
 use crate::policy::Path;
-use crate::store::approvals::{PresentValue, WaitingCall};
+use crate::store::approvals::{Present, PresentValue, WaitingCall};
 use crate::store::{self, StoreError};
 
 #[derive(Debug, Serialize)]
@@ -70,16 +70,25 @@ fn text_of(value: Value<'_>) -> String {
 
 impl CallView {
     pub fn of(call: &WaitingCall, config: &Config) -> store::Result<Self> {
-        let (within, secrets) = (call.within_path()?, call.secret_paths()?);
-        let viewer = Viewer::new(config, &within, &secrets);
-        let arguments = viewer.hide(&Json::own(call.arguments.clone()));
+        Self::new(&call.arguments, &call.within_path()?, &call.secret_paths()?, call.present.as_ref(), config)
+    }
+
+    pub(super) fn new(
+        arguments: &str,
+        within: &Path,
+        secrets: &[Path],
+        present: Option<&Present>,
+        config: &Config,
+    ) -> store::Result<Self> {
+        let viewer = Viewer::new(config, within, secrets);
+        let arguments = viewer.hide(&Json::own(arguments.to_owned()));
         let own = within.find(arguments.value());
         let row = |PresentValue { name, json }: &PresentValue| -> store::Result<Row> {
             let now = json.as_ref().map(|json| viewer.text(name, &Json::own(json.clone()))).transpose()?;
             Ok(Row { name: name.clone(), now, then: None })
         };
         let (mut changes, mut unchanged) = (Vec::new(), Vec::new());
-        for field in call.present.iter().flat_map(|present| &present.fields) {
+        for field in present.iter().flat_map(|present| &present.fields) {
             let path: Path = field.name.parse().map_err(StoreError::new)?;
             match own.and_then(|own| path.find(own)) {
                 Some(given) => changes.push(Row { then: Some(text_of(given)), ..row(field)? }),
@@ -88,11 +97,11 @@ impl CallView {
         }
         let fields: Vec<_> = changes.iter().map(|row| row.name.clone()).collect();
         own.into_iter().for_each(|own| add_arguments(own, "", &fields, &mut changes));
-        for other in call.present.iter().flat_map(|present| &present.others) {
+        for other in present.iter().flat_map(|present| &present.others) {
             unchanged.push(row(other)?);
         }
         unchanged.retain(|row| row.now.is_some());
-        let is_unreadable = call.present.as_ref().is_some_and(|present| !present.is_read);
+        let is_unreadable = present.is_some_and(|present| !present.is_read);
         Ok(Self { arguments, changes, unchanged, is_unreadable })
     }
 }

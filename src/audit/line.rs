@@ -173,6 +173,9 @@ pub struct Record {
     /// The write that this call takes back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
+    /// The rollout that this call is a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
     /// What an event other than a call was, in a sentence.
     pub detail: Option<String>,
     pub arguments: Option<Box<RawValue>>,

@@ -208,7 +208,9 @@ pub(super) fn ask_policy(target: &Target) -> Result<Decision, Refusal> {
             call.arguments.clone(),
             &target.facts(),
         ))),
-        None | Some(Purpose::Leg) => resolved.decide(call.arguments.clone(), &target.facts()),
+        None | Some(Purpose::Leg | Purpose::Plan | Purpose::Part(_) | Purpose::Undo) => {
+            resolved.decide(call.arguments.clone(), &target.facts())
+        }
         Some(Purpose::Count(permit) | Purpose::Before { permit, .. }) => Ok(Decision::Permit(permit.clone())),
         Some(Purpose::Lookup { .. }) => match Permit::for_lookup(&resolved.rules, call.arguments.clone()) {
             Some(permit) => Ok(Decision::Permit(permit)),
@@ -221,7 +223,10 @@ pub(super) fn check_beyond_policy(target: &Target, ruling: &Ruling) -> Result<()
     if let Some(tool) = &target.resolved.tool {
         target.cache.upstream.check_arguments(&tool.definition, &ruling.arguments)?;
     }
-    if ruling.level.is_write() && matches!(target.call.purpose(), Some(Purpose::Leg)) {
+    let is_part = matches!(target.call.purpose(), Some(Purpose::Plan | Purpose::Part(_)));
+    if (is_part && !ruling.rules.can_roll_out)
+        || (ruling.level.is_write() && matches!(target.call.purpose(), Some(Purpose::Leg)))
+    {
         return Err(Refusal::write_on_several_sites());
     }
     if ruling.remembered().any(|one| one.is_enforced)

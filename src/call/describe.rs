@@ -59,7 +59,7 @@ pub(super) async fn limits(call: &Call, catalog: &CompiledCatalog) -> Map<String
     let mut all: Vec<_> = catalog.tools().filter(|tool| tool.is_listed()).map(|tool| tool.rules.clone()).collect();
     match Lookup::for_call(call).abilities_without_tools(catalog).await {
         Ok(abilities) => {
-            all.extend(abilities.into_iter().map(|(rules, _)| rules).filter(|rules| rules.is_dispatchable()))
+            all.extend(abilities.into_iter().map(|ability| ability.rules).filter(|rules| rules.is_dispatchable()))
         }
         Err(refusal) => incomplete.push(format!("The abilities behind the dispatcher are missing ({}).", refusal.code)),
     }

@@ -10,9 +10,9 @@ use tower::BoxError;
 use super::admit::{Admitted, Delivery};
 use super::effect::Ending;
 use super::memory::note_reply;
-use super::outcome::{CallError, CallResult, Outcome, Pause, Reply};
+use super::outcome::{CallError, CallResult, Outcome, Pause, Reply, Round};
 use super::rewrite::{mark_failure, rewrite_reply};
-use crate::json::{self, Json, Value};
+use crate::json::{self, Json};
 use crate::mcp::{Method, Revision, RpcError};
 use crate::net::Gate;
 use crate::policy::TargetKind;
@@ -52,6 +52,9 @@ pub(super) async fn forward(admitted: Admitted) -> Result<Outcome, BoxError> {
     }
     if admitted.keeping.is_some() && delivery == Delivery::Sent {
         Box::pin(conclude(&admitted, &mut result)).await;
+    }
+    if let Err(CallError::Refused(refusal)) = &mut result {
+        refusal.is_sent = delivery != Delivery::NotSent;
     }
     let mut report = admitted.settle(delivery).await;
     report.waited += at_site;
@@ -94,7 +97,7 @@ async fn send(admitted: &Admitted) -> (CallResult, Delivery) {
     let (Admitted { target, ticket, .. }, call) = (admitted, &admitted.target.call);
     let mut params = if call.method == Method::Complete { completion_params(admitted) } else { Vec::new() };
     params.extend(call.continuation.responses.clone().map(|responses| ("inputResponses", responses)));
-    params.extend(call.continuation.state.clone().map(|state| ("requestState", state)));
+    params.extend(call.continuation.round.state.clone().map(|state| ("requestState", state.into())));
     let trace = call.context.trace.as_ref();
     let traceparent = trace.and_then(|trace| trace.header(call.span));
     let gate = LastCheck { admitted, refused: OnceLock::new() };
@@ -110,7 +113,11 @@ async fn send(admitted: &Admitted) -> (CallResult, Delivery) {
     };
     match target.cache.upstream.call(ticket, &options).await {
         Ok(Ok(result)) if result.get("resultType").is_some_and(|kind| kind.is("input_required")) => {
-            let pause = Some(Pause::Site(result.get("requestState").map(Value::bytes)));
+            let state = result.get("requestState").map(|state| String::from_utf8_lossy(state.raw()).into());
+            let pause = Some(Pause::Site(Round {
+                state,
+                terms: target.effect.as_ref().and_then(|effect| effect.terms.clone()),
+            }));
             (Ok(Reply { pause, ..result.into() }), Delivery::Paused)
         }
         Ok(answer) => (answer.map(Reply::from).map_err(CallError::Rpc), Delivery::Sent),

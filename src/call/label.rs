@@ -34,7 +34,7 @@ pub(super) fn label(mut outcome: Outcome) -> Outcome {
                     reply.result.edit("content", Edit::Extend(to_bytes(&block)));
                 }
                 call.site.label.name_tool_result(&mut reply.result, tool);
-                if let Some(UndoNote::Kept) = reply.undo.as_deref() {
+                if let Some(UndoNote::Kept { .. }) = reply.undo.as_deref() {
                     reply.result.edit("_meta", Edit::Extend(to_bytes(&json!({"sitewarden/undo": call.id.as_str()}))));
                 }
             } else if !reply.result.base().value().is_empty() {
@@ -48,7 +48,12 @@ pub(super) fn label(mut outcome: Outcome) -> Outcome {
 /// Many clients show a model no `_meta`, so the id is in a text too.
 fn undo_text(note: &UndoNote, id: &str) -> String {
     match note {
-        UndoNote::Kept => format!("sitewarden_undo takes this back: request_id {id}"),
+        UndoNote::Kept { left_out } if left_out.is_empty() => {
+            format!("sitewarden_undo takes this back: request_id {id}")
+        }
+        UndoNote::Kept { left_out } => {
+            format!("sitewarden_undo takes this back, except `{}`: request_id {id}", left_out.join("`, `"))
+        }
         UndoNote::Undone { .. } => [vec!["The old values were sent.".into()], note.sentences()].concat().join(" "),
     }
 }
@@ -76,6 +81,10 @@ pub fn text_result(text: &str, is_error: bool) -> Patched {
 }
 
 impl Label {
+    /// A refusal's text without the site's name, so that sites which fail alike can share it.
+    pub fn unnamed(&self, text: &str) -> String {
+        text.replace(&format!("The site {}", self.title), "The site").replace(&self.title, "the site")
+    }
     pub fn name_result(&self, result: &mut Patched) {
         // A site must not be able to pass for another, or fake a refusal.
         let is_sites_own = |key: &str| !key.starts_with("sitewarden/") && key != meta::SERVER_INFO;

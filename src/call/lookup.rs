@@ -10,7 +10,7 @@ use super::outcome::{CallError, Reply};
 use super::request::{Call, ClientCall, Purpose, SubCall};
 use super::service::run;
 use crate::audit::RequestId;
-use crate::catalog::{Ability, AbilitySchema, CatalogCache};
+use crate::catalog::{ABILITIES_LIFETIME, Ability, AbilitySchema, CatalogCache};
 use crate::gateway::{Gateway, Requester, Site};
 use crate::json::{self, Json};
 use crate::mcp::{Method, RpcError};
@@ -27,6 +27,16 @@ pub struct Lookup {
     site: Arc<Site>,
     parent: Option<RequestId>,
     deadline: Option<Instant>,
+    /// How old a list of abilities may be.
+    max_age: Duration,
+}
+
+/// An ability that can only be called through a dispatcher.
+pub struct DispatchedAbility {
+    pub name: String,
+    pub description: Option<String>,
+    pub rules: Arc<Rules>,
+    upstream: usize,
 }
 
 impl Lookup {
@@ -36,12 +46,24 @@ impl Lookup {
             site: call.site.clone(),
             parent: Some(call.id),
             deadline: call.deadline(),
+            max_age: LISTING_LIFETIME,
+        }
+    }
+
+    /// For a request of the fleet endpoint, which may ask hundreds of sites and so takes older lists.
+    pub fn for_request(request: &ClientCall, site: &Arc<Site>) -> Self {
+        Self {
+            context: request.context.clone(),
+            site: site.clone(),
+            parent: Some(request.id),
+            deadline: None,
+            max_age: ABILITIES_LIFETIME,
         }
     }
 
     pub fn for_operator(gateway: &Arc<Gateway>, operator: &str, site: &Arc<Site>, deadline: Option<Instant>) -> Self {
         let context = Arc::new(RequestContext::new(gateway, Requester::Operator(operator.into())));
-        Self { context, site: site.clone(), parent: None, deadline }
+        Self { context, site: site.clone(), parent: None, deadline, max_age: LISTING_LIFETIME }
     }
 
     /// The data of a tool's reply. `None` if the site answers with an error, or with no data.
@@ -120,7 +142,10 @@ impl Lookup {
             return Ok([].into());
         };
         let mut last = cache.abilities.listing.lock().await;
-        if let Some((_, listed)) = last.as_ref().filter(|(when, _)| when.elapsed() < LISTING_LIFETIME) {
+        if let Some((_, listed)) = last
+            .as_ref()
+            .filter(|(when, listed)| when.elapsed() < if listed.is_ok() { self.max_age } else { LISTING_LIFETIME })
+        {
             return listed.clone();
         }
         let unreadable =
@@ -139,11 +164,21 @@ impl Lookup {
         listed
     }
 
-    /// The rules and descriptions of the abilities that can only be called through a dispatcher.
-    pub async fn abilities_without_tools(
-        &self,
-        catalog: &CompiledCatalog,
-    ) -> Result<Vec<(Arc<Rules>, Option<String>)>, Refusal> {
+    /// An ability's rules and input schema. Where the site does not describe it, that schema admits any object.
+    pub async fn schema_of(&self, ability: &DispatchedAbility) -> (Arc<Rules>, serde_json::Value) {
+        let (catalog, DispatchedAbility { name, rules, upstream, .. }) = (self.context.compiled(&self.site), ability);
+        let described = async {
+            let (describer, cache) = catalog.describer(*upstream).zip(self.site.cache(*upstream))?;
+            let description = self.describe(cache, describer, name, rules).await.ok()?;
+            let rules =
+                catalog.ability_rules(&catalog.resolve(TargetKind::Tool, describer.0.name())?, name, &description)?;
+            if let Description::Given(schema) = description { Some((rules, schema.tree.clone())) } else { None }
+        };
+        let undescribed =
+            || serde_json::json!({"type": "object", "description": "The site did not describe its arguments."});
+        described.await.unwrap_or_else(|| (rules.clone(), undescribed()))
+    }
+    pub async fn abilities_without_tools(&self, catalog: &CompiledCatalog) -> Result<Vec<DispatchedAbility>, Refusal> {
         let mut all = Vec::new();
         for upstream in (0..catalog.upstreams.len()).filter(|upstream| catalog.can_dispatch(*upstream)) {
             let Some(lister) =
@@ -153,11 +188,9 @@ impl Lookup {
             };
             for Ability { name, description } in &*self.abilities(catalog, upstream).await? {
                 if catalog.tools_of_ability(name).next().is_none() {
-                    all.extend(
-                        catalog
-                            .ability_rules(&lister, name, &Description::NotAsked)
-                            .map(|rules| (rules, description.clone())),
-                    );
+                    all.extend(catalog.ability_rules(&lister, name, &Description::NotAsked).map(|rules| {
+                        DispatchedAbility { name: name.clone(), description: description.clone(), rules, upstream }
+                    }));
                 }
             }
         }

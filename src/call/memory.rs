@@ -68,8 +68,11 @@ async fn count_refusal(call: &Call, refusal: &Refusal) -> store::Result<()> {
         return Ok(());
     }
     // One call is one refusal, however many sites it names.
-    if let Some(parent) =
-        call.sub_call.as_ref().filter(|one| matches!(one.purpose, Purpose::Leg)).and_then(|leg| leg.parent)
+    if let Some(parent) = call
+        .sub_call
+        .as_ref()
+        .filter(|one| matches!(one.purpose, Purpose::Leg | Purpose::Plan | Purpose::Part(_) | Purpose::Undo))
+        .and_then(|leg| leg.parent)
         && !store.claim(Table::Memory, parent.as_str(), FAN_OUT_LIFETIME).await?
     {
         return Ok(());

@@ -21,14 +21,14 @@ mod rewrite;
 mod service;
 mod watch;
 
-pub use admit::Ticket;
+pub use admit::{Ticket, file_approval, plan};
 pub use context::RequestContext;
 pub use describe::describe_site;
 pub use effect::{Preview, preview};
 pub use label::{data_result, text_result};
-pub use lookup::Lookup;
-pub use outcome::{CallError, CallResult, Pause, Reply, UndoNote};
+pub use lookup::{DispatchedAbility, Lookup};
+pub use outcome::{CallError, CallResult, Pause, Reply, Round, UndoNote};
 pub use rates::budgets_of;
 pub use record::{PROTOCOL_CODES, record_fleet_call, without_secrets};
-pub use request::{Call, ClientCall, Continuation, Purpose, Undoing};
+pub use request::{Call, ClientCall, Continuation, Purpose, RolloutPart, Undoing};
 pub use service::{answer, reauthorize, run};

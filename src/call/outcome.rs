@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tower::BoxError;
 
 use super::request::Call;
@@ -31,8 +31,8 @@ pub struct Reply {
 
 #[derive(Debug)]
 pub enum UndoNote {
-    /// The call's old values are kept.
-    Kept,
+    /// The call's old values are kept, but for those of these arguments.
+    Kept { left_out: Vec<String> },
     /// The call has taken a write back.
     Undone {
         /// The fields that do not have their old values, although those were sent.
@@ -57,13 +57,19 @@ impl UndoNote {
 
 impl Reply {
     /// Whether the tool has reported an error. A dispatcher puts its ability's into a result that is no error.
-    pub(super) fn has_failed(&self, is_dispatched: bool) -> bool {
+    pub fn has_failed(&self, is_dispatched: bool) -> bool {
         const MAX_FAILURE_LEN: usize = 8 << 10;
         let says = |data: &Json, key, value| data.get(key).and_then(Value::as_bool) == Some(value);
         let result = self.result.base();
         let may_wrap = is_dispatched && result.raw().len() <= MAX_FAILURE_LEN;
         says(result, "isError", true)
             || (may_wrap && data_of(result.value()).is_some_and(|data| says(&data, "success", false)))
+    }
+
+    /// Its text blocks, each on a line of its own.
+    pub fn text(&self) -> String {
+        let Some(content) = self.result.base().get("content").map(Value::expand) else { return String::new() };
+        content.value().elements().filter_map(|block| block.str_at("text")).collect::<Vec<_>>().join("\n")
     }
 
     /// The tool's own data, without a dispatcher's wrapping. `None` for an error.
@@ -73,10 +79,18 @@ impl Reply {
     }
 }
 
+/// What a call that the site has paused takes to its next round.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Round {
+    /// The site's own `requestState`.
+    pub state: Option<String>,
+    /// What a call with a target was admitted for.
+    pub terms: Option<String>,
+}
+
 #[derive(Debug)]
 pub enum Pause {
-    /// With the site's own `requestState`.
-    Site(Option<Bytes>),
+    Site(Round),
     /// The client is offered the link to this approval.
     Approval(String),
 }

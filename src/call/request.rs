@@ -6,11 +6,14 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::context::RequestContext;
+use super::outcome::Round;
 use crate::audit::RequestId;
 use crate::gateway::{Gateway, Site};
 use crate::json::Json;
 use crate::mcp::Method;
-use crate::policy::{Permit, Rules, TargetKind};
+use crate::policy::{Permit, Role, Rules, TargetKind};
+use crate::store::rollouts::Terms;
+use crate::store::undo::Hidden;
 use crate::telemetry::Trace;
 use crate::upstream::Peer;
 
@@ -37,14 +40,22 @@ pub struct Undoing {
     pub request_id: String,
     /// Whether it may overwrite a later edit.
     pub is_forced: bool,
+    /// What the policy of whoever made the write keeps out of the log.
+    pub hidden: Hidden,
+}
+
+impl Undoing {
+    /// An agent takes back only its own writes, and so under the policy that they were made under.
+    pub fn by_agent(request_id: String) -> Self {
+        Self { request_id, is_forced: false, hidden: Hidden::default() }
+    }
 }
 
 /// What a call carries when it goes on after the site has asked for input.
 #[derive(Clone, Debug, Default)]
 pub struct Continuation {
     pub responses: Option<Bytes>,
-    /// The site's own `requestState`.
-    pub state: Option<Bytes>,
+    pub round: Round,
     /// Whether its first round has paid for it. It is judged again all the same.
     pub is_paid: bool,
 }
@@ -70,12 +81,24 @@ pub(super) struct SubCall {
 pub enum Purpose {
     /// One site's share of a read across several. It is judged and charged as the caller's own.
     Leg,
+    /// One site's part of a rollout, which is only judged.
+    Plan,
+    /// The same once it is approved. It is charged as the caller's own.
+    Part(Arc<RolloutPart>),
+    /// The undo of one such part, judged and charged as the caller's own.
+    Undo,
     /// The dry run that counts its parent's items, under the permit that the parent's decision gave for it.
     Count(Permit),
     /// A read of what the site offers, perhaps about one ability. The caller need not be allowed it.
     Lookup { about: Option<Arc<Rules>> },
     /// The read of the target of a call that has these rules. The caller need not be allowed it.
     Before { permit: Permit, about: Arc<Rules> },
+}
+
+pub struct RolloutPart {
+    pub rollout: String,
+    pub approved_by: String,
+    pub terms: Terms,
 }
 
 impl ClientCall {
@@ -108,6 +131,21 @@ impl ClientCall {
         Call { sub_call: Some(SubCall { parent: Some(self.id), purpose, deadline }), ..request.on(site) }
     }
 
+    /// Like [`Self::sub_call`], for a call that needs approval whatever the policy says.
+    pub fn sub_call_as_approved(&self, site: &Arc<Site>, purpose: Purpose, deadline: Option<Instant>) -> Call {
+        let mut call = self.sub_call(site, self.arguments.clone(), purpose, deadline);
+        call.request.is_resumed = true;
+        call
+    }
+
+    /// The same call in one site's terms, which differ where it names an ability.
+    pub fn routed(&self, site: &Site) -> Self {
+        match self.context.compiled(site).route(&self.name, &self.arguments) {
+            Some((tool, arguments)) => Self { name: tool.name().into(), arguments, ..self.clone() },
+            None => self.clone(),
+        }
+    }
+
     pub fn gateway(&self) -> &Gateway {
         &self.context.gateway
     }
@@ -133,6 +171,18 @@ impl Call {
         self.sub_call.as_ref().map(|sub_call| &sub_call.purpose)
     }
 
+    pub(super) fn part(&self) -> Option<&RolloutPart> {
+        if let Purpose::Part(part) = self.purpose()? { Some(part) } else { None }
+    }
+
+    /// Whether its tool is a dispatcher.
+    pub fn is_dispatched(&self) -> bool {
+        self.context
+            .compiled(&self.site)
+            .tool(&self.name)
+            .is_some_and(|tool| matches!(tool.rules.role, Some(Role::Dispatcher(_))))
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.sub_call.as_ref()?.deadline
     }
@@ -155,7 +205,10 @@ impl Call {
 
     /// Whether it spends rates and budgets, and needs its own approval.
     pub(super) fn is_charged(&self) -> bool {
-        !self.continuation.is_paid && !self.is_auxiliary() && !self.is_operators_undo()
+        !self.continuation.is_paid
+            && !matches!(self.purpose(), Some(Purpose::Plan))
+            && !self.is_auxiliary()
+            && !self.is_operators_undo()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,6 +13,8 @@ use crate::policy::{Describes, Lists};
 use crate::refusal::Refusal;
 
 const MAX_SCHEMAS: usize = 512;
+/// For how long a list tells searches and fan-outs which sites have an ability.
+pub const ABILITIES_LIFETIME: Duration = Duration::from_secs(600);
 
 /// The data of a tool's result: its `structuredContent`, or else the JSON in its first text.
 pub fn data_of(result: Value<'_>) -> Option<Json> {
@@ -72,6 +75,22 @@ pub struct AbilityCache {
 impl AbilityCache {
     pub fn schema(&self, ability: &str) -> Option<Arc<AbilitySchema>> {
         self.schemas.lock().get(ability).cloned()
+    }
+
+    pub fn named_as(&self, tool: &str) -> Option<String> {
+        let last = self.listing.try_lock().ok()?;
+        let listed = last.as_ref()?.1.as_ref().ok()?;
+        listed
+            .iter()
+            .map(|one| &one.name)
+            .find(|name| name.len() == tool.len() && name.replace('/', "-") == tool)
+            .cloned()
+    }
+
+    /// True too while no list is at hand.
+    pub fn may_list(&self, ability: &str) -> bool {
+        let Ok(last) = self.listing.try_lock() else { return true };
+        !matches!(&*last, Some((when, Ok(listed))) if when.elapsed() < ABILITIES_LIFETIME && listed.iter().all(|one| one.name != ability))
     }
 
     pub fn keep_schema(&self, ability: &str, schema: Arc<AbilitySchema>) {

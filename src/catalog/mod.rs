@@ -8,7 +8,7 @@ mod file;
 mod pins;
 mod storage;
 
-pub use abilities::{Ability, AbilitySchema, data_of};
+pub use abilities::{ABILITIES_LIFETIME, Ability, AbilitySchema, data_of};
 pub use cache::CatalogCache;
 pub use contents::{Catalog, ListEntry, Pin, Tool, diff};
 pub use file::{CatalogFile, Offer};

@@ -17,6 +17,16 @@ const COMPANY: &str = r#"# The baseline binds every call on every site, and can 
 
 # Whatever sends mail or cannot be undone waits for a person.
 approve = ["level:destructive_send"]
+
+# FluentCRM picks a campaign's recipients when it goes out. Until then, tagging can add people whom no approver saw.
+[tools.fluent-crm-apply-segments-to-contacts]
+before = { tool = "fluent-crm-list-campaigns", with = { statuses = ["scheduled", "pending-scheduled", "paused", "processing"] }, show = ["items.*.title"] }
+
+[[rules]]
+name = "Tagging while a campaign waits to go out can add to its audience"
+match = ["fluent-crm-apply-segments-to-contacts"]
+when = { "@before.total" = { min = 1 } }
+then = "approve"
 "#;
 
 const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents create and edit there, but not send or delete.

@@ -17,7 +17,7 @@ use crate::admin::{UndoOptions, UndoResult, UndoStep, Write, undo_summary};
 )]
 #[command(group(clap::ArgGroup::new("writes").required(true).multiple(true).args(["id", "site", "caller", "subject", "tool", "request_id", "since"])))]
 pub struct Undo {
-    /// A write's request id, as `audit search` shows it
+    /// A write's request id, as `audit search` shows it, or a rollout's id
     #[arg(conflicts_with = "Filters")]
     id: Option<String>,
     /// Only show what would be done
@@ -33,9 +33,19 @@ pub struct Undo {
 impl Undo {
     pub async fn run(self, global: &Global) -> CommandResult {
         let context = CommandContext::despite_mistakes(global).await?;
-        let writes = self.writes(&context).await?;
+        let rollout = match &self.id {
+            Some(id) => context.store().rollout(id.trim()).await?,
+            None => None,
+        };
+        if let Some(rollout) = rollout.as_ref().filter(|_| !self.dry_run) {
+            context.admin().settle_rollout(rollout).await?;
+        }
+        let writes = match &rollout {
+            Some(rollout) => context.admin().writes_of(rollout).await?,
+            None => self.writes(&context).await?,
+        };
         ensure!(
-            self.id.is_none() || !writes.is_empty(),
+            self.id.is_none() || rollout.is_some() || !writes.is_empty(),
             "no write has this request id: `sitewarden audit search` shows them"
         );
         let options = UndoOptions { is_dry_run: self.dry_run, is_forced: self.force };
@@ -47,10 +57,12 @@ impl Undo {
             (false, true) => outln!("No write matches."),
             (false, false) => self.print(&steps)?,
         }
-        let is_done = |step: &UndoStep| matches!(step.result, UndoResult::Undone | UndoResult::WouldUndo);
-        Ok(Exit::finding_if(
-            steps.iter().any(|step| if self.id.is_some() { !is_done(step) } else { step.result.is_left() }),
-        ))
+        let is_wanting = |step: &UndoStep| match step.result {
+            UndoResult::Irreversible => self.id.is_some(),
+            UndoResult::AlreadyUndone => self.id.is_some() && rollout.is_none(),
+            result => result.is_left(),
+        };
+        Ok(Exit::finding_if(steps.iter().any(is_wanting)))
     }
 
     async fn writes(&self, context: &CommandContext) -> anyhow::Result<Vec<Write>> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use sha2::{Digest as _, Sha256};
 
 use super::context::FileContext;
-use super::file::{CallerFile, Name, OperatorFile, OperatorRole, TokenFile, TokenTable};
+use super::file::{CallerFile, ListingMode, Name, OperatorFile, OperatorRole, TokenFile, TokenTable};
 
 use super::secret::{SecretReference, SecretSource};
 use super::site::SiteConfig;
@@ -49,6 +49,7 @@ pub struct Token {
 pub struct Caller {
     pub account: Account,
     pub policies: Vec<String>,
+    pub listing: ListingMode,
 }
 
 #[derive(Clone, Debug)]
@@ -141,6 +142,7 @@ impl FileContext<'_> {
         Caller {
             account: Account { expires: file.expires.as_ref().map(|at| at.0), ..account },
             policies: self.policies(&file.policies),
+            listing: file.listing,
         }
     }
 

@@ -154,6 +154,12 @@ pub struct Limits {
     pub buffer_bytes: usize,
     /// How long a read across several sites waits for the slowest.
     pub fanout_timeout: Period,
+    /// The largest answer of sitewarden_read, as a whole number of bytes.
+    #[schemars(range(min = 1000, max = 1_073_741_824))]
+    pub answer_bytes: usize,
+    /// The most requests in flight to one address and port that several upstreams share.
+    #[schemars(range(min = 1))]
+    pub server_concurrency: usize,
 }
 
 impl Default for Limits {
@@ -164,6 +170,8 @@ impl Default for Limits {
             reply_bytes: 32 << 20,
             buffer_bytes: 512 << 20,
             fanout_timeout: Period::seconds(25),
+            answer_bytes: 50_000,
+            server_concurrency: 32,
         }
     }
 }
@@ -322,6 +330,20 @@ pub struct CallerFile {
     pub policies: Vec<Spanned<String>>,
     /// The last day on which it may call, in UTC.
     pub expires: Option<Expiry>,
+    /// Whether the fleet endpoint lists every tool, or only those by which the others are found and called.
+    #[serde(default)]
+    pub listing: ListingMode,
+}
+
+string_enum! {
+    #[derive(Default)]
+    pub enum ListingMode {
+        All = "all",
+        Search = "search",
+        /// `search` once the list would be too long for clients.
+        #[default]
+        Auto = "auto",
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -18,8 +18,8 @@ pub use crate::people::Person;
 pub use access::{Account, Caller, Operator, SiteFilter, TokenDigest, has_passed, token_digest};
 pub use context::{Paths, Roots, is_loopback, is_loopback_host};
 pub use file::{
-    ConfigFile, Expiry, Limits, Name, Negotiation, OperatorRole, Protocol, SessionMode, SiteId, WebhookEvent,
-    WebhookFormat,
+    ConfigFile, Expiry, Limits, ListingMode, Name, Negotiation, OperatorRole, Protocol, SessionMode, SiteId,
+    WebhookEvent, WebhookFormat,
 };
 pub use http_tools::{HttpMethod, HttpTool, HttpTools, HttpToolsFile, Parameter, ParameterLocation, RouteOf, Upload};
 pub use load::{Loaded, load, load_defaults, load_with_policies};

@@ -21,7 +21,7 @@ pub fn tighten(running: &Config, broken: &Loaded) -> Config {
     let tighten = |account, next| tighten_account(account, next, &sites, broken);
     let callers = running.callers.iter().filter_map(|(name, caller)| {
         let account = tighten(&caller.account, proposed.callers.get(name).map(|next| &next.account))?;
-        Some((name.clone(), Arc::new(Caller { account, policies: caller.policies.clone() })))
+        Some((name.clone(), Arc::new(Caller { account, ..Caller::clone(caller) })))
     });
     let operators = running.operators.iter().filter_map(|(name, operator)| {
         let next = proposed.operators.get(name);

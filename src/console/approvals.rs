@@ -7,12 +7,13 @@ use serde::Deserialize;
 
 use super::difference::{self, ShownRow};
 use super::session::OperatorSession;
-use super::{Page, filled, not_found, when};
-use crate::admin::CallView;
+use super::{Page, filled, not_found, rollouts, when};
+use crate::admin::{CallView, SiteGroup};
 use crate::config::OperatorRole;
 use crate::json::indented;
 use crate::pages::{self, thousands};
 use crate::store::approvals::{Approval, ApprovalStatus, Undecided, WaitingCall};
+use crate::store::rollouts::Rollout;
 use crate::store::{self};
 
 #[derive(Template)]
@@ -20,6 +21,7 @@ use crate::store::{self};
 struct List<'a> {
     session: &'a OperatorSession,
     approvals: Vec<Approval>,
+    rollouts: Vec<Rollout>,
     decided: Option<ApprovalStatus>,
 }
 
@@ -40,13 +42,15 @@ struct One<'a> {
     summary: Vec<ShownRow>,
     texts: Vec<ShownRow>,
     is_unreadable: bool,
+    /// For a rollout: each group of sites, with its changes and the rest of its target.
+    plan: Vec<(SiteGroup, [Vec<ShownRow>; 2])>,
     /// Why this operator cannot approve it.
     objection: Option<String>,
 }
 
 async fn visible(session: &OperatorSession) -> store::Result<Vec<Approval>> {
     let all = session.gateway.store().approvals().await?;
-    Ok(all.into_iter().filter(|approval| session.sees(Some(&approval.site))).collect())
+    Ok(all.into_iter().filter(|approval| session.sees_all(approval.all_sites())).collect())
 }
 
 pub(super) async fn waiting(session: &OperatorSession) -> store::Result<Vec<Approval>> {
@@ -70,18 +74,22 @@ fn class_of(approval: &Approval) -> &'static str {
 pub(super) async fn list(session: OperatorSession, Query(ListQuery { decided }): Query<ListQuery>) -> Page {
     let mut approvals = visible(&session).await?;
     approvals.sort_by_key(|approval| approval.status);
-    session.page(&List { session: &session, approvals, decided })
+    session.page(&List { session: &session, approvals, rollouts: rollouts::visible(&session).await?, decided })
 }
 
 async fn find(session: &OperatorSession, id: String) -> Result<(Approval, Option<WaitingCall>), pages::ErrorPage> {
     let store = session.gateway.store();
     let (approval, call) = tokio::try_join!(store.approval(&id), store.waiting_call(&id))?;
-    Ok((approval.filter(|approval| session.sees(Some(&approval.site))).ok_or_else(not_found)?, call))
+    Ok((approval.filter(|approval| session.sees_all(approval.all_sites())).ok_or_else(not_found)?, call))
 }
 
 pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Page {
+    if let Some(rollout) = rollouts::find(&session, &id).await? {
+        return Ok(pages::redirect(&format!("/console/rollouts/{}", rollout.id)));
+    }
     let (approval, call) = find(&session, id).await?;
-    let site = session.snapshot.site(&approval.site).map_or(approval.site.clone(), |site| site.label.title.clone());
+    let site = approval.place(session.snapshot.title_of(&approval.site));
+    let plan = call.as_ref().map_or(Ok(Vec::new()), |call| SiteGroup::all_of(call, &session.snapshot.config))?;
     let view = call.map(|call| CallView::of(&call, &session.snapshot.config)).transpose()?;
     let arguments = view.as_ref().map(|view| indented(view.arguments.raw()));
     let (changes, unchanged, is_unreadable) =
@@ -89,6 +97,12 @@ pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Pa
     let (summary, texts) = unchanged.into_iter().partition(|row| row.now.as_ref().is_none_or(|now| now.len() <= 200));
     let deadline = difference::deadline();
     let [changes, summary, texts] = [changes, summary, texts].map(|rows| difference::shown(rows, deadline));
+    let with_rows = |mut group: SiteGroup| {
+        let rows =
+            [&mut group.changes, &mut group.unchanged].map(|rows| difference::shown(std::mem::take(rows), deadline));
+        (group, rows)
+    };
+    let plan = plan.into_iter().map(with_rows).collect();
     let objection = approval.objection_to(&session.identity).as_ref().map(capitalized);
     session.page(&One {
         session: &session,
@@ -100,6 +114,7 @@ pub(super) async fn show(session: OperatorSession, Path(id): Path<String>) -> Pa
         summary,
         texts,
         is_unreadable,
+        plan,
     })
 }
 
@@ -112,6 +127,13 @@ pub(super) struct Decision {
 
 pub(super) async fn decide(session: OperatorSession, Path(id): Path<String>, Form(form): Form<Decision>) -> Page {
     session.authorize(&form.form_key, OperatorRole::Approver)?;
+    // A denial from a page that was loaded before the rollout began still stops it.
+    if let Some(rollout) = rollouts::find(&session, &id).await? {
+        if form.decision == ApprovalStatus::Denied {
+            session.admin().stop_rollout(&rollout.id, filled(&form.reason)).await?;
+        }
+        return Ok(pages::redirect(&format!("/console/rollouts/{}", rollout.id)));
+    }
     let (approval, _) = find(&session, id).await?;
     let decided =
         match session.admin().decide(&approval.id, form.decision, &session.identity, filled(&form.reason)).await? {

@@ -9,6 +9,7 @@ mod freezes;
 mod grants;
 mod history;
 mod overview;
+mod rollouts;
 mod session;
 mod site;
 mod undo;
@@ -48,6 +49,7 @@ pub fn routes(auth: &Arc<Auth>, activity: &Arc<Activity>) -> Router {
         .route("/console/sites/{id}", get(site::show))
         .route("/console/approvals", get(approvals::list))
         .route("/console/approvals/{id}", get(approvals::show).post(approvals::decide))
+        .route("/console/rollouts/{id}", get(rollouts::show).post(rollouts::stop))
         .route("/console/history", get(history::list))
         .route("/console/history/export", get(history::export))
         .route("/console/history/{seq}", get(history::show))

@@ -97,6 +97,10 @@ impl OperatorSession {
             || site.and_then(|id| self.snapshot.site(id)).is_some_and(|site| sites.includes(&site.config))
     }
 
+    pub fn sees_all(&self, sites: &[String]) -> bool {
+        sites.iter().all(|site| self.sees(Some(site)))
+    }
+
     /// The freezes that cover a site of this operator's.
     pub fn freezes(&self) -> Vec<Freeze> {
         let is_seen =

@@ -74,7 +74,7 @@ pub(super) async fn show(
     let mut all: Vec<_> = catalog.tools().map(|tool| (tool.rules.clone(), tool.is_blocked())).collect();
     let lookup = Lookup::for_operator(&session.gateway, &session.name, site, Some(Instant::now() + SITE_TIMEOUT));
     match lookup.abilities_without_tools(&catalog).await {
-        Ok(abilities) => all.extend(abilities.into_iter().map(|(rules, _)| (rules, false))),
+        Ok(abilities) => all.extend(abilities.into_iter().map(|ability| (ability.rules, false))),
         Err(refusal) => {
             problems.push(format!("The abilities behind its dispatcher could not be listed ({}).", refusal.code))
         }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::difference::{self, ShownRow};
 use super::session::OperatorSession;
-use super::{Page, filled};
+use super::{Page, filled, rollouts};
 use crate::admin::{UndoOptions, UndoResult, UndoStep, Write, undo_summary};
 use crate::audit::{self, Filter};
 use crate::config::OperatorRole;
@@ -98,17 +98,21 @@ pub(super) async fn preview(session: OperatorSession, Query(search): Query<Searc
         .with("site", filled(&search.site));
     let filter = filter.between(period.map(|period| jiff::Timestamp::now() - period.0), None);
 
-    let mut writes = kept(&session, id).await?;
-    if writes.is_empty() {
+    let rollout = rollouts::find(&session, id.unwrap_or_default()).await?;
+    let mut writes = match &rollout {
+        Some(rollout) => session.admin().writes_of(rollout).await?,
+        None => kept(&session, id).await?,
+    };
+    if writes.is_empty() && rollout.is_none() {
         let found = session.admin().writes(filter, vec![audit::dir(&session.snapshot.config)]).await;
         let unavailable =
             |error| ErrorPage::new(StatusCode::SERVICE_UNAVAILABLE, "The writes cannot be listed", format!("{error}."));
         writes = found.map_err(unavailable)?;
         writes.retain(|write| session.sees(Some(&write.site)));
-        // So that a second preview goes on where the first has ended.
-        if writes.len() > MAX_WRITES {
-            writes.sort_by_key(|write| write.kept.as_ref().is_none_or(|head| head.end().is_some()));
-        }
+    }
+    // So that a second preview goes on where the first has ended.
+    if writes.len() > MAX_WRITES {
+        writes.sort_by_key(|write| write.kept.as_ref().is_none_or(|head| head.end().is_some()));
     }
     let more = writes.len().saturating_sub(MAX_WRITES);
     writes.truncate(MAX_WRITES);

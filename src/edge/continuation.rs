@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::dispatch::{Finished, dispatch};
 use super::endpoint::Endpoint;
 use crate::audit::RequestId;
-use crate::call::{CallError, ClientCall, Continuation, Pause, Reply, RequestContext};
+use crate::call::{CallError, ClientCall, Continuation, Pause, Reply, RequestContext, Round};
 use crate::clock::{millis, now_ms};
 use crate::json::{self, Json, Patched, Rope, Value};
 use crate::mcp::{Capabilities, Method, RpcError};
@@ -32,7 +32,7 @@ const LINK: &str = "approval";
 #[derive(Serialize, Deserialize)]
 pub(super) enum Resume {
     /// Send the site its own state. `once` names the round, which has been paid for once.
-    Site { state: Option<String>, once: String },
+    Site { round: Round, once: String },
     /// Answer a call that is held on this node.
     Held(String),
     /// Look whether this approval has been given.
@@ -42,9 +42,7 @@ pub(super) enum Resume {
 impl Resume {
     pub fn of(pause: Pause) -> Self {
         match pause {
-            Pause::Site(state) => {
-                Self::Site { state: state.map(|state| String::from_utf8_lossy(&state).into()), once: random_token("") }
-            }
+            Pause::Site(round) => Self::Site { round, once: random_token("") },
             Pause::Approval(id) => Self::Approval(id),
         }
     }
@@ -80,9 +78,9 @@ impl ContinuationKey {
 }
 
 /// Only a state's first use is free. A replay, or a use that the store cannot vouch for, is charged like a new call.
-pub(super) async fn continued(call: &ClientCall, state: Option<String>, once: &str) -> Continuation {
+pub(super) async fn continued(call: &ClientCall, round: Round, once: &str) -> Continuation {
     let is_paid = matches!(call.gateway().store().claim(Table::Spent, once, ANSWER_TIMEOUT).await, Ok(true));
-    Continuation { responses: call.continuation.responses.clone(), state: state.map(Bytes::from), is_paid }
+    Continuation { responses: call.continuation.responses.clone(), round, is_paid }
 }
 
 /// Whether the client has been offered an approval's link to open.
@@ -132,8 +130,8 @@ pub(super) async fn drive(endpoint: Endpoint, mut call: ClientCall, is_stateless
             (Pause::Approval(id), responses) => {
                 link = Link::answered(id.clone(), responses.ok().map(Json::own).as_ref().map(Json::value))
             }
-            (Pause::Site(state), Ok(responses)) => {
-                call.continuation = Continuation { responses: Some(responses), state: state.clone(), is_paid: true }
+            (Pause::Site(round), Ok(responses)) => {
+                call.continuation = Continuation { responses: Some(responses), round: round.clone(), is_paid: true }
             }
             (Pause::Site(_), Err(error)) => return Finished { result: Err(error.into()), ..finished },
         }

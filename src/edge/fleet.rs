@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::call::{ClientCall, RequestContext, data_result};
+use super::forms::{distinct_catalogs, listed_forms};
+use crate::call::{CallError, ClientCall, RequestContext, data_result};
 use crate::config::SiteFilter;
 use crate::gateway::Site;
 use crate::json::Json;
+use crate::mcp::RpcError;
 use crate::refusal::{Code, Refusal};
 use crate::resolve::CompiledTool;
 use crate::text::{nearest, shorten};
@@ -19,22 +21,38 @@ pub(super) const SITE: &str = "site";
 pub(super) const TARGET_SITE: &str = "target_site";
 pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) enum Destination {
-    One(Arc<Site>),
-    Several(Targets),
-}
-
 #[derive(Default)]
 pub(super) struct Targets {
     /// By id.
     pub sites: Vec<Arc<Site>>,
-    named: BTreeSet<String>,
+    pub(super) named: BTreeSet<String>,
+    /// Whether one id was all that the call gave.
+    pub(super) is_one: bool,
+    /// Whether the tool's name is an argument of one of ours.
+    pub is_wrapped: bool,
 }
 
 impl Targets {
     /// Whether the site was named by its id. The others take part only if they offer the tool.
     pub fn names(&self, site: &Site) -> bool {
         self.named.contains(site.id())
+    }
+
+    /// The site, where one id was all that the call gave.
+    pub fn one(&self) -> Option<&Arc<Site>> {
+        self.sites.first().filter(|_| self.is_one)
+    }
+
+    pub fn unknown_tool(&self, call: &ClientCall) -> CallError {
+        let name = shorten(&call.name, 128);
+        if !self.is_wrapped {
+            return RpcError::invalid_params(format!("Unknown tool: none of these sites has a tool `{name}`.")).into();
+        }
+        let catalogs = distinct_catalogs(&call.context, &self.sites);
+        let close = nearest(&name, listed_forms(&catalogs).into_keys());
+        let hint =
+            close.first().map_or("; sitewarden_tools finds one".into(), |close| format!(". Did you mean `{close}`?"));
+        Refusal::invalid_argument("tool", &format!("names no tool that you have there{hint}")).into()
     }
 }
 
@@ -47,7 +65,7 @@ pub(super) async fn load(context: &RequestContext, sites: impl IntoIterator<Item
 }
 
 /// Which argument routes depends on the tool's own, so the site's catalog has to be there first.
-pub(super) async fn route_after_loading(call: &ClientCall) -> Result<(Destination, Json), Refusal> {
+pub(super) async fn route_after_loading(call: &ClientCall) -> Result<(Targets, Json), Refusal> {
     let context = &call.context;
     let named = call.arguments.value().str_at(SITE).and_then(|id| context.site(id.trim()));
     if let Some(site) = named.filter(|site| !site.is_ready()) {
@@ -57,16 +75,12 @@ pub(super) async fn route_after_loading(call: &ClientCall) -> Result<(Destinatio
 }
 
 /// The sites that a call names, and its arguments without the one that names them.
-pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> Result<(Destination, Json), Refusal> {
-    let takes = |destination: &Destination, argument: fn(&CompiledTool) -> bool| {
-        let sites = match destination {
-            Destination::One(site) => std::slice::from_ref(site),
-            Destination::Several(targets) => &targets.sites,
-        };
-        sites.iter().any(|site| context.compiled(site).tool(tool).is_some_and(|tool| argument(tool)))
+pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> Result<(Targets, Json), Refusal> {
+    let takes = |targets: &Targets, argument: fn(&CompiledTool) -> bool| {
+        targets.sites.iter().any(|site| context.compiled(site).tool(tool).is_some_and(|tool| argument(tool)))
     };
     let has_target = arguments.get(TARGET_SITE).is_some();
-    let (key, destination) = match named_by(SITE, arguments, context) {
+    let (key, targets) = match named_by(SITE, arguments, context) {
         Ok(named) if has_target && takes(&named, |tool| tool.takes_target_site && !tool.takes_site) => (SITE, named),
         _ if has_target => (TARGET_SITE, named_by(TARGET_SITE, arguments, context)?),
         Ok(named) if takes(&named, |tool| tool.takes_site) => {
@@ -77,17 +91,23 @@ pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> R
         }
         named => (SITE, named?),
     };
+    // Only our own tools take a list. Another's would be one more way to mistake its own `site` for ours.
+    arguments.value().str_at(key).ok_or_else(|| no_site_named(key))?;
     let rest = Json::own(arguments.value().retain(|own| own != key));
     let buffers = || context.gateway.buffers().share(context.requester.owner());
     rest.account_for_index(|size| buffers().reserve(size + rest.raw().len()))
         .map_err(|_| Refusal::overloaded("There is no memory free for this call."))?;
-    Ok((destination, rest))
+    Ok((targets, rest))
 }
 
-fn named_by(key: &str, arguments: &Json, context: &RequestContext) -> Result<Destination, Refusal> {
-    let missing = || Refusal::invalid_argument(key, "must be a string that names a site; sitewarden_sites lists them");
-    let named = arguments.value().str_at(key).ok_or_else(missing)?;
-    let terms: BTreeSet<_> = named.split(',').map(str::trim).filter(|term| !term.is_empty()).collect();
+pub(super) fn named_by(key: &str, arguments: &Json, context: &RequestContext) -> Result<Targets, Refusal> {
+    let missing = || no_site_named(key);
+    let given = arguments.get(key).ok_or_else(missing)?;
+    // An answer lists its sites, and a model may hand that list back.
+    let listed = || given.elements().map(|id| id.as_str()).collect::<Option<Vec<_>>>();
+    let named = given.as_str().map(|text| vec![text]).or_else(listed).ok_or_else(missing)?;
+    let terms: BTreeSet<_> =
+        named.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|term| !term.is_empty()).collect();
     let mut targets = Targets::default();
     for term in &terms {
         let is_all = term.eq_ignore_ascii_case("all");
@@ -101,16 +121,18 @@ fn named_by(key: &str, arguments: &Json, context: &RequestContext) -> Result<Des
             }
         } else {
             let site = context.site(&term.to_ascii_lowercase()).ok_or_else(|| unknown_site(context, term))?;
-            if terms.len() == 1 {
-                return Ok(Destination::One(site.clone()));
-            }
+            targets.is_one = terms.len() == 1;
             targets.named.insert(site.id().into());
             targets.sites.push(site.clone());
         }
     }
     targets.sites.sort_by(|a, b| a.id().cmp(b.id()));
     targets.sites.dedup_by(|a, b| a.id() == b.id());
-    if targets.sites.is_empty() { Err(missing()) } else { Ok(Destination::Several(targets)) }
+    if targets.sites.is_empty() { Err(missing()) } else { Ok(targets) }
+}
+
+fn no_site_named(key: &str) -> Refusal {
+    Refusal::invalid_argument(key, "must be a string that names a site; sitewarden_sites lists them")
 }
 
 /// Suggests only among the sites that the caller may reach.

@@ -94,10 +94,10 @@ async fn answer(edge: &Arc<Edge>, arrival: &Arrival, request: Request) -> Result
         }
         Method::Listen => return Box::pin(Listener::stateless(edge, arrival, request)).await.map(Served::Listening),
         Method::Initialize => {
-            let (session, result) = Box::pin(handshake::initialize(&request)).await;
+            let (session, result) = Box::pin(handshake::initialize(edge, &request)).await;
             return Ok(Served::Initialized(session, responder.response(Ok(result), None).1));
         }
-        Method::Discover => Ok(Box::pin(handshake::discover(&request)).await),
+        Method::Discover => Ok(Box::pin(handshake::discover(edge, &request)).await),
         Method::Ping => Ok(empty()),
         Method::SetLevel => set_log_level(edge, &request).map(|()| empty()),
         Method::Unsubscribe => {

@@ -1,15 +1,18 @@
 //! Handshakes and lists, which are answered from the catalog and spend no rate.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
 use super::fleet::{self, LIST_TIMEOUT};
-use super::merged_tools::distinct_catalogs;
+use super::forms::distinct_catalogs;
 use super::render;
 use super::request::Request;
 use super::session::{ClientSession, client_name};
 use super::state::Edge;
 use crate::call::RequestContext;
+use crate::config::ListingMode;
 use crate::gateway::Site;
 use crate::json::{self, Json, Kind, Patched};
 use crate::mcp::{Capabilities, IMPLEMENTATION, ListKind, Revision, RpcError};
@@ -58,7 +61,7 @@ async fn load_for_list(context: &RequestContext, site: &Site) -> Result<(), Fail
 }
 
 /// Answers `initialize`, and says what the session is.
-pub(super) async fn initialize(request: &Request) -> (ClientSession, Patched) {
+pub(super) async fn initialize(edge: &Edge, request: &Request) -> (ClientSession, Patched) {
     let params = request.params.value();
     let revision = Revision::negotiate(params.str_at("protocolVersion").as_deref().unwrap_or(""));
     let session = ClientSession {
@@ -68,16 +71,30 @@ pub(super) async fn initialize(request: &Request) -> (ClientSession, Patched) {
         ..ClientSession::new()
     };
     let title = request.endpoint.site().map_or("Sitewarden", |site| &site.config.name);
-    let mut result = introduction(request, json!({"protocolVersion": revision})).await;
+    let mut result = introduction(edge, request, json!({"protocolVersion": revision})).await;
     result.set("serverInfo", Json::own(IMPLEMENTATION).value().with("title", &json::to_bytes(&title)));
     (session, result)
 }
 
-pub(super) async fn discover(request: &Request) -> Patched {
-    introduction(request, json!({"supportedVersions": Revision::newest_first()})).await
+pub(super) async fn discover(edge: &Edge, request: &Request) -> Patched {
+    introduction(edge, request, json!({"supportedVersions": Revision::newest_first()})).await
 }
 
-async fn introduction(request: &Request, start: Value) -> Patched {
+/// A handshake waits for no site, unless its instructions are all that tells of their tools.
+async fn load_for_instructions(context: &RequestContext) {
+    const MAX_WAIT: Duration = Duration::from_secs(2);
+    match context.requester.caller().map(|caller| caller.listing) {
+        Some(ListingMode::Search) => fleet::load(context, context.sites(), MAX_WAIT).await,
+        Some(ListingMode::Auto) => {
+            // Where the store fails, the instructions only name fewer topics.
+            let stored = context.sites().filter(|site| !site.is_ready()).map(|site| site.load_stored());
+            _ = tokio::time::timeout(MAX_WAIT, futures_util::future::join_all(stored)).await;
+        }
+        Some(ListingMode::All) | None => {}
+    }
+}
+
+async fn introduction(edge: &Edge, request: &Request, start: Value) -> Patched {
     let context = &request.context;
     let mut capabilities = serde_json::Map::from_iter([("tools".into(), json!({"listChanged": true}))]);
     let mut instructions = Vec::new();
@@ -111,13 +128,17 @@ async fn introduction(request: &Request, start: Value) -> Patched {
                 .extend(catalog.upstreams.iter().filter_map(|upstream| upstream.server()?.instructions.clone()));
         }
         Endpoint::Fleet => {
-            let catalogs = distinct_catalogs(context);
+            load_for_instructions(context).await;
+            let catalogs = distinct_catalogs(context, context.sites());
+            let sites = count(catalogs.iter().map(|(_, sites)| sites).sum::<usize>(), "site");
+            let topics = edge.merged_tools.of(context).topics.filter(|topics| !topics.is_empty());
             instructions.push(format!(
-                "You can work on {}. Every tool takes a site's id as `site`: sitewarden_sites finds it. A read may name several \
-                 (\"all\", \"tag:NAME\" or \"id1,id2\"); a change names one. Each site has its own policy and guidelines: \
-                 call sitewarden_context before you change anything there.",
-                count(catalogs.iter().map(|(_, sites)| sites).sum::<usize>(), "site")
+                "You can work on {sites}; sitewarden_sites lists them. Find a tool with sitewarden_tools. Ask many sites at once \
+                 with sitewarden_read and a `select`. Change things with sitewarden_write, after reading the site's policy and \
+                 guidelines in sitewarden_context."
             ));
+            instructions
+                .extend(topics.map(|topics| format!("The sites' own tools are not listed. They cover: {topics}")));
             let is_everywhere = |text: &&str| catalogs.iter().all(|(catalog, _)| catalog.guidelines().contains(text));
             instructions.extend(
                 catalogs

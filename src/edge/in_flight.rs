@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::continuation::{self, ContinuationKey, Link, Resume};
 use super::dispatch::{self, Finished};
-use super::fleet::{self, Destination};
+use super::fleet;
 use super::pending::{HeldCall, Running};
 use super::render::{self, Responder};
 use super::request::Request;
@@ -87,8 +87,8 @@ impl InFlightCall {
             call.continuation.responses = responses.map(Value::bytes);
             match params.get("requestState").map(|sealed| this.key.open(sealed)).transpose()? {
                 Some(Resume::Held(held)) => return Box::pin(this.resume_held(&held, call, responses)).await,
-                Some(Resume::Site { state, once }) => {
-                    call.continuation = Box::pin(continuation::continued(&call, state, &once)).await
+                Some(Resume::Site { round, once }) => {
+                    call.continuation = Box::pin(continuation::continued(&call, round, &once)).await
                 }
                 Some(Resume::Approval(id)) => {
                     (link, call.continuation) = (Link::answered(id, responses), Continuation::default())
@@ -211,10 +211,7 @@ impl InFlightCall {
     /// The one site that the request names, if it names one.
     fn site(&self) -> Option<Arc<Site>> {
         let ContinuationKey { context, endpoint, name, arguments, .. } = &self.key;
-        endpoint.site().cloned().or_else(|| match fleet::route(context, name, arguments) {
-            Ok((Destination::One(site), _)) => Some(site),
-            _ => None,
-        })
+        endpoint.site().cloned().or_else(|| fleet::route(context, name, arguments).ok()?.0.one().cloned())
     }
 
     fn conclude(&self, Finished { id, site, result }: Finished) -> Result<Patched, RpcError> {

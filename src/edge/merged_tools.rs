@@ -1,21 +1,27 @@
 //! The fleet's list: each tool once, in the form that most of the caller's sites share.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use dashmap::DashMap;
 use serde_json::{Value, json};
 
 use super::fleet::{SITE, TARGET_SITE};
+use super::forms::{Forms, commonest, distinct_catalogs, listed_forms};
 use crate::call::RequestContext;
-use crate::config::Config;
+use crate::config::{Config, ListingMode};
 use crate::gateway::Snapshot;
 use crate::json::{self, Json, Patched};
 use crate::mcp::header::MIRROR_KEYWORD;
 use crate::mcp::{ListKind, schema};
 use crate::policy::Level;
-use crate::resolve::{CompiledCatalog, CompiledTool, OwnTool, list_result};
-use crate::text::count;
+use crate::resolve::{CompiledCatalog, OwnTool, list_result};
+use crate::search::topics;
+use crate::text::{count, shorten};
+
+// Clients take 100 to 128 tools, and a model pays for the list in every turn.
+const MAX_TOOLS: usize = 100;
+const MAX_BYTES: usize = 100_000;
 
 /// By caller.
 #[derive(Default)]
@@ -25,6 +31,8 @@ pub(super) struct MergedTools(DashMap<String, MergedList>);
 pub(super) struct MergedList {
     pub list: Json,
     pub digest: blake3::Hash,
+    /// Set where the sites' tools are not listed: what they are about.
+    pub topics: Option<String>,
     snapshot: Weak<Snapshot>,
     catalog_version: u64,
 }
@@ -40,8 +48,8 @@ impl MergedTools {
         {
             return merged.clone();
         }
-        let list = merge(context);
-        let merged = MergedList { digest: blake3::hash(list.raw()), list, snapshot, catalog_version };
+        let (list, topics) = merge(context);
+        let merged = MergedList { digest: blake3::hash(list.raw()), list, topics, snapshot, catalog_version };
         self.0.insert(caller.into(), merged.clone());
         merged
     }
@@ -51,66 +59,73 @@ impl MergedTools {
     }
 }
 
-/// The distinct catalogs of the caller's sites, each with the number of sites that have it.
-pub(super) fn distinct_catalogs(context: &RequestContext) -> Vec<(Arc<CompiledCatalog>, usize)> {
-    let (mut catalogs, mut indices) = (Vec::new(), HashMap::new());
-    for catalog in context.sites().map(|site| context.compiled(site)) {
-        let index = *indices.entry(catalog.digest).or_insert(catalogs.len());
-        match catalogs.get_mut(index) {
-            Some((_, sites)) => *sites += 1,
-            None => catalogs.push((catalog, 1)),
+/// The list, and what its tools are about if it leaves them to be searched for.
+fn merge(context: &RequestContext) -> (Json, Option<String>) {
+    let catalogs = distinct_catalogs(context, context.sites());
+    let (total, forms) = (catalogs.iter().map(|(_, sites)| sites).sum(), listed_forms(&catalogs));
+    let all = || forms.values().filter_map(|forms| definition(forms, total)).map(|tool| json::to_bytes(&tool));
+    let list = |tools: &mut dyn Iterator<Item = Bytes>, topics: Option<&str>| {
+        with_own_tools(context, &catalogs, tools, topics)
+    };
+    let whole = match context.requester.caller().map_or(ListingMode::All, |caller| caller.listing) {
+        ListingMode::All => Some(list(&mut all(), None)),
+        ListingMode::Search => None,
+        ListingMode::Auto => {
+            let own =
+                OwnTool::definitions(true, &Vec::from_iter(catalogs.iter().map(|(catalog, _)| &**catalog))).count();
+            (forms.len() + own <= MAX_TOOLS)
+                .then(|| list(&mut all(), None))
+                .filter(|list| list.raw().len() <= MAX_BYTES)
         }
-    }
-    catalogs
+    };
+    whole.map_or_else(
+        || {
+            let topics = topics(forms.keys().copied());
+            (list(&mut std::iter::empty(), Some(&topics)), Some(topics))
+        },
+        |whole| (whole, None),
+    )
 }
 
-fn merge(context: &RequestContext) -> Json {
-    let catalogs = distinct_catalogs(context);
-    let total = catalogs.iter().map(|(_, sites)| sites).sum();
-    let mut forms: BTreeMap<&str, Vec<(&Arc<CompiledTool>, usize)>> = BTreeMap::new();
-    for (catalog, sites) in &catalogs {
-        for tool in catalog.tools() {
-            let known = forms.entry(tool.rules.name()).or_default();
-            match known.iter_mut().rev().take(16).find(|(own, _)| Arc::ptr_eq(own, tool)) {
-                Some((_, count)) => *count += sites,
-                None => known.push((tool, *sites)),
-            }
-        }
-    }
-    let tools = forms.into_values().filter_map(|mut forms| {
-        forms.retain(|(tool, _)| tool.is_listed());
-        definition(&forms, total)
-    });
-
+fn with_own_tools(
+    context: &RequestContext,
+    catalogs: &[(Arc<CompiledCatalog>, usize)],
+    tools: impl Iterator<Item = Bytes>,
+    topics: Option<&str>,
+) -> Json {
     // A site that has never answered adds no tools, and must not go missing without a word.
     let silent: Vec<_> =
         context.sites().filter(|site| context.compiled(site).is_partial()).map(|site| site.id()).collect();
     let catalogs: Vec<_> = catalogs.iter().map(|(catalog, _)| &**catalog).collect();
-    let own = OwnTool::definitions(true, &catalogs).map(|mut tool| {
-        if let (true, false, Some(Value::String(text))) =
-            (tool.get("name") == Some(&json!(OwnTool::Sites)), silent.is_empty(), tool.get_mut("description"))
-        {
-            let some = silent.iter().take(5).copied().collect::<Vec<_>>().join(", ");
-            *text += &format!(
-                " {} could not be reached, and any tools that only they have are missing here: {some}.",
-                count(silent.len(), "site")
-            );
-        }
-        tool
+    let unreached = (!silent.is_empty()).then(|| {
+        let some = silent.iter().take(5).copied().collect::<Vec<_>>().join(", ");
+        format!(
+            " {} could not be reached, and any tools that only they have are missing here: {some}.",
+            count(silent.len(), "site")
+        )
     });
-    let mut list = Patched::new(list_result(ListKind::Tools, tools.chain(own).map(|tool| json::to_bytes(&tool))));
+    // Some clients show a model no instructions.
+    let found = topics
+        .filter(|topics| !topics.is_empty())
+        .map(|topics| format!(" There are tools for: {}", shorten(topics, 300)));
+    let own = OwnTool::definitions(true, &catalogs).map(|mut tool| {
+        let more = [(OwnTool::Sites, &unreached), (OwnTool::Tools, &found)]
+            .into_iter()
+            .find(|(own, _)| tool.get("name") == Some(&json!(own)));
+        if let (Some((_, Some(more))), Some(Value::String(text))) = (more, tool.get_mut("description")) {
+            *text += more;
+        }
+        json::to_bytes(&tool)
+    });
+    let mut list = Patched::new(list_result(ListKind::Tools, tools.chain(own)));
     if !silent.is_empty() {
         list.set("_meta", json::to_bytes(&json!({"sitewarden/unavailable": silent})));
     }
     Json::shallow(list.to_bytes())
 }
 
-fn definition(forms: &[(&Arc<CompiledTool>, usize)], total: usize) -> Option<Value> {
-    // Sites that differ only in a policy's name are compiled apart, but list the same.
-    let mut shares = HashMap::new();
-    let form_of = |tool: &CompiledTool| (tool.definition.digest, tool.rules.limits());
-    forms.iter().for_each(|(tool, sites)| *shares.entry(form_of(tool)).or_insert(0) += sites);
-    let (commonest, _) = forms.iter().rev().max_by_key(|(tool, sites)| (shares.get(&form_of(tool)), sites))?;
+fn definition(forms: &Forms<'_>, total: usize) -> Option<Value> {
+    let (commonest, differs) = commonest(forms)?;
     let levels = || forms.iter().flat_map(|(tool, _)| tool.rules.callable_levels());
     let (lowest, highest) = levels().min().zip(levels().max())?;
 
@@ -122,13 +137,14 @@ fn definition(forms: &[(&Arc<CompiledTool>, usize)], total: usize) -> Option<Val
 
     let sites: usize = forms.iter().map(|(_, sites)| sites).sum();
     let mut advice = String::from(match lowest > Level::Readonly {
+        true if forms.iter().any(|(tool, _)| tool.rules.can_roll_out) => "A site's id, or several for a rollout.",
         true => "One site's id.",
         false => "A site's id. To read several at once: \"all\", \"tag:NAME\" or \"id1,id2\".",
     });
     if sites < total {
         advice += " Not every site offers this tool.";
     }
-    if shares.len() > 1 {
+    if differs {
         advice += " It differs between sites: sitewarden_context gives a site's own form.";
     }
     let key = if forms.iter().any(|(tool, _)| tool.takes_site) { TARGET_SITE } else { SITE };

@@ -47,7 +47,7 @@ pub struct Gateway {
 impl Gateway {
     pub async fn for_server(config: Config, exports_spans: bool) -> anyhow::Result<Arc<Self>> {
         let store = Store::open(&config)?;
-        match store.check().await {
+        match store.check_unless_empty().await {
             // A node must be able to start while a shared store is away, but never on one that is not its own.
             Err(CheckError::Unavailable(_)) if store.is_shared => {}
             checked => checked?,
@@ -66,13 +66,14 @@ impl Gateway {
     /// For a command that runs beside the server, on the same store and log.
     pub async fn for_command(config: Config) -> anyhow::Result<Arc<Self>> {
         let store = Store::open(&config)?;
-        store.check().await.map_err(|error| match error {
+        store.check_unless_empty().await.map_err(|error| match error {
             CheckError::Unavailable(_) => anyhow::Error::new(error)
                 .context("nothing was done. Until the store answers, servers refuse writes and budgeted calls"),
             _ => error.into(),
         })?;
         let audit = Journal::open(&config, &store.keys).and_then(Audit::for_command);
         let audit = audit.with_context(|| format!("cannot open the audit log in {}", audit::dir(&config).display()))?;
+        store.check().await?;
         let (storage, controls) =
             (CatalogStorage::new(store.clone()), ControlsCache::for_command(store.controls().await?));
         Ok(Arc::new(Self::new(config, store, storage, controls, audit)?))

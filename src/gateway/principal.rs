@@ -73,6 +73,10 @@ pub enum Requester {
 }
 
 impl Requester {
+    /// Whether it is the one who asked under these names.
+    pub fn is(&self, caller: &str, subject: Option<&str>) -> bool {
+        self.caller().is_some() && self.caller_name() == caller && self.subject() == subject
+    }
     pub fn caller(&self) -> Option<&Caller> {
         match self {
             Self::Caller(principal) => Some(&principal.caller),

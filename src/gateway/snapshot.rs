@@ -7,6 +7,7 @@ use super::site::{Site, SiteResources};
 use crate::config::{Caller, Config, TokenDigest};
 use crate::mask::Masker;
 use crate::resolve::Compiler;
+use crate::search::IndexCache;
 
 pub struct Snapshot {
     pub config: Config,
@@ -15,6 +16,7 @@ pub struct Snapshot {
     pub(super) tokens: HashMap<TokenDigest, (Arc<Caller>, Arc<str>), foldhash::fast::RandomState>,
     /// For replies under `mask_replies`. Personal data is masked only in what we write down.
     pub reply_masker: Masker,
+    pub search_indexes: IndexCache,
 }
 
 impl Snapshot {
@@ -30,11 +32,22 @@ impl Snapshot {
             let name: Arc<str> = caller.account.name.as_str().into();
             tokens.extend(caller.account.tokens.iter().map(|token| (token.digest, (caller.clone(), name.clone()))));
         }
-        Self { sites: sites.collect(), tokens, reply_masker: Masker::new(config.secrets.clone(), &[]), config }
+        Self {
+            sites: sites.collect(),
+            tokens,
+            search_indexes: IndexCache::default(),
+            reply_masker: Masker::new(config.secrets.clone(), &[]),
+            config,
+        }
     }
 
     pub fn site(&self, id: &str) -> Option<&Arc<Site>> {
         self.sites.get(id)
+    }
+
+    /// The id, for a site that is gone.
+    pub fn title_of<'a>(&'a self, id: &'a str) -> &'a str {
+        self.site(id).map_or(id, |site| &site.label.title)
     }
 
     /// By id.

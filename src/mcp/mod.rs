@@ -7,6 +7,7 @@ mod message;
 mod peer;
 mod revision;
 pub mod schema;
+pub mod shorten;
 pub mod sse;
 mod wording;
 

@@ -70,6 +70,16 @@ impl Before {
         self.args.iter().fold(self.with.clone(), add)
     }
 
+    /// The same for all spellings of one target.
+    pub fn spelling_of(&self, target: &Json) -> Vec<String> {
+        let spell = |(own, argument): &(Path, Argument)| {
+            Some(format!("{own}={}", loosely(own.find(target.value())?, argument)))
+        };
+        let mut parts: Vec<_> = self.args.iter().filter_map(spell).collect();
+        parts.sort();
+        parts
+    }
+
     /// The arguments that the read is given.
     pub fn read_arguments(&self) -> impl Iterator<Item = Path> {
         let fixed = self.with.value().members().filter_map(|(key, _)| key.as_str()?.parse().ok());
@@ -88,6 +98,15 @@ impl Before {
     pub fn fields_set_by<'a>(&'a self, arguments: Value<'a>) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
         self.fields.iter().filter_map(move |field| Some((field, field.given(arguments)?)))
     }
+}
+
+/// PHP takes `7`, `7.0`, `"07"`, `" 7"` and `"7th"` for the same number, and databases ignore letter case.
+fn loosely(value: Value<'_>, argument: &Argument) -> String {
+    let text = value.as_str().map_or_else(|| value.scalars().collect(), |text| text.trim().to_lowercase());
+    let digits = text.trim_start_matches(['+', '-']).split(|c: char| !c.is_ascii_digit()).next();
+    let digits = digits.filter(|_| argument.is_number || !argument.is_text);
+    let number = text.parse::<f64>().ok().or_else(|| digits?.parse().ok());
+    number.map_or(text, |number| number.abs().trunc().to_string())
 }
 
 impl std::fmt::Display for Before {

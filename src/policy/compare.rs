@@ -29,6 +29,7 @@ const _: fn(PolicyFile, RuleEntry, ToolEntry, ArgumentRule) = |file, rule, entry
         only: _,
         watch: _,
         approve: _,
+        rollout: _,
         mask_replies: _,
         compact: _,
         definitions: _,
@@ -232,6 +233,7 @@ impl Rules {
             target,
             approval,
             named,
+            can_roll_out,
             remembered,
             reads_items,
             defaults,
@@ -318,6 +320,7 @@ impl Rules {
         terms.hold(fails_when.iter().map(|condition| format!("a reply is an error when {condition}")));
         let protections = [
             (mask_replies.is_some(), "replies are masked"),
+            (!can_roll_out && self.can_write(), "a write goes to one site at a time"),
             (undo.is_some(), "its calls can be undone"),
             (*definitions > Definitions::Accept, "changed wording waits for acceptance"),
             (*definitions > Definitions::KeepWording, "a changed definition blocks it"),
@@ -340,6 +343,9 @@ impl Rules {
         facts.extend(dry_run.iter().map(ToString::to_string).chain(role));
         facts.extend(before.iter().map(ToString::to_string));
         facts.extend(undo.iter().flat_map(|undo| &undo.keep).map(|path| format!("an undo repeats `{path}`")));
+        facts.extend(undo.iter().flat_map(|undo| &undo.also).flat_map(|(field, others)| {
+            others.iter().map(move |other| format!("an undo of `{field}` restores `{other}`"))
+        }));
         facts.extend(phrases.iter().map(|phrase| format!("approvers are told that it would {:?}", phrase.text)));
         facts.extend(notes.iter().map(|note| format!("agents are told {note:?}")));
         facts.extend(recommended_batch.map(|batch| format!("agents are advised to send {batch} items at a time")));

@@ -1,5 +1,6 @@
 //! A policy as it is written. The comments here are what editors show.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU8;
 use std::str::FromStr;
@@ -34,6 +35,8 @@ pub struct PolicyFile {
     pub watch: bool,
     /// When on, each call needs a person's approval.
     pub approve: Vec<Spanned<Selector>>,
+    /// Writes that may be sent to several sites at once, under one approval.
+    pub rollout: Vec<Spanned<Selector>>,
     /// Advice for agents, given in the handshake and by sitewarden_context.
     pub guidelines: Option<String>,
     /// Mask secrets in replies too.
@@ -274,6 +277,10 @@ pub struct UndoOptions {
     pub null: Option<Literal>,
     /// Fields whose lists come in an order of the site's choice, which is then no change.
     pub unordered: Vec<Path>,
+    /// For a field, the others that the site may change with it. They are restored with it.
+    pub also: BTreeMap<Path, Vec<Path>>,
+    /// The values of arguments with which a call can be undone, if not all can, such as { action = "update" }.
+    pub only: BTreeMap<Path, Literal>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -132,6 +132,10 @@ impl Policy {
     /// What only a site's layer can say, for a file that stands in other layers alone. `is_amendment` tells the
     /// entries by which the baseline changes what a preset says.
     pub fn warn_of_site_facts(&self, is_amendment: impl Fn(&Selector) -> bool, problems: &mut Problems) {
+        let help = "move it to a policy that the site lists in its `policies`";
+        if let Some(first) = self.file.rollout.first() {
+            self.warn(&first.span, "`rollout` has no effect outside a site's layer", help, problems);
+        }
         for (selector, entry) in self.file.tools.iter() {
             let facts = [
                 ("`dry_run`", entry.dry_run.as_ref().map(|at| &at.span)),
@@ -155,7 +159,6 @@ impl Policy {
             );
             let facts = facts.into_iter().filter(|_| !is_amendment(selector)).chain([default, does]);
             for (fact, span) in facts.filter_map(|(fact, span)| Some((fact, span?))) {
-                let help = "move it to a policy that the site lists in its `policies`";
                 self.warn(span, &format!("{fact} has no effect outside a site's layer"), help, problems);
             }
         }

@@ -13,6 +13,7 @@ impl Rules {
             switches,
             approval,
             named,
+            can_roll_out,
             remembered,
             checks,
             strict,
@@ -50,6 +51,7 @@ impl Rules {
 
         self.other_grading = Some(grading);
         self.switches.extend(switches);
+        self.can_roll_out &= can_roll_out;
         self.approval = self.approval.into_iter().chain(approval).min_by_key(|(from, _)| *from);
         add_missing(&mut self.named, named, |own, other| {
             own.from <= other.from && own.covers(other) && other.covers(own)

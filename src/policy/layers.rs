@@ -214,8 +214,11 @@ impl Layers {
     }
 
     pub fn need_approvals(&self) -> bool {
-        let asks =
-            |file: &PolicyFile| !file.approve.is_empty() || file.rules.iter().any(|rule| rule.then == Action::Approve);
+        let asks = |file: &PolicyFile| {
+            !file.approve.is_empty()
+                || !file.rollout.is_empty()
+                || file.rules.iter().any(|rule| rule.then == Action::Approve)
+        };
         self.policies().any(|policy| asks(&policy.file))
             || self.pending.as_ref().is_some_and(|pending| pending.need_approvals())
     }

@@ -73,6 +73,7 @@ impl Policy {
             .iter()
             .chain(&file.deny)
             .chain(&file.approve)
+            .chain(&file.rollout)
             .chain(lists.flatten().flat_map(|list| &list.value))
             .chain(earlier_calls)
             .chain(members)

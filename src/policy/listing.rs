@@ -149,19 +149,21 @@ impl Rules {
             meta.retain(|key, _| !key.starts_with("sitewarden/"));
             meta.insert("sitewarden/level".into(), json!(self.shown_level()));
         }
+        if is_compact {
+            tool.shift_remove("outputSchema");
+            tool.get_mut("inputSchema").map(compact);
+        }
         let mut names_site = true;
         if let Some(output) = tool.get_mut("outputSchema") {
-            if self.mask_replies.is_some() || is_compact {
-                loosen(output, self.mask_replies.is_some());
+            if self.mask_replies.is_some() {
+                loosen(output);
             }
             names_site = schema::widen(output, SITE_PROPERTY, json!({"type": "string"}));
             if let Some(super::Role::StatesLimits) = self.role {
                 schema::widen(output, LIMITS_PROPERTY, json!({"type": "object"}));
             }
         }
-        for part in ["inputSchema", "outputSchema"].into_iter().filter(|_| is_compact) {
-            tool.get_mut(part).map(compact);
-        }
+
         Listing { definition, names_site }
     }
 
@@ -287,42 +289,27 @@ pub fn annotate(tool: &mut Keywords, level: Level) {
     }
 }
 
-/// Lets an output schema admit more, never less: for masked values, and before keywords are dropped.
-fn loosen(output: &mut Value, for_masking: bool) {
+/// Lets an output schema admit masked values.
+fn loosen(output: &mut Value) {
     schema::visit(output, &mut |keywords, _| {
         keywords.retain(|keyword, _| !["not", "if", "then", "else", "maxContains"].contains(&keyword.as_str()));
         if let Some(alternatives) = keywords.shift_remove("oneOf") {
             keywords.entry("anyOf").or_insert(alternatives);
         }
-        if for_masking {
-            let exact =
-                ["pattern", "format", "enum", "const", "minLength", "maxLength", "uniqueItems", "propertyNames"];
-            keywords.retain(|keyword, _| !exact.contains(&keyword.as_str()));
-            let mut types = keywords
-                .get("type")
-                .map(|own| own.as_array().cloned().unwrap_or(vec![own.clone()]))
-                .unwrap_or_default();
-            if types.iter().any(|kind| kind == "integer" || kind == "number") && !types.contains(&json!("string")) {
-                types.push("string".into());
-                keywords.insert("type".into(), types.into());
-            }
+        let exact = ["pattern", "format", "enum", "const", "minLength", "maxLength", "uniqueItems", "propertyNames"];
+        keywords.retain(|keyword, _| !exact.contains(&keyword.as_str()));
+        let mut types =
+            keywords.get("type").map(|own| own.as_array().cloned().unwrap_or(vec![own.clone()])).unwrap_or_default();
+        if types.iter().any(|kind| kind == "integer" || kind == "number") && !types.contains(&json!("string")) {
+            types.push("string".into());
+            keywords.insert("type".into(), types.into());
         }
     });
 }
 
-fn compact(root: &mut Value) {
-    schema::visit(root, &mut |keywords, place| {
-        let is_deepest = place.depth >= COMPACT_DEPTH;
-        keywords.retain(|keyword, _| match keyword.as_str() {
-            "$schema" | "title" | "examples" | "default" | "pattern" | "format" => false,
-            keyword => !(is_deepest && (schema::holds_schemas(keyword) || keyword == "required")),
-        });
-        if let Some(Value::String(description)) = keywords.get_mut("description") {
-            *description = shorten(description, COMPACT_DESCRIPTION).into_owned();
-        }
-        // OpenAI refuses an array without `items`.
-        if is_deepest && keywords.get("type").is_some_and(|kind| kind == "array") {
-            keywords.insert("items".into(), json!({}));
-        }
+fn compact(input: &mut Value) {
+    schema::visit(input, &mut |keywords, _| {
+        keywords.retain(|keyword, _| !["default", "pattern", "format"].contains(&keyword.as_str()))
     });
+    crate::mcp::shorten::collapse(input, COMPACT_DEPTH, COMPACT_DESCRIPTION);
 }

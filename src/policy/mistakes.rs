@@ -65,10 +65,18 @@ impl Checker<'_> {
                 self.error(&selector.span, &format!("there is no group `{name}`"), &suggestion(name, known));
             }
         }
-        for (key, list) in [("allow", &*file.allow), ("only", file.only.as_ref().map_or(&[], |only| &**only))] {
+        for (key, list) in [
+            ("allow", &*file.allow),
+            ("rollout", &*file.rollout),
+            ("only", file.only.as_ref().map_or(&[], |only| &**only)),
+        ] {
             for selector in list.iter().filter(is_level) {
                 let message = format!("`{key}` cannot name a level");
-                self.error(&selector.span, &message, "it would allow every level above too; use `max_level`");
+                self.error(
+                    &selector.span,
+                    &message,
+                    "it would take in every level above too; name tools or groups, and limit them by `max_level`",
+                );
             }
         }
         for selector in file.groups.iter().flat_map(|(_, members)| members).filter(is_level) {

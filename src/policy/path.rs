@@ -42,9 +42,20 @@ impl std::fmt::Display for Path {
     }
 }
 
+impl serde::Serialize for Path {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 impl Path {
     pub fn then(&self, rest: &Self) -> Self {
         Self([&*self.0, &*rest.0].concat())
+    }
+
+    /// What is left of this path within `parent`. `None` for one that leads elsewhere.
+    pub fn below(&self, parent: &Self) -> Option<Self> {
+        Some(Self(self.0.strip_prefix(&*parent.0).filter(|rest| !rest.is_empty())?.to_vec()))
     }
 
     /// The one value at this path. A number picks an element of an array.
@@ -127,7 +138,7 @@ impl Path {
     }
 
     /// This path's schema, found through references and alternatives too.
-    fn schema<'a>(&self, root: &'a Schema) -> Option<&'a Schema> {
+    pub fn schema<'a>(&self, root: &'a Schema) -> Option<&'a Schema> {
         let resolve = |schema: &'a Schema| {
             schema.get("$ref").and_then(|to| root.pointer(to.as_str()?.strip_prefix('#')?)).unwrap_or(schema)
         };
@@ -172,8 +183,10 @@ fn child<'a>(value: Value<'a>, step: &str) -> Option<Value<'a>> {
 
 fn prune(value: Value<'_>, paths: &[&[String]]) -> Bytes {
     let below = |step: &str| {
-        let leading = paths.iter().filter_map(|path| path.split_first());
-        Vec::from_iter(leading.filter(|(first, _)| *first == step || *first == EVERY_ELEMENT).map(|(_, rest)| rest))
+        let leads = |first: &str| first == step || (first == EVERY_ELEMENT && value.kind() == Kind::Array);
+        Vec::from_iter(
+            paths.iter().filter_map(|path| path.split_first()).filter(|(first, _)| leads(first)).map(|(_, rest)| rest),
+        )
     };
     let mut indices = 0..;
     match value.kind() {

@@ -32,6 +32,8 @@ pub struct Rules {
     /// Calls of this level and above need approval.
     pub(super) approval: Option<(Level, Rule)>,
     pub(super) named: Vec<NamedRule>,
+    /// Whether a write may be a part of a rollout.
+    pub can_roll_out: bool,
     /// What must be looked up before a call can be decided.
     pub questions: Vec<Question>,
     pub remembered: Vec<Remembered>,

@@ -1,5 +1,7 @@
 //! The call that takes a write back.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use super::path::Argument;
@@ -15,9 +17,14 @@ const MAX_LEFT_OUT: usize = 20;
 pub struct Undo {
     /// The arguments, beside the target's, that an undo repeats. From the root of the call's arguments.
     pub(super) keep: Vec<Path>,
+    /// Those among them that set nothing: the policy's defaults, and those of `only`.
+    pub(super) neutral: Vec<Path>,
     /// What the tool takes in place of an old value that was null, or left out.
     pub(super) null: Option<Json>,
     pub(super) unordered: Vec<Path>,
+    pub(super) also: BTreeMap<Path, Vec<Path>>,
+    /// From the root of the call's arguments.
+    pub(super) only: Vec<(Path, Json)>,
     pub rule: Rule,
 }
 
@@ -68,10 +75,20 @@ impl Rules {
     /// `state` is the target's before the write. `None` where nothing of the write can be taken back.
     pub fn reversal<'a>(&'a self, arguments: Value<'a>, state: Value<'_>) -> Option<Reversal<'a>> {
         let (before, undo) = self.before.as_ref().zip(self.undo.as_ref())?;
-        let with_old =
-            |(field, _): (&'a Field, _)| Some((field, self.value_of(field, state).filter(|old| field.takes(old))?));
-        let fields: Vec<_> = before.fields_set_by(arguments).filter_map(with_old).collect();
-        let repeated = || before.args.iter().map(|(_, argument)| &argument.path).chain(&undo.keep);
+        let is_given = |(path, value): &(Path, Json)| {
+            path.find(arguments).is_some_and(|own| own.digest() == value.value().digest())
+        };
+        if !undo.only.iter().all(is_given) || before.is_renamed_by(arguments) {
+            return None;
+        }
+        let set = || before.fields_set_by(arguments).map(|(field, _)| field.name());
+        let is_changed =
+            |name| set().any(|set| set == name || undo.also.get(set).is_some_and(|also| also.contains(name)));
+        let with_old = |field: &'a Field| Some((field, self.value_of(field, state).filter(|old| field.takes(old))?));
+        let fields: Vec<_> =
+            before.fields.iter().filter(|field| is_changed(field.name())).filter_map(with_old).collect();
+        let naming = || before.args.iter().map(|(_, argument)| &argument.path);
+        let repeated = || naming().chain(&undo.keep);
 
         let mut reversed = Json::own(self.within.put(arguments, &Json::empty_object().value().bytes(), true));
         let mut put = |path: &Path, value: &Bytes| reversed = Json::own(path.put(reversed.value(), value, true));
@@ -84,12 +101,13 @@ impl Rules {
             }
         }
 
-        let covered = repeated().filter(|path| !before.is_field(path));
+        let covered = naming().chain(&undo.neutral).filter(|path| !before.is_field(path));
         let covered = covered.chain(fields.iter().map(|(field, _)| &field.argument.path));
         let covered: Vec<_> = covered.chain(self.dry_run.iter().map(|dry_run| &dry_run.flag.path)).collect();
         let left_out = self.within.find(arguments).map_or(Vec::new(), |own| self.within.others_within(own, &covered));
         let left_out = left_out.iter().take(MAX_LEFT_OUT).map(|path| shorten(&path.to_string(), 64).into()).collect();
-        (!fields.is_empty()).then_some(Reversal { arguments: reversed, fields, left_out })
+        let is_restored = fields.iter().any(|(field, _)| field.given(arguments).is_some());
+        is_restored.then_some(Reversal { arguments: reversed, fields, left_out })
     }
 }
 
@@ -103,6 +121,13 @@ impl Field {
 }
 
 impl Before {
+    /// Whether a call changes the value by which it names its target, so that an undo would miss it.
+    fn is_renamed_by(&self, arguments: Value<'_>) -> bool {
+        self.fields_set_by(arguments).any(|(field, new)| {
+            let naming = self.args.iter().filter(|(own, _)| *own == field.present);
+            naming.filter_map(|(_, argument)| argument.path.find(arguments)).any(|old| old.digest() != new.digest())
+        })
+    }
     fn is_field(&self, path: &Path) -> bool {
         self.fields.iter().any(|field| field.argument.path == *path)
     }

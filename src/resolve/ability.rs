@@ -8,7 +8,7 @@ use super::catalog::CompiledCatalog;
 use super::resolved::Resolved;
 use super::tool::CompiledTool;
 use crate::catalog::AbilitySchema;
-use crate::json::Json;
+use crate::json::{self, Json};
 use crate::policy::{Describes, Lists, Role, Rules, TargetKind};
 use crate::refusal::Refusal;
 
@@ -20,6 +20,13 @@ pub enum Description {
     NotAsked,
     Refused,
     Given(Arc<AbilitySchema>),
+}
+
+/// The arguments by which a dispatcher runs an ability. `None` for any other tool.
+pub(super) fn wrapped(dispatcher: &CompiledTool, ability: &str, arguments: &Json) -> Option<Json> {
+    let Some(Role::Dispatcher(at)) = &dispatcher.rules.role else { return None };
+    let named = Json::own(at.tool.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
+    Some(Json::own(at.args.put(named.value(), &arguments.value().bytes(), true)))
 }
 
 impl CompiledCatalog {
@@ -72,6 +79,27 @@ impl CompiledCatalog {
         }
         cached.insert(key, rules.clone());
         Some(rules)
+    }
+
+    /// For an ability by its own name: the tool that runs it here, and that tool's arguments.
+    pub fn route(&self, ability: &str, arguments: &Json) -> Option<(&Arc<CompiledTool>, Json)> {
+        if !ability.contains('/') || self.tool(ability).is_some() {
+            return None;
+        }
+        if let Some(own) = self.tools_of_ability(ability).next() {
+            return Some((own, arguments.clone()));
+        }
+        self.tools().filter(|tool| tool.is_listed()).find_map(|tool| Some((tool, wrapped(tool, ability, arguments)?)))
+    }
+
+    /// The rules that would judge a call of a tool, or of an ability by its own name.
+    pub fn rules_of_call(&self, name: &str, arguments: &Json) -> Option<Arc<Rules>> {
+        let (name, arguments) =
+            self.route(name, arguments).map_or((name, arguments.clone()), |(tool, wrapped)| (tool.name(), wrapped));
+        let resolved = self.resolve(TargetKind::Tool, name)?;
+        // Arguments that name no proper ability are refused when the call is made.
+        let resolved = self.with_ability(resolved.clone(), &arguments, &Description::NotAsked).unwrap_or(resolved);
+        Some(resolved.judging_rules().clone())
     }
 
     /// The listed tools that are this ability under another spelling or prefix.

@@ -10,7 +10,7 @@ use super::resolved::Resolved;
 use super::tool::CompiledTool;
 use crate::catalog::{Catalog, ListEntry};
 use crate::json::Json;
-use crate::policy::{Layers, Policy, Rules, Target, TargetKind};
+use crate::policy::{Layers, Policy, Role, Rules, Target, TargetKind};
 use crate::upstream::ServerInfo;
 
 /// One upstream under one caller's policies.
@@ -67,6 +67,8 @@ pub struct CompiledCatalog {
     pub upstreams: Vec<CompiledUpstream>,
     /// The periods over which rules count the caller's refusals, each once.
     pub refusal_windows: Vec<Duration>,
+    /// Whether the caller can run abilities through some tool.
+    pub has_dispatcher: bool,
     /// Each with the place of its upstream.
     tools: Vec<(usize, Arc<CompiledTool>)>,
     by_name: HashMap<String, usize, foldhash::fast::RandomState>,
@@ -99,8 +101,12 @@ impl CompiledCatalog {
         });
         let refusal_windows: BTreeSet<_> =
             upstreams.iter().flat_map(|upstream| upstream.layers.refusal_windows()).collect();
+        let dispatches = |(_, tool): &(_, Arc<CompiledTool>)| {
+            matches!(tool.rules.role, Some(Role::Dispatcher(_))) && tool.rules.is_on()
+        };
         Self {
             digest,
+            has_dispatcher: tools.iter().any(dispatches),
             refusal_windows: refusal_windows.into_iter().collect(),
             upstreams,
             tools,

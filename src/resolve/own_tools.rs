@@ -8,9 +8,12 @@ use crate::string_enum::string_enum;
 string_enum! {
     pub enum OwnTool {
         Context = "sitewarden_context",
-        Resume = "sitewarden_resume",
+        Read = "sitewarden_read",
+Resume = "sitewarden_resume",
         Sites = "sitewarden_sites",
-        Undo = "sitewarden_undo",
+        Tools = "sitewarden_tools",
+Undo = "sitewarden_undo",
+Write = "sitewarden_write",
     }
 }
 
@@ -20,7 +23,7 @@ impl OwnTool {
         let is_listed = move |tool: &&Self| match tool {
             Self::Context => true,
             Self::Resume => catalogs.iter().any(|catalog| catalog.needs_approvals()),
-            Self::Sites => is_fleet,
+            Self::Sites | Self::Tools | Self::Read | Self::Write => is_fleet,
             Self::Undo => catalogs.iter().any(|catalog| catalog.can_undo()),
         };
         Self::ALL.iter().filter(is_listed).map(move |tool| tool.definition(is_fleet))
@@ -29,6 +32,8 @@ impl OwnTool {
     fn definition(self, is_fleet: bool) -> Value {
         let text = |description: &str| json!({"type": "string", "description": description});
         let tool = text("A tool's name, to get its exact definition on this site too.");
+        let sites = text("An id, \"id1,id2\", \"tag:NAME\" or \"all\".");
+        let (name, arguments) = (json!({"type": "string"}), json!({"type": "object", "additionalProperties": true}));
         let (description, properties, required) = match self {
             Self::Context => {
                 let description = "What you may do on a site: each tool's safety level, its limits on items, calls and budgets, \
@@ -39,14 +44,38 @@ impl OwnTool {
                 }
             }
             Self::Resume => (
-                "Runs a call that a person has approved, once, or says that it still waits.",
+                "Runs a call or rollout that a person has approved, once, or says that it still waits.",
                 json!({"approval_id": text("From the refusal that asked for approval.")}),
                 vec!["approval_id"],
             ),
             Self::Undo => (
                 "Takes back an edit of yours by restoring the old values, unless they have changed since.",
-                json!({"request_id": text("From the reply to that edit.")}),
+                json!({"request_id": text("From the reply to that edit, or a rollout's approval_id.")}),
                 vec!["request_id"],
+            ),
+            Self::Tools => (
+                "Finds the sites' tools, to run with sitewarden_read or sitewarden_write.",
+                json!({
+                    "search": text("The job in plain words. A tool's exact name gives its fuller schema."),
+                    "site": text("Only on these sites."),
+                    "part": text("With an exact name: one argument's whole schema."),
+                }),
+                vec!["search"],
+            ),
+            Self::Read => (
+                "Runs a read-only tool on one site or many. Sites with equal values share an answer.",
+                json!({
+                    "site": sites,
+                    "tool": name,
+                    "arguments": arguments,
+                    "select": text("JMESPath, to keep only what you need of each reply: plugins[?name=='X'].version"),
+                }),
+                vec!["site", "tool"],
+            ),
+            Self::Write => (
+                "Runs a tool that changes data. Several sites make a rollout, which a person approves once.",
+                json!({"site": sites, "tool": name, "arguments": arguments}),
+                vec!["site", "tool"],
             ),
             Self::Sites => (
                 "Lists the sites that you can reach, with their ids, tags and status. Other tools take such an id as `site`.",
@@ -54,10 +83,10 @@ impl OwnTool {
                 vec![],
             ),
         };
-        let (is_read, level) = if matches!(self, Self::Resume | Self::Undo) {
-            (false, "destructive_irrecoverable")
-        } else {
-            (true, "safe_render")
+        let (is_read, level) = match self {
+            Self::Resume | Self::Undo | Self::Write => (false, "destructive_irrecoverable"),
+            Self::Read => (true, "readonly"),
+            Self::Context | Self::Sites | Self::Tools => (true, "safe_render"),
         };
         json!({
             "name": self,

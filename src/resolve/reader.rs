@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::ability::Description;
+use super::ability::{Description, wrapped};
 use super::catalog::CompiledCatalog;
 use super::resolved::Resolved;
 use super::tool::CompiledTool;
-use crate::json::{self, Json};
+use crate::json::Json;
 use crate::policy::{Before, Permit, Role, TargetKind};
 
 /// A way to make the read that a `before` names.
@@ -36,10 +36,7 @@ impl CompiledCatalog {
     }
 
     fn dispatched_reader(&self, call: &Resolved, read: &str, arguments: &Json) -> Option<Reader> {
-        let (tool, at) = self.tools_of(call.upstream).find_map(|tool| match &tool.rules.role {
-            Some(Role::Dispatcher(at)) => Some((tool, at)),
-            _ => None,
-        })?;
+        let tool = self.tools_of(call.upstream).find(|tool| matches!(tool.rules.role, Some(Role::Dispatcher(_))))?;
         // A policy may spell an ability as its tool does, and a dispatcher knows only the name with the slash.
         let namespace = call.judging_rules().name().split_once('/').map(|(namespace, _)| namespace);
         let within =
@@ -50,8 +47,6 @@ impl CompiledCatalog {
         }
         let via = self.resolve(TargetKind::Tool, tool.name())?;
         let rules = self.ability_rules(&via, &ability, &Description::NotAsked)?;
-        let named = Json::own(at.tool.put(Json::empty_object().value(), &json::to_bytes(&ability), true));
-        let wrapped = Json::own(at.args.put(named.value(), &arguments.value().bytes(), true));
-        Some(Reader { tool: tool.clone(), permit: Permit::for_before(&rules, wrapped) })
+        Some(Reader { tool: tool.clone(), permit: Permit::for_before(&rules, wrapped(tool, &ability, arguments)?) })
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::rollouts::{Part, Terms};
 use super::{Purpose, Result, Store, StoreError, Table, Update};
 use crate::clock::time_until;
 use crate::people::Person;
@@ -32,7 +33,11 @@ pub struct Approval {
     pub status: ApprovalStatus,
     pub caller: String,
     pub subject: Option<String>,
+    /// For a rollout, the first of its `sites`.
     pub site: String,
+    /// Those of a rollout, and else none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<String>,
     /// As the caller named it; for an ability, the dispatcher.
     pub tool: String,
     pub ability: Option<String>,
@@ -76,8 +81,13 @@ pub struct Binding {
 }
 
 impl Binding {
-    fn still_holds(&self, now: &Self) -> bool {
-        self.state == now.state && (now.last_write.is_none() || now.last_write == self.last_write)
+    pub(super) fn still_holds(then: Option<&Self>, now: Option<&Self>) -> bool {
+        match (then, now) {
+            (Some(then), Some(now)) => {
+                then.state == now.state && (now.last_write.is_none() || now.last_write == then.last_write)
+            }
+            (then, now) => then.is_none() && now.is_none(),
+        }
     }
 }
 
@@ -141,6 +151,43 @@ pub struct WaitingCall {
     /// The write that it takes back.
     #[serde(default)]
     pub undoes: Option<String>,
+    /// For a rollout, by site.
+    #[serde(default)]
+    pub parts: Vec<PlannedPart>,
+}
+
+/// One site's verdict on its part of a rollout.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum PlannedPart {
+    /// With the site's id.
+    Write(String, Box<PlannedWrite>),
+    Refused(Part),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PlannedWrite {
+    pub terms: Terms,
+    pub effect: Option<String>,
+    pub rules: Vec<String>,
+    pub can_be_undone: bool,
+    pub secrets: Vec<Path>,
+    pub present: Option<Present>,
+}
+
+impl PlannedPart {
+    pub fn site(&self) -> &str {
+        match self {
+            Self::Write(site, _) | Self::Refused(Part { site, .. }) => site,
+        }
+    }
+
+    pub fn write(&self) -> Option<&PlannedWrite> {
+        if let Self::Write(_, write) = self { Some(write) } else { None }
+    }
+
+    pub fn refusal(&self) -> Option<&Part> {
+        if let Self::Refused(part) = self { Some(part) } else { None }
+    }
 }
 
 /// A call's target, as it was when approval was asked for.
@@ -181,6 +228,24 @@ impl Approval {
         self.ability.as_ref().unwrap_or(&self.tool)
     }
 
+    pub fn is_rollout(&self) -> bool {
+        !self.sites.is_empty()
+    }
+
+    pub fn all_sites(&self) -> &[String] {
+        if self.is_rollout() { &self.sites } else { std::slice::from_ref(&self.site) }
+    }
+
+    /// `None` for a rollout.
+    pub fn only_site(&self) -> Option<&str> {
+        (!self.is_rollout()).then_some(&self.site)
+    }
+
+    /// "12 sites", or else `site`, which is the title of its only one.
+    pub fn place(&self, site: &str) -> String {
+        if self.is_rollout() { count(self.sites.len(), "site") } else { site.into() }
+    }
+
     /// Who asks for what, in a sentence. `site` is its title.
     pub fn request(&self, site: &str) -> String {
         let effect = self.effect.as_ref().map_or(String::new(), |effect| format!(", which would {effect}"));
@@ -191,7 +256,7 @@ impl Approval {
 
             (true, items) => format!(" (at most {})", count(items, "item")),
         };
-        format!("{} asks to run {} on {site}{effect}{extent}.", self.actor(), self.action())
+        format!("{} asks to run {} on {}{effect}{extent}.", self.actor(), self.action(), self.place(site))
     }
 
     /// The person, or else the caller.
@@ -227,7 +292,7 @@ impl Approval {
         format!(
             "The call of {} on {} by {} is {} ({}).{reason}",
             self.action(),
-            self.site,
+            self.place(&self.site),
             self.actor(),
             self.progress(),
             self.id
@@ -275,10 +340,7 @@ impl Store {
         let key = key_of(&request.id);
         let covers = |known: &Approval| {
             let is_within = request.items <= known.items && (request.is_counted || !known.is_counted);
-            let is_same_target = match (&known.binding, &request.binding) {
-                (Some(known), Some(now)) => known.still_holds(now),
-                (known, now) => known.is_none() && now.is_none(),
-            };
+            let is_same_target = Binding::still_holds(known.binding.as_ref(), request.binding.as_ref());
             known.status == ApprovalStatus::Denied
                 || (is_within && is_same_target && request.level <= known.level && request.approvers <= known.approvers)
         };

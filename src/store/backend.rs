@@ -28,6 +28,7 @@ string_enum! {
         Locks = "locks",
         /// The old values of writes.
         Undo = "undo",
+Rollouts = "rollouts",
         Grants = "grants",
         Certificates = "certificates",
         /// What each node knows of its own and its sites' health.
@@ -46,7 +47,7 @@ impl Table {
     /// Whether a write that a power cut undid could let something run that had been stopped or used up.
     pub fn needs_sync(self) -> bool {
         self.holds_controls()
-            || matches!(self, Self::Approvals | Self::Spent | Self::Grants | Self::Memory | Self::Undo)
+            || matches!(self, Self::Approvals | Self::Spent | Self::Grants | Self::Memory | Self::Undo | Self::Rollouts)
     }
 }
 

@@ -25,6 +25,7 @@ string_enum! {
         RequestState = "request_state",
         Approval = "approval",
         Undo = "undo",
+Rollout = "rollout",
         Client = "client",
         Consent = "consent",
         Login = "login",

@@ -9,6 +9,7 @@ mod keys;
 mod ledger;
 pub mod locks;
 mod memory;
+pub mod rollouts;
 mod sqlite;
 pub mod undo;
 mod valkey;
@@ -106,11 +107,19 @@ impl Store {
             Some(found) => (Update::Keep, found),
             None => (Update::Put(ours.clone(), None), ours.clone()),
         };
-        match self.update(Table::Meta, "format", claim).await? {
-            (format, _) if format > FORMAT => Err(CheckError::NewerFormat(format)),
-            (_, fingerprint) if fingerprint != ours.1 => Err(CheckError::OtherKey),
-            _ => Ok(()),
+        self.check_stamp(self.update(Table::Meta, "format", claim).await?)
+    }
+
+    /// Like [`Self::check`], but leaves an empty store to whichever key turns out to be the right one.
+    pub async fn check_unless_empty(&self) -> Result<(), CheckError> {
+        self.read(Table::Meta, "format").await?.map_or(Ok(()), |stamp| self.check_stamp(stamp))
+    }
+
+    fn check_stamp(&self, (format, fingerprint): (u32, String)) -> Result<(), CheckError> {
+        if format > FORMAT {
+            return Err(CheckError::NewerFormat(format));
         }
+        if fingerprint == self.keys.fingerprint() { Ok(()) } else { Err(CheckError::OtherKey) }
     }
 
     pub async fn read<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>> {

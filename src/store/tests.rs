@@ -160,6 +160,7 @@ async fn an_approval_is_taken_once(store: &Store) {
     .unwrap();
     let (method, arguments) = (crate::mcp::Method::CallTool, r#"{"to":"private"}"#.into());
     let call = WaitingCall {
+        parts: Vec::new(),
         owner: "agent".into(),
         site: "acme".into(),
         method,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Keys, Purpose, Result, Store, StoreError, Table, Update};
 use crate::clock::time_until;
 use crate::json::{Json, Kind};
-use crate::policy::Level;
+use crate::policy::{Level, Path, RecordMode};
 use crate::string_enum::string_enum;
 
 /// After this long, a site is taken to have given up on a write.
@@ -42,6 +42,8 @@ pub struct Undoable {
     /// As the audit log names it.
     pub tool: String,
     pub level: Level,
+    /// That of its undo, on the target as the write has left it.
+    pub undo_level: Option<Level>,
     pub fields: Vec<KeptField>,
     /// The write's arguments whose effect stays.
     pub left_out: Vec<String>,
@@ -73,6 +75,14 @@ pub struct UndoCall {
     /// As the caller named it; for an ability, the dispatcher.
     pub tool: String,
     pub arguments: String,
+    pub hidden: Hidden,
+}
+
+/// What a policy keeps out of the audit log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hidden {
+    pub mode: RecordMode,
+    pub secrets: Vec<Path>,
 }
 
 /// Why an undo is not sent.
@@ -92,6 +102,8 @@ pub enum Obstacle {
     Unreadable,
     #[error("{} changed since", listed(.0, "has", "have"))]
     Changed(Vec<String>),
+    #[error("its target has changed since, so that to undo it is now `{0}`")]
+    Graver(Level),
 }
 
 fn listed(names: &[String], one: &str, several: &str) -> String {
@@ -122,6 +134,11 @@ impl Undoable {
             _ if present.contains(&None) => Some(Obstacle::Unreadable),
             _ => (!changed.is_empty()).then_some(Obstacle::Changed(changed)),
         })
+    }
+
+    /// For an undo that no policy judges: the draft that was edited may be a scheduled mail by now.
+    pub fn graver(&self, level: Level, is_forced: bool) -> Option<Obstacle> {
+        (!is_forced && level > self.undo_level?.max(self.level)).then_some(Obstacle::Graver(level))
     }
 
     pub fn differing(&self, present: &[Option<Fingerprint>], value: fn(&KeptField) -> &Fingerprint) -> Vec<String> {
@@ -187,13 +204,21 @@ impl Store {
         self.update(Table::Undo, &head_key(&head.request_id), advance).await
     }
 
+    /// For a write whose fields have been seen to have their old values.
+    pub async fn finish_undo(&self, head: &Undoable, from: UndoStatus) -> Result<()> {
+        if self.advance_undo(Undoable { status: UndoStatus::Undone, ..head.clone() }, from).await? {
+            self.forget_undo_call(&head.request_id).await?;
+        }
+        Ok(())
+    }
+
     /// For a write that has changed nothing.
     pub async fn forget_undo(&self, id: &str) -> Result<()> {
         self.remove(Table::Undo, &head_key(id)).await?;
         self.forget_undo_call(id).await
     }
 
-    pub async fn forget_undo_call(&self, id: &str) -> Result<()> {
+    async fn forget_undo_call(&self, id: &str) -> Result<()> {
         self.remove(Table::Undo, &call_key(id)).await
     }
 

@@ -71,11 +71,11 @@ impl SiteClient {
 
     pub fn events(&self, reply: Response<Incoming>, buffers: &Arc<Share>) -> Events {
         let (head, body) = reply.into_parts();
-        Events::new(Chunks::new(&head.headers, body), buffers, self.resources.reply_bytes())
+        Events::new(Chunks::new(&head.headers, body), buffers, self.resources.reply_bytes(buffers))
     }
 
     pub async fn read_body(&self, headers: &HeaderMap, body: Incoming, buffers: &Arc<Share>) -> Result<Bytes, Failure> {
-        let limit = self.resources.reply_bytes();
+        let limit = self.resources.reply_bytes(buffers);
         let overflow = |overflow| Failure::of_overflow(overflow, limit);
         let buffer = BodyBuffer::new(buffers.lease(limit), body.size_hint().lower());
         let (mut buffer, mut chunks) =

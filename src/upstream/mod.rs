@@ -15,6 +15,7 @@ mod mcp;
 mod peer;
 mod request;
 mod rest;
+mod server;
 mod server_info;
 mod shared;
 mod transport;

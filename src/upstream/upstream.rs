@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::changes::{Change, Notifier};
 use super::failure::Failure;
 use super::health::Health;
@@ -12,6 +14,7 @@ use super::mcp::{HandshakeLock, McpTransport};
 use super::peer::Answer;
 use super::request::{CallOptions, Introspection, Request};
 use super::rest::transport::RestTransport;
+use super::server::{self, Residence};
 use super::server_info::ServerInfo;
 use super::shared::UpstreamResources;
 use super::transport::Transport;
@@ -29,6 +32,8 @@ pub struct Upstream {
     transport: Arc<dyn Transport>,
     notifier: Arc<Notifier>,
     watches: Watches,
+    resources: Arc<UpstreamResources>,
+    residence: Residence,
 }
 
 impl Upstream {
@@ -46,7 +51,15 @@ impl Upstream {
             TransportConfig::WordPress(tools) => Arc::new(WordPressTransport::new(tools.clone(), client)),
             TransportConfig::Rest(tools) => Arc::new(RestTransport::new(tools.clone(), client)),
         };
-        Self { config, health: Health::default(), transport, notifier, watches: Watches::default() }
+        Self {
+            config,
+            health: Health::default(),
+            transport,
+            notifier,
+            watches: Watches::default(),
+            resources: resources.clone(),
+            residence: Residence::default(),
+        }
     }
 
     pub fn site(&self) -> &str {
@@ -64,7 +77,7 @@ impl Upstream {
     }
 
     async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
-        let outcome = self.transport.send(request).await;
+        let outcome = self.in_turn(Some(request), || self.transport.send(request)).await;
         match &outcome {
             Ok(_) => self.health.record_success(),
             Err(failure) => self.health.record_failure(failure),
@@ -72,9 +85,22 @@ impl Upstream {
         outcome
     }
 
+    async fn in_turn<T, F>(&self, request: Option<&Request<'_>>, work: impl FnOnce() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let Some(queue) = self.residence.shared_queue(&self.config.url, &self.resources.servers).await else {
+            return work().await;
+        };
+        let (now, timeout) = (Instant::now(), self.config.timeout);
+        let deadline = request.map_or(now + timeout, |request| request.deadline(now, timeout));
+        let owner = request.and_then(Request::peer).map_or_else(|| "".into(), |peer| peer.owner.clone());
+        Box::pin(server::in_turn(&queue, &owner, deadline, work())).await
+    }
+
     /// What the server says of itself in its handshake.
     pub async fn server_info(&self) -> Result<ServerInfo, Failure> {
-        self.transport.server_info().await
+        self.in_turn(None, || self.transport.server_info()).await
     }
 
     /// Whether the credentials could be checked without calling a tool.

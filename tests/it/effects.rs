@@ -312,3 +312,34 @@ fn a_presets_before_is_not_replaced_outside_the_baseline() {
     let ran = Proxy::new(&config, "tools.wp_update_post.before = { tool = \"wp_get_post\", with.id = 1 }").run("check");
     assert!(ran.status == 1 && (ran.out + &ran.err).contains("another `before`"));
 }
+
+#[test]
+fn a_later_round_goes_on_only_with_the_target_that_the_first_has_found() {
+    for (id, key, value, expected) in
+        [(1, "body", "Text", "ok"), (1, "status", "publish", "changed_since"), (2, "title", "Edited", "changed_since")]
+    {
+        let (site, proxy) = blog(SENDS);
+        let arguments = json!({"id": id, "title": "New"});
+        if id == 2 {
+            proxy.ok(&format!("approval approve {}", ask(&proxy, "blog-update", arguments.clone())));
+        }
+        let read = json!({"content": [], "structuredContent": {"title": {"raw": site.post(id, "title")}, "body": site.post(id, "body"), "status": site.post(id, "status"), "link": site.post(id, "link")}});
+        let title = site.post(id, "title");
+        site.result_once(read);
+        site.result_once(json!({"resultType": "input_required", "requestState": "its own"}));
+        let round = |state: Value| {
+            let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+            let mut params =
+                json!({"name": "blog-update", "arguments": arguments, "_meta": meta, "requestState": state});
+            params.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+            let request = proxy
+                .request(TOKEN, "/sites/acme/mcp", "tools/call", params)
+                .header("mcp-protocol-version", "2026-07-28");
+            send(request.header("mcp-method", "tools/call").header("mcp-name", "blog-update")).unwrap()
+        };
+        let state = round(Value::Null).result()["requestState"].clone();
+        site.edit_post(id, "title", title);
+        site.edit_post(id, key, value);
+        assert_eq!(round(state).code(), expected, "{key}");
+    }
+}

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "a test fails by panicking")]
 
 mod access;
+mod agents;
 mod approvals;
 mod audit;
 mod cluster;
@@ -24,6 +25,7 @@ mod protocol;
 mod reload;
 mod review_workflow;
 mod revocation;
+mod rollouts;
 mod rules;
 mod sdk;
 mod sinks;

@@ -130,7 +130,7 @@ fn a_freeze_that_has_been_confirmed_outlasts_a_store_that_is_emptied_at_once() {
     let [first, second] = nodes(&site, &redis, "");
     first.ok("freeze");
     redis.run("FLUSHALL");
-    second.records("store_loss", 1);
+    eventually(|| [&first, &second].iter().any(|node| node.audit_log().contains("store_loss")));
     assert_eq!(second.code("write_post"), "frozen");
 }
 

@@ -117,7 +117,7 @@ fn nothing_is_claimed_that_was_not_done() {
             true
         );
     }
-    assert_eq!(results(&proxy, "undo --since 1h"), ["undone", "already_undone"]);
+    assert_eq!(results(&proxy, "undo --since 1h"), ["undone", "partial"]);
     assert_eq!(site.post(1, "title"), "Old draft");
 
     let (site, proxy) = blog("tools.\"blog/update\".undo = { null = \"\" }");
@@ -159,7 +159,7 @@ fn an_undo_that_a_kill_has_cut_off_is_not_sent_again() {
     let (site, mut proxy) = blog("");
     let id = proxy.edit(json!({"id": 1, "title": "New"}));
     kill_during(&site, &mut proxy, "sitewarden_undo", json!({"request_id": id}));
-    assert_eq!(results(&proxy, &format!("undo {id}")), ["already_undone"]);
+    assert_eq!(results(&proxy, &format!("undo {id} --dry-run")), ["already_undone"]);
     site.edit_post(1, "title", "New");
     assert_eq!(
         (results(&proxy, &format!("undo {id}")), proxy.undo(&id)),
@@ -206,4 +206,72 @@ fn an_admin_undoes_what_the_preview_has_shown() {
     assert!(admin.submit("/undo", &writes).text.contains("1 undone"));
     assert!(admin.submit("/undo", &writes).text.contains("1 undone already"));
     assert_eq!([1, 2].map(|id| site.post(id, "title")), ["Old draft", "After the preview"]);
+}
+
+#[test]
+fn old_values_stay_until_they_have_been_seen_in_place() {
+    let (site, proxy) = blog("");
+    let id = proxy.edit(json!({"id": 2, "title": "New", "body": "Text"}));
+    assert_eq!([0, 1].map(|_| results(&proxy, &format!("undo {id}"))), [["partial"], ["partial"]]);
+
+    // Once its fields have been seen as they were, a write is over, whatever an earlier one's undo does to them.
+    for title in ["First", "Second"] {
+        proxy.edit(json!({"id": 1, "title": title}));
+    }
+    site.edit_post(1, "title", "First");
+    assert_eq!(results(&proxy, "undo --since 1h")[..2], ["already_undone", "undone"]);
+    assert_eq!(results(&proxy, "undo --since 1h --force")[..2], ["already_undone", "already_undone"]);
+    assert_eq!(site.post(1, "title"), "Old draft");
+}
+
+#[test]
+fn an_edit_that_made_a_write_fail_is_not_taken_for_that_write() {
+    let (site, proxy) = blog("");
+    // What the site holds afterwards is neither the old title nor the one sent.
+    proxy.call("blog-update", json!({"id": 1, "title": " Someone else's ", "fail": true}));
+    assert_eq!(results(&proxy, "undo --since 1h"), ["changed_since"]);
+    assert_eq!(site.post(1, "title"), "Someone else's");
+}
+
+#[test]
+fn a_drafts_edit_is_not_undone_unasked_once_it_is_published() {
+    let (site, proxy) = blog("");
+    let id = proxy.edit(json!({"id": 1, "title": "New"}));
+    site.edit_post(1, "status", "publish");
+    for line in [format!("undo {id} --dry-run"), format!("undo {id}")] {
+        let ran = proxy.run(&line);
+        assert!(ran.status == 1 && ran.out.contains("to undo it is now `destructive_send`"), "{ran:?}");
+    }
+    assert_eq!(results(&proxy, &format!("undo {id} --force")), ["undone"]);
+
+    site.edit_post(1, "status", "draft");
+    proxy.edit(json!({"id": 1, "title": "Newer"}));
+    proxy.edit(json!({"id": 1, "status": "publish"}));
+    assert_eq!(results(&proxy, "undo --since 1h --dry-run")[..2], ["would_undo", "would_undo"]);
+    assert_eq!(results(&proxy, "undo --since 1h")[..2], ["undone", "undone"]);
+}
+
+#[test]
+fn an_undo_restores_what_the_site_changes_with_a_field_and_only_for_the_calls_named() {
+    let (site, proxy) = blog("tools.\"blog/update\".undo = { also.title = [\"body\"], only = { action = \"edit\" } }");
+    site.edit_post(1, "body", "Text");
+    let id = proxy.edit(json!({"id": 1, "title": "Blank", "action": "edit"}));
+    assert_eq!((site.post(1, "body"), proxy.undo(&id)), (json!(""), "ok".into()));
+    assert!(site.ran().contains(&json!({"id": 1, "action": "edit", "title": "Old draft", "body": "Text"})));
+    let other = proxy.call("blog-update", json!({"id": 1, "title": "New", "action": "copy"})).result();
+    assert_eq!(other["_meta"]["sitewarden/undo"], Value::Null);
+}
+
+#[test]
+fn an_operators_undo_shows_nothing_that_the_callers_policy_hides() {
+    let (_site, proxy) = blog("");
+    proxy.write(
+        "policies/hiding.toml",
+        "max_level = \"destructive_send\"\ntools.\"blog/update\".args.title.secret = true",
+    );
+    let token = proxy.report("token new other --sites acme --policies hiding")["token"].as_str().unwrap().to_owned();
+    proxy.reload();
+    assert_eq!(proxy.call_as(&token, "/sites/acme/mcp", "blog-update", json!({"id": 1, "title": "New"})).code(), "ok");
+    let shown = proxy.ok("undo --caller other") + &proxy.ok("audit search --json");
+    assert!(shown.contains("undone") && !shown.contains("Old draft"), "{shown}");
 }

@@ -6,16 +6,20 @@ use crate::audit::{Entry, Event};
 use crate::call::authorize::Target;
 use crate::call::effect::present_for_approval;
 use crate::call::outcome::CallError;
-use crate::call::request::Call;
+use crate::call::request::ClientCall;
 use crate::config::Config;
 
 use crate::policy::{ApprovalNeed, Permit};
 use crate::refusal::{Code, Refusal};
 use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME, MAX_WAITING, WaitingCall};
 
+/// For all the values of one request together.
+const MAX_SHOWN_BYTES: usize = 2 << 20;
+
 /// The approval for this very call, or the refusal that asks for one.
 pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &ApprovalNeed) -> Result<Approval, CallError> {
-    let (call, (present, binding)) = (&target.call, present_for_approval(target, permit).await?.unzip());
+    let (call, (present, binding)) =
+        (&target.call, present_for_approval(target, permit, MAX_SHOWN_BYTES).await?.unzip());
     let (requester, rules, now) = (&call.context.requester, &permit.rules, Timestamp::now());
     let request = Approval {
         id: String::new(),
@@ -23,6 +27,7 @@ pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &Approva
         caller: requester.caller_name().into(),
         subject: requester.subject().map(Into::into),
         site: call.site.id().into(),
+        sites: Vec::new(),
         tool: call.name.to_string(),
         ability: rules.via.as_ref().map(|_| rules.name().into()),
         level: permit.level,
@@ -36,14 +41,9 @@ pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &Approva
         approvers: need.approvers,
         approved_by: Vec::new(),
         rules: need.triggers.iter().map(|trigger| trigger.sentence.clone()).collect(),
-        effect: permit.effect(&target.facts()).map(|effect| call.context.snapshot.config.masker.text(&effect).into()),
+        effect: effect_of(target, permit),
         binding,
-        can_be_undone: call.undoing.is_none()
-            && target
-                .effect
-                .as_ref()
-                .and_then(|effect| rules.reversal(permit.arguments.value(), effect.reply()?.value()))
-                .is_some(),
+        can_be_undone: can_be_undone(target, permit),
     };
     let waiting = WaitingCall {
         owner: call.owner().to_string(),
@@ -55,35 +55,63 @@ pub(super) async fn find_or_ask(target: &Target, permit: &Permit, need: &Approva
         within: rules.via.as_ref().map(|_| rules.within.to_string()),
         present,
         undoes: call.undoing.as_ref().map(|undoing| undoing.request_id.clone()),
+        parts: Vec::new(),
     };
-    let approval =
-        match call.gateway().store().ask_approval(request, permit.arguments.value().digest(), &waiting).await? {
-            ApprovalLookup::Existing(approval) if approval.status == ApprovalStatus::Approved => return Ok(approval),
-            ApprovalLookup::Existing(approval) => approval,
-            ApprovalLookup::New(approval) => {
-                record_request(call, &approval);
-                approval
-            }
-            ApprovalLookup::TooMany => {
-                let text =
-                    format!("{MAX_WAITING} of your calls wait for approval already, so no more can be asked for.");
-                return Err(Refusal::overloaded(&text).into());
-            }
-        };
-    Err(need.sign(approval.refusal(&call.context.snapshot.config)).into())
+    let approval = file_approval(call, request, permit.arguments.value().digest(), &waiting).await?;
+    match approval.status {
+        ApprovalStatus::Approved => Ok(approval),
+        _ => Err(need.sign(approval.refusal(&call.context.snapshot.config)).into()),
+    }
 }
 
-fn record_request(call: &Call, approval: &Approval) {
+pub(super) fn effect_of(target: &Target, permit: &Permit) -> Option<String> {
+    match &target.call.undoing {
+        // An undo's arguments are old values, which the agent may never have seen.
+        Some(undoing) => Some(format!("take back request {}", undoing.request_id)),
+        None => Some(target.call.context.snapshot.config.masker.text(&permit.effect(&target.facts())?).into()),
+    }
+}
+
+pub(super) fn can_be_undone(target: &Target, permit: &Permit) -> bool {
+    let state = target.effect.as_ref().and_then(|effect| effect.reply()).filter(|_| target.call.undoing.is_none());
+    state.is_some_and(|state| permit.rules.reversal(permit.arguments.value(), state.value()).is_some())
+}
+
+/// The approval that stands for this request: an earlier one, or else the request itself.
+pub async fn file_approval(
+    call: &ClientCall,
+    request: Approval,
+    digest: blake3::Hash,
+    waiting: &WaitingCall,
+) -> Result<Approval, CallError> {
+    match call.gateway().store().ask_approval(request, digest, waiting).await? {
+        ApprovalLookup::Existing(approval) => Ok(approval),
+        ApprovalLookup::New(approval) => {
+            record_request(call, &approval);
+            Ok(approval)
+        }
+        ApprovalLookup::TooMany => {
+            let text = format!("{MAX_WAITING} of your calls wait for approval already, so no more can be asked for.");
+            Err(Refusal::overloaded(&text).into())
+        }
+    }
+}
+
+fn record_request(call: &ClientCall, approval: &Approval) {
     let config = &call.context.snapshot.config;
     let tool = config.masker.text(approval.action());
-    let detail = format!("{}{}", config.masker.text(&approval.request(&call.site.label.title)), approval.grounds());
+    let detail = format!(
+        "{}{}",
+        config.masker.text(&approval.request(call.context.snapshot.title_of(&approval.site))),
+        approval.grounds()
+    );
     let mut entry = Entry::new(Event::Approval);
     entry
         .text("request_id", call.id.as_str())
         .text("caller", &*approval.caller)
         .text("subject", approval.subject.as_deref());
     entry
-        .text("site", &*approval.site)
+        .text("site", approval.only_site())
         .text("tool", &*tool)
         .value("level", approval.level)
         .value("items", approval.items);
@@ -118,6 +146,7 @@ impl Approval {
     /// What the agent is told of an approval that it does not have.
     pub fn refusal(&self, config: &Config) -> Refusal {
         let (action, id, url, grounds) = (self.action(), &self.id, self.url(config), self.grounds());
+        let or_repeat = if self.is_rollout() { "" } else { ", or repeat this call unchanged" };
         let whose = match self.approvers {
             1 => "a person's approval".into(),
             needed => format!("the approval of {needed} people ({} so far)", self.approved_by.len()),
@@ -135,7 +164,7 @@ impl Approval {
                 Code::ApprovalRequired,
                 format!(
                     "This call of `{action}` needs {whose}, and has not run.{grounds} Give the user this link for an approver: {url} \
-                     Once it is approved, call sitewarden_resume with approval_id \"{id}\", or repeat this call unchanged. \
+                     Once it is approved, call sitewarden_resume with approval_id \"{id}\"{or_repeat}. \
                      The request expires at {:.0}.",
                     self.expires
                 ),

@@ -47,16 +47,23 @@ impl Charges {
         if !call.gateway().is_store_up() {
             return Err(Refusal::store_unavailable().into());
         }
-        let budgets = charges_of(permit, permit.budgets(), call)?;
-        let may_be_refused_first = permit.approval.is_some() || target.cache.check_reachable().is_err();
-        if may_be_refused_first && let Some(shortfall) = call.gateway().store().shortfall(&budgets, now_ms()).await? {
-            return Err(budget_spent(permit, &shortfall).into());
+        // A rollout has one approval for all its parts.
+        let need = permit.approval.as_ref().filter(|_| call.part().is_none());
+        if need.is_some() || target.cache.check_reachable().is_err() {
+            Self::check_budgets(target, permit).await?;
         }
-        let found = match &permit.approval {
+        let budgets = charges_of(permit, permit.budgets(), call)?;
+        let found = match need {
             Some(need) => Some(approval::find_or_ask(target, permit, need).await?),
             None => None,
         };
         Ok(Self(Some(Box::new(Due { budgets, found, taken: None, receipt: None }))))
+    }
+
+    pub async fn check_budgets(target: &Target, permit: &Permit) -> Result<(), CallError> {
+        let budgets = charges_of(permit, permit.budgets(), &target.call)?;
+        let shortfall = target.call.gateway().store().shortfall(&budgets, now_ms()).await?;
+        shortfall.map_or(Ok(()), |shortfall| Err(budget_spent(permit, &shortfall).into()))
     }
 
     pub fn are_due(&self) -> bool {

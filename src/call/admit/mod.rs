@@ -3,13 +3,16 @@
 mod approval;
 mod charges;
 mod count;
+mod part;
 mod permit;
 mod ticket;
 
 use std::time::Duration;
 
+pub use approval::file_approval;
 use charges::Charges;
 pub(super) use charges::Delivery;
+pub use part::plan;
 pub use ticket::Ticket;
 use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
@@ -40,7 +43,11 @@ pub(super) struct Admitted {
 pub(super) async fn admit(authorized: Authorized) -> Result<Admitted, BoxError> {
     let Authorized { mut target, decision } = authorized;
     let (permit, undone) = match decision {
-        Decision::Permit(permit) if permit.rules.before.is_none() && target.call.undoing.is_none() => (permit, None),
+        Decision::Permit(permit)
+            if permit.rules.before.is_none() && target.call.undoing.is_none() && target.call.part().is_none() =>
+        {
+            (permit, None)
+        }
         decision => Box::pin(permit::complete(&mut target, decision)).await.map_err(|stopped| stopped as BoxError)?,
     };
     let keeping = (target.effect.is_some() || undone.is_some()).then(|| Box::new(Keeping::new(undone)));
@@ -123,11 +130,15 @@ impl Admitted {
             Box::pin(keeping.begin(&self.target, permit)).await?;
         }
         if permit.level.is_write() {
-            let (arguments, written) = record_intent(call, &self.target.resolved, permit, self.charges.approved_by());
+            let (arguments, written) = record_intent(call, &self.target.resolved, permit, self.approved_by());
             self.intent = Some(arguments);
             written.await.map_err(|_| Refusal::audit_unavailable())?;
         }
         Ok(())
+    }
+
+    fn approved_by(&self) -> Option<&str> {
+        self.charges.approved_by().or(self.target.call.part().map(|part| &*part.approved_by))
     }
 
     pub async fn revalidate(&self) -> Result<(), CallError> {
@@ -147,10 +158,10 @@ impl Admitted {
         }
         Report {
             is_own: false,
+            approved_by: self.approved_by().map(Into::into),
             state: self.target.effect.as_deref().and_then(Effect::reply).cloned(),
             resolved: Some(self.target.resolved),
             ruling: Some((**self.ticket.permit()).clone()),
-            approved_by: self.charges.approved_by().map(Into::into),
             intent: self.intent,
             is_sent: delivery != Delivery::NotSent,
             waited: self.queued_for,

@@ -1,8 +1,9 @@
 //! Finding out what a decision still needs: the target's state, and the count of a dry run.
 
 use super::count::count;
+use super::part::hold_to;
 use crate::call::authorize::{Target, ask_policy, check_beyond_policy};
-use crate::call::effect::{check_undo, examine};
+use crate::call::effect::{check_undo, examine, terms_of};
 use crate::call::outcome::{CallError, Report, Stopped};
 use crate::call::rates::spend_rates_of;
 use crate::policy::{Decision, Permit, Ruling, TargetState};
@@ -25,7 +26,7 @@ pub(super) async fn complete(
     }
 
     let rest = async {
-        let undone = check_undo(target).await?;
+        let undone = check_undo(target, decision.ruling().level).await?;
         let permit = match &decision {
             Decision::Permit(permit) => permit.clone(),
             Decision::NeedsCount(uncounted) => count(target, uncounted).await?,
@@ -35,7 +36,15 @@ pub(super) async fn complete(
             check_beyond_policy(target, &permit)?;
             spend_rates_of(&target.call, &permit, permit.rates().filter(|rate| rate.from > first.level)).await?;
         }
-        Ok((permit, undone))
+        if let Some(part) = target.call.part() {
+            hold_to(&part.terms, target, &permit).await?;
+        }
+        let terms = terms_of(target, &permit).await?;
+        Ok((permit, undone, terms))
     };
-    rest.await.map_err(|error| stop(target, error, Some(decision.ruling())))
+    let (permit, undone, terms) = rest.await.map_err(|error| stop(target, error, Some(decision.ruling())))?;
+    if let Some(effect) = &mut target.effect {
+        effect.terms = terms;
+    }
+    Ok((permit, undone))
 }

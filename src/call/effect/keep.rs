@@ -14,20 +14,28 @@ use crate::call::outcome::{CallError, UndoNote};
 use crate::call::record::tool_name;
 use crate::clock::now_ms;
 use crate::json::Json;
-use crate::policy::{Permit, Quota};
+use crate::policy::{Facts, Permit, Quota, TargetState};
 use crate::refusal::{Code, Refusal};
 use crate::store::budgets::{Budget, Receipt};
-use crate::store::undo::{Fingerprint, KeptField, UndoCall, UndoStatus, Undoable};
+use crate::store::undo::{Fingerprint, Hidden, KeptField, UndoCall, UndoStatus, Undoable};
 use crate::store::{self, Store};
 
 const KIB: usize = 1024;
 
 /// What the store has been told of a call that is about to be sent.
 pub(in crate::call) struct Keeping {
-    /// This call's own old values, and the room that they take.
-    kept: Option<(Undoable, Option<Receipt>)>,
+    kept: Option<Kept>,
     /// The write that this call takes back, with the status that it had.
     undone: Option<Undoable>,
+}
+
+/// A call's own old values.
+struct Kept {
+    head: Undoable,
+    /// The arguments of its undo.
+    reversal: Json,
+    /// For the room that they take.
+    receipt: Option<Receipt>,
 }
 
 /// What the site has said to a call.
@@ -52,7 +60,8 @@ impl Keeping {
             && let Some((head, reversal)) = old_values(target, permit)
         {
             let receipt = take_room(target, &reversal).await?;
-            store.keep_undo(&self.kept.insert((head, receipt)).0, &reversal).await?;
+            let kept = Kept { head, reversal: Json::own(reversal.arguments.clone()), receipt };
+            store.keep_undo(&self.kept.insert(kept).head, &reversal).await?;
         }
         if let Some(head) = self.undone.take() {
             if !store.advance_undo(Undoable { status: UndoStatus::Undoing, ..head.clone() }, head.status).await? {
@@ -68,7 +77,7 @@ impl Keeping {
         if let Some(head) = &self.undone {
             store.advance_undo(head.clone(), UndoStatus::Undoing).await?;
         }
-        if let Some((head, receipt)) = &self.kept {
+        if let Some(Kept { head, receipt, .. }) = &self.kept {
             store.forget_undo(&head.request_id).await?;
             if let Some(receipt) = receipt {
                 store.refund(receipt).await?;
@@ -81,7 +90,7 @@ impl Keeping {
     /// that reports an error may have stored some.
     pub async fn conclude(&self, target: &Target, ending: &Ending) -> store::Result<Option<UndoNote>> {
         let (rules, store) = (target.resolved.judging_rules(), target.call.gateway().store());
-        let (kept, effect) = (self.kept.as_ref().map(|(head, _)| head), target.effect.as_deref());
+        let (kept, effect) = (self.kept.as_ref().map(|kept| &kept.head), target.effect.as_deref());
         let Some(head) = self.undone.as_ref().or(kept) else { return Ok(None) };
         let present_in =
             |reply: Option<&Json>, head: &Undoable| fingerprints(&values_in(reply, head, rules), &store.keys);
@@ -108,23 +117,34 @@ impl Keeping {
             }
         }
 
-        if let Some(head) = kept {
-            let done = with_present(head, &present_in(after.as_ref(), head));
-            store.advance_undo(done, UndoStatus::Unconfirmed).await?;
+        let settled = |head: &Undoable| with_present(head, &present_in(after.as_ref(), head), ending);
+        if let Some(Kept { head, reversal, .. }) = &self.kept {
+            let undo_level = after.as_ref().and_then(|after| {
+                let facts = Facts { target: TargetState::Read(after), ..target.facts() };
+                Some(rules.apparent_level(reversal.value(), &facts)?.0)
+            });
+            store.advance_undo(Undoable { undo_level, ..settled(head) }, UndoStatus::Unconfirmed).await?;
         }
-        let Some(head) = &self.undone else { return Ok(Some(UndoNote::Kept)) };
+        if self.undone.is_none() {
+            return Ok(Some(UndoNote::Kept { left_out: head.left_out.clone() }));
+        }
+        // Old values are kept until they have been seen in place.
         let is_read = !present.contains(&None);
         let stayed = if is_read { head.differing(&present, sent) } else { Vec::new() };
-        store.advance_undo(Undoable { status: UndoStatus::Undone, ..head.clone() }, UndoStatus::Undoing).await?;
-        store.forget_undo_call(&head.request_id).await?;
+        if is_read && stayed.is_empty() {
+            store.finish_undo(head, UndoStatus::Undoing).await?;
+        } else if is_read {
+            store.advance_undo(settled(head), UndoStatus::Undoing).await?;
+        }
         Ok(Some(UndoNote::Undone { stayed, is_read, remainder: head.remainder() }))
     }
 }
 
-fn with_present(head: &Undoable, present: &[Option<Fingerprint>]) -> Undoable {
-    let field = |(field, present): (&KeptField, &Option<Fingerprint>)| KeptField {
-        new: present.as_ref().unwrap_or(&field.new).clone(),
-        ..field.clone()
+/// After an error, a value that is neither the old one nor the one sent may be the edit that made the call fail.
+fn with_present(head: &Undoable, present: &[Option<Fingerprint>], ending: &Ending) -> Undoable {
+    let field = |(field, present): (&KeptField, &Option<Fingerprint>)| {
+        let own = present.as_ref().filter(|present| matches!(ending, Ending::Succeeded(_)) || **present == field.old);
+        KeptField { new: own.unwrap_or(&field.new).clone(), ..field.clone() }
     };
     Undoable { status: UndoStatus::Done, fields: head.fields.iter().zip(present).map(field).collect(), ..head.clone() }
 }
@@ -134,9 +154,9 @@ fn old_values(target: &Target, permit: &Permit) -> Option<(Undoable, UndoCall)> 
     let (requester, keys) = (&call.context.requester, &call.gateway().store().keys);
     let reply = target.effect.as_deref()?.reply().filter(|_| permit.changes_data())?;
     let reversal = permit.rules.reversal(arguments, reply.value())?;
-    let fields = reversal.fields.iter().filter_map(|(field, old)| {
-        let new = Fingerprint::of(&permit.rules.in_order(field, field.given(arguments)?.to_json()), keys);
-        Some(KeptField { name: field.name().to_string(), old: Fingerprint::of(old, keys), new })
+    let fields = reversal.fields.iter().map(|(field, old)| {
+        let new = field.given(arguments).map_or_else(|| old.clone(), |new| permit.rules.in_order(field, new.to_json()));
+        KeptField { name: field.name().to_string(), old: Fingerprint::of(old, keys), new: Fingerprint::of(&new, keys) }
     });
     let head = Undoable {
         request_id: call.id.as_str().into(),
@@ -148,13 +168,15 @@ fn old_values(target: &Target, permit: &Permit) -> Option<(Undoable, UndoCall)> 
         site: call.site.id().into(),
         tool: tool_name(&permit.rules),
         level: permit.level,
+        undo_level: None,
         fields: fields.collect(),
         left_out: reversal.left_out,
     };
-    Some((
-        head,
-        UndoCall { tool: call.name.to_string(), arguments: String::from_utf8_lossy(reversal.arguments.raw()).into() },
-    ))
+    let mut hidden = call.undoing.as_ref().map_or_else(Hidden::default, |undoing| undoing.hidden.clone());
+    hidden.mode = hidden.mode.max(permit.rules.record);
+    hidden.secrets.extend_from_slice(&permit.rules.secrets);
+    let arguments = String::from_utf8_lossy(reversal.arguments.raw()).into();
+    Some((head, UndoCall { tool: call.name.to_string(), arguments, hidden }))
 }
 
 /// A caller who has no room left is refused. To drop old values instead would let it make its own writes final.

@@ -6,7 +6,7 @@ mod state;
 mod undo;
 
 pub(super) use keep::{Ending, Keeping};
-pub(super) use present::present_for_approval;
+pub(super) use present::{present_for_approval, terms_of};
 pub(super) use state::{Effect, examine};
 pub(super) use undo::check_undo;
 pub use undo::{Preview, preview};

@@ -7,7 +7,8 @@ use tokio::time::{Instant, timeout_at};
 use crate::call::authorize::Target;
 use crate::call::lookup::Lookup;
 use crate::call::outcome::CallError;
-use crate::json::{Json, Value};
+use crate::call::request::Purpose;
+use crate::json::Json;
 use crate::policy::{self, Before, Decision, Ruling, TargetState};
 use crate::refusal::Refusal;
 use crate::store::locks::Lock;
@@ -23,11 +24,13 @@ pub(in crate::call) struct Effect {
     pub lock: Option<Lock>,
     /// `None` while it has not been read, and `Some(None)` where the read gave nothing.
     pub(super) state: Option<Option<Json>>,
+    /// What the call is admitted for.
+    pub terms: Option<String>,
 }
 
 impl Effect {
     pub(super) fn new(target: &Target, before: &Before, picked: Json) -> Self {
-        Self { key: target_key(target, before, &picked), target: picked, lock: None, state: None }
+        Self { key: target_key(target, before, &picked), target: picked, lock: None, state: None, terms: None }
     }
 
     pub fn state(&self) -> TargetState<'_> {
@@ -55,6 +58,7 @@ pub(in crate::call) async fn examine(target: &Target, decision: &Decision) -> Re
     let Some(picked) = before.target(ruling.arguments.value())? else { return Ok(None) };
     let is_needed = matches!(decision, Decision::NeedsState(_)) || call.undoing.is_some();
     let may_write = ruling.changes_data() || (is_needed && !ruling.is_dry_run && ruling.rules.can_write());
+    let may_write = may_write && !matches!(call.purpose(), Some(Purpose::Plan));
     let mut effect = Effect::new(target, before, picked);
     if may_write {
         effect.lock = Some(lock(target, effect.key.clone()).await?);
@@ -92,17 +96,6 @@ async fn lock(target: &Target, key: String) -> Result<Lock, CallError> {
 /// The same for all calls with one target, however they spell it. Two targets that share one only wait longer.
 fn target_key(target: &Target, before: &Before, picked: &Json) -> String {
     let mut parts = vec![target.call.site.id().to_owned(), before.tool.to_lowercase().replace('/', "-")];
-    let mut members: Vec<_> =
-        picked.value().members().map(|(key, value)| format!("{key:?}={}", loosely(value))).collect();
-    members.sort();
-    parts.extend(members);
+    parts.extend(before.spelling_of(picked));
     target.call.gateway().store().keys.name(&Vec::from_iter(parts.iter().map(String::as_str)))
-}
-
-/// PHP takes `7`, `7.0`, `"07"`, `" 7"` and `"7th"` for the same id, and databases ignore letter case.
-fn loosely(value: Value<'_>) -> String {
-    let text = value.as_str().map_or_else(|| value.scalars().collect(), |text| text.trim().to_lowercase());
-    let digits = text.trim_start_matches(['+', '-']).split(|c: char| !c.is_ascii_digit()).next();
-    let number = text.parse::<f64>().ok().or_else(|| digits?.parse().ok());
-    number.map_or(text, |number| number.abs().trunc().to_string())
 }

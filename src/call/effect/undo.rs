@@ -7,7 +7,7 @@ use crate::call::authorize::{Target, decide};
 use crate::call::outcome::CallError;
 use crate::call::request::Call;
 use crate::json::Json;
-use crate::policy::{Field, Rules};
+use crate::policy::{Facts, Field, Level, Path, Permit, Rules, TargetState};
 use crate::refusal::{Code, Refusal};
 use crate::store::Keys;
 use crate::store::undo::{Fingerprint, Obstacle, Undoable};
@@ -23,9 +23,11 @@ pub(super) fn values_in(reply: Option<&Json>, head: &Undoable, rules: &Rules) ->
     fields_of(head, rules).map(|field| rules.value_of(field?, reply?.value())).collect()
 }
 
-/// Whether a write's own reply has each field where the read's has it.
+/// Whether a write's own reply has each field, and all that is judged, where the read's has it.
 pub(super) fn is_whole_in(reply: &Json, head: &Undoable, rules: &Rules) -> bool {
-    fields_of(head, rules).all(|field| field.is_some_and(|field| field.present.find_all(reply.value()).is_some()))
+    let has = |path: &Path| path.find_all(reply.value()).is_some();
+    fields_of(head, rules).all(|field| field.is_some_and(|field| has(&field.present)))
+        && rules.state_paths().all(|(path, _)| has(path))
 }
 
 pub(super) fn fingerprints(values: &[Option<Json>], keys: &Keys) -> Vec<Option<Fingerprint>> {
@@ -33,20 +35,25 @@ pub(super) fn fingerprints(values: &[Option<Json>], keys: &Keys) -> Vec<Option<F
 }
 
 /// The write that this call takes back, if it takes one back and nothing stands in the way.
-pub(in crate::call) async fn check_undo(target: &Target) -> Result<Option<Undoable>, CallError> {
+pub(in crate::call) async fn check_undo(target: &Target, level: Level) -> Result<Option<Undoable>, CallError> {
     let (call, store) = (&target.call, target.call.gateway().store());
     let Some(undoing) = &call.undoing else { return Ok(None) };
     let period = call.context.snapshot.config.audit.undo.0;
     let head = store.undoable(&undoing.request_id, period).await?.ok_or_else(Refusal::nothing_to_undo)?;
     let reply = target.effect.as_deref().and_then(Effect::reply);
     let present = fingerprints(&values_in(reply, &head, target.resolved.judging_rules()), &store.keys);
-    head.obstacle(&present, undoing.is_forced).map_or(Ok(Some(head)), |obstacle| Err(obstacle.refusal().into()))
+    let graver = || head.graver(level, undoing.is_forced).filter(|_| call.is_operators_undo());
+    let Some(obstacle) = head.obstacle(&present, undoing.is_forced).or_else(graver) else { return Ok(Some(head)) };
+    if obstacle == Obstacle::AsBefore {
+        store.finish_undo(&head, head.status).await?;
+    }
+    Err(obstacle.refusal().into())
 }
 
 impl Obstacle {
     pub fn refusal(&self) -> Refusal {
         match self {
-            Self::Changed(_) | Self::AsBefore | Self::Unreadable => Refusal::new(
+            Self::Changed(_) | Self::Graver(_) | Self::AsBefore | Self::Unreadable => Refusal::new(
                 Code::ChangedSince,
                 format!("That call was not undone, because {self}. Nothing was sent. Tell the user."),
             ),
@@ -62,6 +69,7 @@ pub struct Preview {
     /// The same for all writes to one target.
     pub target: String,
     pub rules: Arc<Rules>,
+    pub level: Level,
     /// What tells a person which target it is: the arguments that pick it, and what approvers are shown.
     pub labels: Vec<(String, Json)>,
     /// For each field that is kept: its value now, and what the undo would send.
@@ -88,5 +96,7 @@ pub async fn preview(call: Call, head: &Undoable) -> Result<Preview, CallError> 
         key = effect.key;
     }
     let restored = fields_of(head, &rules).map(|field| Some(field?.given(arguments)?.to_json())).collect();
-    Ok(Preview { target: key, present: values_in(reply.as_ref(), head, &rules), restored, labels, rules })
+    let facts = Facts { target: reply.as_ref().map_or(TargetState::Unknown, TargetState::Read), ..target.facts() };
+    let level = Permit::for_operators_undo(&rules, target.call.arguments.clone(), &facts).level;
+    Ok(Preview { target: key, level, present: values_in(reply.as_ref(), head, &rules), restored, labels, rules })
 }

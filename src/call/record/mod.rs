@@ -210,6 +210,9 @@ fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report
     if let Some(undoing) = &request.undoing {
         entry.text("undoes", &*undoing.request_id);
     }
+    if let Some(part) = call.and_then(Call::part) {
+        entry.text("rollout", &*part.rollout);
+    }
     if let Some(approver) = &report.approved_by {
         entry.text("approved_by", &**approver);
     }

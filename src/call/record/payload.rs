@@ -12,6 +12,7 @@ use crate::json::{self, Json};
 use crate::mask::{KnownSecrets, MASKED, Masker};
 use crate::policy::{Path, RecordMode, Role, Rules};
 use crate::resolve::Resolved;
+use crate::store::undo::Hidden;
 
 const MAX_ARGUMENTS_LEN: usize = 64 << 10;
 const MAX_OUTPUT_LEN: usize = 2 << 10;
@@ -23,6 +24,15 @@ pub(super) struct PayloadPolicy {
 
 impl PayloadPolicy {
     pub fn of(call: &Call, resolved: Option<&Resolved>) -> Self {
+        let mut own = Self::of_tool(call, resolved);
+        if let Some(Hidden { mode, secrets }) = call.undoing.as_ref().map(|undoing| &undoing.hidden) {
+            own.mode = own.mode.max(*mode);
+            own.secrets.extend_from_slice(secrets);
+        }
+        own
+    }
+
+    fn of_tool(call: &Call, resolved: Option<&Resolved>) -> Self {
         if let Some(resolved) = resolved {
             return Self::of_rules(resolved.judging_rules());
         }

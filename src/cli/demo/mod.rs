@@ -1,5 +1,6 @@
-//! `demo`: the real proxy before three sample sites, and a short tour of it.
+//! `demo`: the real proxy before forty sample sites, and a short tour of it.
 
+mod basics;
 mod site;
 mod tour;
 
@@ -21,6 +22,9 @@ const SITES: [(&str, &str, &str, Plugin); 3] = [
     ("bakery", "Corner Bakery", "retail", Plugin::Crm),
     ("clinic", "Harbour Clinic", "health", Plugin::Workflows),
 ];
+
+/// With those, so many sites in all. The others have only what every site has.
+const FLEET: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -79,10 +83,12 @@ async fn write_files(path: &Path, options: &Options, tokens: &Tokens) -> anyhow:
          [callers.assistant]\ntokens = [{{ sha256 = \"{agent}\" }}]\nsites = [\"*\"]\n\n\
          [operators.you]\ntokens = [{{ sha256 = \"{operator}\" }}]\nrole = \"admin\"\nsites = [\"*\"]\n"
     );
-    for (index, (id, name, tag, plugin)) in SITES.into_iter().enumerate() {
+    let named = SITES.map(|(id, name, tag, plugin)| (id.to_owned(), name.to_owned(), tag, plugin));
+    let others = (1..).map(|number| (format!("shop{number:02}"), format!("Shop {number}"), "chain", Plugin::None));
+    for (index, (id, name, tag, plugin)) in named.into_iter().chain(others).take(FLEET).enumerate() {
         let password = random_token("");
-        let address = site::start(plugin, 120 + 85 * index, &password).await?;
-        disk::replace(&disk::dir_of(path).join("secrets").join(id), password.as_bytes(), Access::Private)?;
+        let address = site::start(plugin, index, &password).await?;
+        disk::replace(&disk::dir_of(path).join("secrets").join(&id), password.as_bytes(), Access::Private)?;
         text += &format!(
             "\n[sites.{id}]\nname = \"{name}\"\nurl = \"https://{id}.example\"\ntags = [\"{tag}\"]\npolicies = [\"agency\"]\n\n\
              [[sites.{id}.upstreams]]\nurl = \"http://{address}/mcp\"\nauth = {{ bearer = {{ file = \"secrets/{id}\" }} }}\n"

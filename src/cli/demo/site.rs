@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::basics::{self, Basics};
 use crate::net::Body;
 
 pub const CAMPAIGN_TEXT: &str =
@@ -24,6 +25,7 @@ pub enum Plugin {
     Crm,
     /// A few of FlowMattic's.
     Workflows,
+    None,
 }
 
 #[derive(Clone, Serialize)]
@@ -52,6 +54,7 @@ struct Workflow {
 
 struct Site {
     plugin: Plugin,
+    basics: Basics,
     authorization: String,
     contacts: Vec<Contact>,
     campaigns: Vec<Campaign>,
@@ -59,7 +62,8 @@ struct Site {
     mails_sent: u64,
 }
 
-pub async fn start(plugin: Plugin, contacts: usize, token: &str) -> std::io::Result<SocketAddr> {
+pub async fn start(plugin: Plugin, place: usize, token: &str) -> std::io::Result<SocketAddr> {
+    let contacts = if matches!(plugin, Plugin::Crm) { 120 + 85 * place } else { 0 };
     let contact = |id: u64| Contact {
         id,
         email: format!("customer{id}@mail.example"),
@@ -76,6 +80,7 @@ pub async fn start(plugin: Plugin, contacts: usize, token: &str) -> std::io::Res
     let workflow = |name: &str| Workflow { name: name.into(), is_live: true, runs: 0 };
     let site = Arc::new(Mutex::new(Site {
         plugin,
+        basics: Basics::new(place),
         authorization: format!("Bearer {token}"),
         contacts: (1..).take(contacts).map(contact).collect(),
         campaigns: vec![campaign(1, "draft", "Our autumn menu"), campaign(2, "scheduled", "Ten percent off this week")],
@@ -138,7 +143,8 @@ impl Plugin {
                 arguments.iter().map(|(name, kind)| ((*name).into(), schema(kind))).collect();
             json!({"name": name, "description": description, "inputSchema": {"type": "object", "properties": properties}})
         };
-        match self {
+        let own = match self {
+            Self::None => Vec::new(),
             Self::Crm => vec![
                 tool(
                     "fluent-crm-list-contacts",
@@ -187,7 +193,10 @@ impl Plugin {
                 ),
                 tool("wf_test_run_workflow", "Runs a workflow once.", &[("name", "string")]),
             ],
-        }
+        };
+        own.into_iter()
+            .chain(basics::TOOLS.map(|(name, description, arguments)| tool(name, description, arguments)))
+            .collect()
     }
 }
 
@@ -262,7 +271,7 @@ impl Site {
                 workflow.runs += 1;
                 json!(workflow)
             }
-            _ => return None,
+            _ => return self.basics.call(tool, arguments),
         })
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Tokens;
 use super::site::CAMPAIGN_TEXT;
-use crate::admin::CallView;
+use crate::admin::{CallView, SiteGroup};
 use crate::audit::{self, Filter, Order};
 use crate::cli::rows::print_rows;
 use crate::cli::{BOLD, GOOD, QUIET, WARN};
@@ -18,7 +18,8 @@ use crate::config::Config;
 use crate::connect;
 use crate::gateway::Gateway;
 use crate::net::{Client, ConnectOptions};
-use crate::text::shorten;
+use crate::store::approvals::{Approval, WaitingCall};
+use crate::text::{count, shorten};
 
 struct Agent<'a> {
     config: &'a Config,
@@ -60,6 +61,46 @@ impl Agent<'_> {
     }
 }
 
+/// The call that a refusal has put before an approver.
+async fn waiting(gateway: &Gateway, asked: &Value) -> anyhow::Result<(Approval, WaitingCall)> {
+    let id =
+        asked.pointer("/_meta/sitewarden~1refusal/approval_id").and_then(Value::as_str).context("nobody was asked")?;
+    let (approval, call) = tokio::try_join!(gateway.store().approval(id), gateway.store().waiting_call(id))?;
+    approval.zip(call).context("the call does not wait")
+}
+
+async fn show_reading(agent: &Agent<'_>) -> anyhow::Result<()> {
+    agent
+        .show(
+            "4. Which sites run an old forms plugin? The agent finds a tool ...",
+            "sitewarden_tools",
+            json!({"search": "which plugins are installed"}),
+        )
+        .await?;
+    let question = json!({"site": "all", "tool": "list_plugins", "select": "plugins[?name=='forms'].version | [0]"});
+    let answer = agent.call("sitewarden_read", &question).await?;
+    println!(
+        "\n{BOLD}   ... and asks every site at once. Equal answers come together.{BOLD:#}\n  {QUIET}sitewarden_read {question}{QUIET:#}"
+    );
+    for entry in
+        answer.pointer("/structuredContent/answers").and_then(Value::as_array).context("no site has answered")?
+    {
+        println!("  {}", shorten(&json!([entry.get("value"), entry.get("sites")]).to_string(), 110));
+    }
+    Ok(())
+}
+
+async fn show_rollout(gateway: &Gateway, agent: &Agent<'_>) -> anyhow::Result<()> {
+    let notice = json!({"site": "all", "tool": "set_notice", "arguments": {"text": "Closed on Monday"}});
+    let asked = agent.show("8. One change on every site is a rollout ...", "sitewarden_write", notice).await?;
+    println!("\n{BOLD}   ... and one approval shows how it comes out on each.{BOLD:#}");
+    for SiteGroup { sites, changes, .. } in SiteGroup::all_of(&waiting(gateway, &asked).await?.1, agent.config)? {
+        println!("  On {}: {}", count(sites.len(), "site"), shorten(&sites.join(", "), 60));
+        print_rows(&changes, ["is", "would be"], None)?;
+    }
+    Ok(())
+}
+
 async fn show_effects(gateway: &Gateway, agent: &Agent<'_>) -> anyhow::Result<()> {
     let tool = "fluent-crm-upsert-campaign";
     let draft = json!({"site": "bakery", "campaign_id": 1, "email_subject": "BUY NOW"});
@@ -70,10 +111,7 @@ async fn show_effects(gateway: &Gateway, agent: &Agent<'_>) -> anyhow::Result<()
     let body = CAMPAIGN_TEXT.replace("10", "90").replace("Sunday", "further notice");
     let scheduled = json!({"site": "bakery", "campaign_id": 2, "email_body": body});
     let asked = agent.show("7. The same tool on a campaign that is scheduled is a send ...", tool, scheduled).await?;
-    let id =
-        asked.pointer("/_meta/sitewarden~1refusal/approval_id").and_then(Value::as_str).context("nobody was asked")?;
-    let (approval, call) = tokio::try_join!(gateway.store().approval(id), gateway.store().waiting_call(id))?;
-    let (approval, call) = approval.zip(call).context("the call does not wait")?;
+    let (approval, call) = waiting(gateway, &asked).await?;
     println!("\n{BOLD}   ... and its approver sees the difference.{BOLD:#}\n  {}", approval.request(&approval.site));
     let changes = CallView::of(&call, agent.config)?.changes;
     print_rows(&Vec::from_iter(changes.into_iter().filter(|row| row.now.is_some())), ["is", "would be"], None)
@@ -83,10 +121,7 @@ pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
     let snapshot = gateway.snapshot();
     let (config, tag) = (&snapshot.config, "fluent-crm-apply-segments-to-contacts");
     let agent = Agent { config, token: &tokens.agent };
-    println!(
-        "Sitewarden is running before three sample sites: {}.",
-        snapshot.sites().map(|site| &*site.label.title).collect::<Vec<_>>().join(", ")
-    );
+    println!("Sitewarden is running before {} sample sites.", snapshot.sites().count());
 
     agent
         .show(
@@ -104,20 +139,14 @@ pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
         .await?;
     let everyone = json!({"site": "acme", "filter": {"search": ""}, "add_tags": ["sale"]});
     agent.show("3. A bulk cap. A dry run shows that this filter matches every contact.", tag, everyone).await?;
-    let question = json!({"site": "all", "search": "vip", "per_page": 0});
-    agent
-        .show(
-            "4. One question across the sites: how many VIP contacts does each have?",
-            "fluent-crm-list-contacts",
-            question,
-        )
-        .await?;
+    show_reading(&agent).await?;
     let mail = json!({"site": "bakery", "contact_id": 14, "subject": "Your order is ready", "body": "Come by any time before six."});
     agent.show("5. Mail waits for a person.", "fluent-crm-send-email-to-contact", mail).await?;
     show_effects(gateway, &agent).await?;
+    show_rollout(gateway, &agent).await?;
     let workflow =
         json!({"site": "clinic", "name": "Send invoice", "settings": {"api_key": crate::store::random_token("")}});
-    agent.show("8. A call that holds a secret ...", "wf_create_workflow", workflow).await?;
+    agent.show("9. A call that holds a secret ...", "wf_create_workflow", workflow).await?;
 
     tokio::time::sleep(Duration::from_millis(150)).await;
     let (filter, mut record) =
@@ -143,7 +172,7 @@ pub async fn give(gateway: &Gateway, tokens: &Tokens) -> anyhow::Result<()> {
     println!("\n{BOLD}Try it yourself{BOLD:#}\n\nexport SITEWARDEN_TOKEN={}\n{}", tokens.agent, curl.text);
     println!("\nFor Claude Code, in .mcp.json:\n{}", snippet.text);
     println!(
-        "\nThe console, where the mail and the campaign wait for you: {}/console\nSign in with {}",
+        "\nThe console, where the mail, the campaign and the rollout wait for you: {}/console\nSign in with {}",
         config.base_url(),
         tokens.operator
     );

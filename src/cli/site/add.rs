@@ -118,7 +118,7 @@ impl Add {
                     .err()
                     .map(|refusal| format!("its dispatcher's abilities could not be listed ({})", refusal.code)),
             );
-            (catalog, abilities.into_iter().flatten().map(|(rules, _)| rules).collect::<Vec<_>>(), notes)
+            (catalog, abilities.into_iter().flatten().map(|ability| ability.rules).collect::<Vec<_>>(), notes)
         };
         let (catalog, abilities, notes) = visit(&[site], list).await.pop().context("the site was not asked")?;
         let notes: Vec<_> =

@@ -12,7 +12,7 @@ use super::plugins::presets_for;
 use super::probe::offered_by;
 use super::propose::{Unclassified, propose};
 use super::write::{REVIEWED, add_policies, drop_overruled_reviews, upstream_tables};
-use crate::call::Lookup;
+use crate::call::{DispatchedAbility, Lookup};
 use crate::catalog;
 use crate::cli::context::{CommandContext, select_sites, visit};
 use crate::cli::output::{self, ask, outln, plain, some_of};
@@ -234,7 +234,9 @@ async fn examine(context: &CommandContext, site: &Arc<Site>) -> Findings {
         .collect();
     let abilities = lookup.abilities_without_tools(&catalog).await;
     has_answered &= abilities.is_ok();
-    for (rules, description) in abilities.into_iter().flatten().filter(|(rules, _)| is_open(rules)) {
+    for DispatchedAbility { rules, description, .. } in
+        abilities.into_iter().flatten().filter(|one| is_open(&one.rules))
+    {
         let described = describe(&lookup, &served, &rules).await;
         has_answered &= described.is_ok();
         open.push((rules, described.ok().flatten().unwrap_or_else(|| json!({"description": description}))));

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::{Compiler, distinct, precedence};
 use crate::json::Json;
+
 use crate::policy::effect::Phrase;
 use crate::policy::file::{ToolEntry, UndoEntry, UndoOptions};
 use crate::policy::{Before, Field, LayerKind, Level, Path, Undo};
@@ -30,7 +31,7 @@ impl Compiler<'_> {
     pub(super) fn undo(&self, level: Level, defaults: &[(Path, Bytes)]) -> Option<Undo> {
         let (entry, rule) = self.site_fact(level, |entry| entry.undo.as_ref())?.ruled(|entry| entry.undo.as_ref())?;
         let plain = UndoOptions::default();
-        let UndoOptions { keep, null, unordered } = match entry {
+        let UndoOptions { keep, null, unordered, also, only } = match entry {
             UndoEntry::Switch(false) => return None,
             UndoEntry::Switch(true) => &plain,
             UndoEntry::With(options) => options,
@@ -38,10 +39,16 @@ impl Compiler<'_> {
         let required = self.schema.and_then(|schema| schema.get("required")?.as_array());
         let required = required.into_iter().flatten().filter_map(|name| name.as_str()?.parse().ok());
         let own = keep.iter().cloned().chain(required).map(|path| self.within.then(&path));
+        let only: Vec<_> = only.iter().map(|(path, value)| (self.within.then(path), Json::of(value))).collect();
+        let neutral =
+            Vec::from_iter(only.iter().map(|(path, _)| path).chain(defaults.iter().map(|(path, _)| path)).cloned());
         Some(Undo {
-            keep: distinct(own.chain(defaults.iter().map(|(path, _)| path.clone()))),
+            keep: distinct(own.chain(neutral.iter().cloned())),
+            neutral,
             null: null.as_ref().map(Json::of),
             unordered: unordered.clone(),
+            also: also.clone(),
+            only,
             rule,
         })
     }

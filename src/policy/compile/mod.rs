@@ -126,6 +126,10 @@ impl<'a> Compiler<'a> {
             switches,
             approval: approvals.filter(|(from, _)| *from <= highest).min_by_key(|(from, _)| *from),
             named: self.named_rules(highest),
+            can_roll_out: self
+                .layers
+                .matchers(&self.layers.site)
+                .any(|matcher| matcher.widest(|file| &file.rollout, &[&self.target], Effect::Permits).is_some()),
             questions: Vec::new(),
             remembered: self.remembered(highest),
             reads_items: false,

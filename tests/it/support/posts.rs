@@ -36,6 +36,9 @@ pub(super) fn answer(posts: &mut Value, tool: &str, arguments: &Value) -> Option
             for key in ["title", "body", "status"].into_iter().filter(|key| arguments[key].is_string()) {
                 post[key] = arguments[key].as_str().unwrap().trim().into();
             }
+            if arguments["title"] == "Blank" {
+                post["body"] = "".into();
+            }
             Some(if arguments["fail"] == true { json!("The terms could not be set.") } else { json!({"id": id}) })
         }
         _ => None,
@@ -46,7 +49,7 @@ impl Site {
     /// With the draft 1 and the published post 2.
     pub fn with_posts() -> Self {
         let (site, text) = (Self::start(), json!({"type": "string"}));
-        let input = json!({"type": "object", "properties": {"id": {}, "title": text, "body": text, "status": text, "notify": {}, "fail": {}}});
+        let input = json!({"type": "object", "properties": {"id": {}, "title": text, "body": text, "status": text, "action": text, "notify": {}, "fail": {}}});
         let output =
             json!({"type": "object", "properties": {"title": {}, "body": {}, "status": {}, "link": {}, "readers": {}}});
         site.inside().tools.extend([

@@ -1,0 +1,85 @@
+//! A rollout that has begun: how far it has got, and stopping it.
+
+use askama::Template;
+use axum::Form;
+use axum::extract::{Path, Query};
+use axum::http::HeaderValue;
+use serde::Deserialize;
+
+use super::session::OperatorSession;
+use super::{Page, filled, not_found, when};
+use crate::config::OperatorRole;
+use crate::pages::{self, ErrorPage};
+use crate::store::rollouts::{Part, PartStatus, Rollout, tally};
+use crate::store::{self};
+
+const MAX_LISTED: usize = 20;
+
+#[derive(Template)]
+#[template(path = "console/rollout.html")]
+struct Progress<'a> {
+    session: &'a OperatorSession,
+    rollout: Rollout,
+    parts: Vec<Part>,
+    /// Whether the page loads itself again.
+    follows: bool,
+}
+
+impl Progress<'_> {
+    fn ended(&self) -> usize {
+        self.parts.iter().filter(|part| part.status != PartStatus::NotStarted && !self.is_under_way(part)).count()
+    }
+
+    fn is_under_way(&self, part: &Part) -> bool {
+        part.is_open() && self.rollout.is_running()
+    }
+}
+
+fn class_of(part: &Part) -> &'static str {
+    match part.status {
+        PartStatus::Ok => "good",
+        PartStatus::Failed | PartStatus::Unknown => "bad",
+        PartStatus::Refused => "warn",
+        PartStatus::NotStarted => "",
+    }
+}
+
+/// The latest of those whose sites are all the operator's.
+pub(super) async fn visible(session: &OperatorSession) -> store::Result<Vec<Rollout>> {
+    let all = session.gateway.store().rollouts().await?;
+    Ok(all.into_iter().filter(|rollout| session.sees_all(&rollout.sites)).take(MAX_LISTED).collect())
+}
+
+pub(super) async fn find(session: &OperatorSession, id: &str) -> Result<Option<Rollout>, ErrorPage> {
+    Ok(session.gateway.store().rollout(id).await?.filter(|rollout| session.sees_all(&rollout.sites)))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Following {
+    follow: Option<String>,
+}
+
+pub(super) async fn show(session: OperatorSession, Path(id): Path<String>, query: Query<Following>) -> Page {
+    let rollout = find(&session, &id).await?.ok_or_else(not_found)?;
+    let mut parts = session.gateway.store().parts(&rollout).await?;
+    parts.sort_by_key(|part| matches!(part.status, PartStatus::Ok | PartStatus::NotStarted));
+    let follows = query.follow.is_some() && rollout.is_running();
+    let mut page = session.page(&Progress { session: &session, rollout, parts, follows })?;
+    if follows {
+        page.headers_mut().insert("refresh", HeaderValue::from_static("2"));
+    }
+    Ok(page)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Stop {
+    form_key: Option<String>,
+    reason: Option<String>,
+}
+
+pub(super) async fn stop(session: OperatorSession, Path(id): Path<String>, Form(form): Form<Stop>) -> Page {
+    session.authorize(&form.form_key, OperatorRole::Approver)?;
+    let rollout = find(&session, &id).await?.ok_or_else(not_found)?;
+    session.admin().stop_rollout(&rollout.id, filled(&form.reason)).await?;
+    Ok(pages::redirect(&format!("/console/rollouts/{}", rollout.id)))
+}
