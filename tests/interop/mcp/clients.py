@@ -1,12 +1,15 @@
 """Each official SDK client, in each way that it can speak, against each kind of upstream."""
 
+import chain_tests
 import fleet_tests
 import site_tests
+from chain import Chain
 from drivers import Driver, start_driver
 from expect import equal, text
 from launch import TOKEN, start_proxy, start_shop
 from results import Results
 from rig.mcp import SESSION_REVISION, STATELESS_REVISION
+from rig.proxy import token_of
 from rig.workspace import Workspace
 
 # The SDK, its era, and what it adds to an endpoint's path.
@@ -28,8 +31,8 @@ UPSTREAM_REVISIONS = {
 }
 
 
-def connect(client: Driver, url: str, era: str) -> None:
-    equal(client.do("connect", {"url": url, "stateless": era == STATELESS_REVISION, "token": TOKEN}), era)
+def connect(client: Driver, url: str, era: str, token: str = TOKEN) -> None:
+    equal(client.do("connect", {"url": url, "stateless": era == STATELESS_REVISION, "token": token}), era)
 
 
 def run(workspace: Workspace, results: Results) -> None:
@@ -42,6 +45,7 @@ def run(workspace: Workspace, results: Results) -> None:
         "sse-auto": (sse, "auto"),
     }
     proxy = start_proxy(workspace, "shop", sites)
+    chain = Chain(workspace)
     for sdk, era, suffix in CLIENTS:
         group = f"{sdk}{suffix} {era}"
         with start_driver(sdk) as client:
@@ -58,3 +62,13 @@ def run(workspace: Workspace, results: Results) -> None:
             for test in fleet_tests.ALL:
                 with results.case(group, f"fleet: {test.__name__}"):
                     test(client, sorted(sites))
+            for caller, tools in chain_tests.LISTS.items():
+                with results.case(group, f"chain: lists for {caller}"):
+                    connect(client, chain.proxy.endpoint() + suffix, era, token_of(caller))
+                    equal({tool["name"] for tool in client.do("tools/list")["tools"]}, tools)
+            with results.case(group, "chain: connects"):
+                connect(client, chain.proxy.endpoint() + suffix, era, token_of("searcher"))
+            for test in chain_tests.ALL:
+                chain.reset()
+                with results.case(group, f"chain: {test.__name__}"):
+                    test(client, chain)
