@@ -16,6 +16,7 @@ from rig.workspace import Workspace
 
 POLICIES = {
     "open": f'max_level = "{ADMINISTER}"',
+    "site": f'max_level = "{ADMINISTER}"\nrollout = ["wp_update_settings"]',
     "drafts": f'max_level = "{DRAFT}"',
     "asks": f'max_level = "{ADMINISTER}"\napprove = ["wp_update_post"]',
 }
@@ -39,10 +40,11 @@ class Fleet(ExitStack):
         super().__init__()
         self.report = report
         callers = {name: account(name, policies=[policy]) for name, policy in CALLERS.items()}
+        callers["searcher"] = account("searcher", listing="search")
         self.proxy = Proxy(workspace, {"include": ["sites/*.toml"], "callers": callers}, POLICIES)
         for site in sites:
             password = site.new_application_password()
-            setup_tests.succeeds(setup_tests.add_site(self.proxy.folder, site, password, "--policies", "open"))
+            setup_tests.succeeds(setup_tests.add_site(self.proxy.folder, site, password, "--policies", "site"))
         self.proxy.start()
         self._portal = self.enter_context(start_blocking_portal())
 
@@ -55,6 +57,12 @@ class Fleet(ExitStack):
             return reply.model_dump(mode="json", by_alias=True, exclude_none=True)
 
         return self._portal.call(call)
+
+    def data(self, caller: str, name: str, /, **arguments: object) -> Json:
+        """What one of Sitewarden's own tools answers at the fleet's endpoint."""
+        result = self.send(caller, None, name, arguments)
+        assert not result.get("isError"), f"{name} {arguments}: {result}"
+        return result["structuredContent"]
 
     def edit(self, caller: str, site: WordPress, tool: str, /, **arguments: object) -> str:
         """Makes a write that succeeds, and gives the id by which it is undone."""

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import effect_tests
+import rollout_tests
 import setup_tests
 import tool_tests
 from agent import ADMINISTER, LEVELS, Agent, caller_of
@@ -55,10 +56,10 @@ def start_site(workspace: Workspace, database: MariaDb, name: str, permalinks: s
 
 
 def check_effects(workspace: Workspace, database: MariaDb, report: Report) -> None:
-    report.heading("Effects, on three sites behind one proxy")
+    report.heading("Effects and rollouts, on three sites behind one proxy")
     sites = [start_site(workspace, database, name, PERMALINKS[kind]) for name, kind in FLEET.items()]
     with Fleet(workspace, sites, report) as fleet:
-        for test in effect_tests.ALL:
+        for test in effect_tests.ALL + rollout_tests.ALL:
             with report.case(test.__name__):
                 test(fleet, *sites)
 
