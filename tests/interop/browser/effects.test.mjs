@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { barriers, button, follow, mainText, post, press } from "./support/browser.mjs";
+import { barriers, button, follow, mainText, post, press, texts } from "./support/browser.mjs";
 import { useFixture } from "./support/fixture.mjs";
 import { eventually } from "./support/loopback.mjs";
 
@@ -14,7 +14,6 @@ describe("effects", () => {
   const fixture = useFixture();
   const edit = (fields, site = "acme") => fixture.agent(site).call("update_post", { id: "7", ...fields });
   const stored = (site = "acme") => fixture.backend.post(site, { id: "7" });
-  const texts = async (page, selector) => (await page.locator(selector).allInnerTexts()).map((text) => text.trim());
   const summary = (page) => page.getByRole("status").innerText();
   const undoTab = (page) => page.getByRole("navigation").getByRole("link", { name: "Undo" });
 
@@ -24,7 +23,7 @@ describe("effects", () => {
     const page = await fixture.signIn("oncall", (await edit(change)).approval_url);
     assert.deepEqual(await texts(page, "dt:text-is('content') + dd del"), ["five"]);
     assert.deepEqual(await texts(page, "dt:text-is('content') + dd ins"), ["eight"]);
-    assert.match(await mainText(page), /Mill Lane.*publish.*https:\/\/acme\.example\/hours/s);
+    assert.match(await mainText(page), /Its target now.*publish.*acme\.example\/hours.*What is asked for.*Mill Lane/s);
     assert.deepEqual(await barriers(page), []);
 
     await press(page, "Approve");
@@ -61,10 +60,12 @@ describe("effects", () => {
     assert.deepEqual(await stored(), { ...DRAFT, title: "Late hours", content: hours("eight") });
     assert.deepEqual(await barriers(page), []);
 
-    await edit({ status: "pending" });
+    await fixture.backend.post("acme", { ...DRAFT, id: "8" });
+    await edit({ id: "8", title: "After the preview" });
     await press(page, "Undo 2 writes");
     assert.equal(await summary(page), "2 writes: 2 undone.");
-    assert.deepEqual(await stored(), { ...DRAFT, status: "pending" });
+    assert.deepEqual(await stored(), DRAFT);
+    assert.equal((await fixture.backend.post("acme", { id: "8" })).title, "After the preview");
     assert.equal((await stored("northwind")).title, "Elsewhere");
     assert.deepEqual(await barriers(page), []);
   });

@@ -15,6 +15,7 @@ const SCRIPT = fileURLToPath(new URL("backend.py", import.meta.url));
  *   start: (login?: object) => Promise<void>,
  *   siteCalls: () => Promise<{ site: string, tool: string, arguments: object }[]>,
  *   post: (site: string, fields: { id: string }) => Promise<Record<string, string>>,
+ *   holdUpdates: (holds: boolean) => Promise<void>,
  *   setDescription: (site: string, tool: string, description: string) => Promise<void>,
  *   auditRecords: () => Promise<object[]>,
  *   stop: () => Promise<void>,
@@ -37,6 +38,7 @@ export async function createBackend() {
     start: (login) => request("start", login),
     siteCalls: () => request("site_calls"),
     post: (site, fields) => request("post", site, fields),
+    holdUpdates: (holds) => request("hold_updates", holds),
     setDescription: (site, tool, description) => request("set_description", site, tool, description),
     auditRecords: () => request("audit_records"),
     async stop() {

@@ -3,6 +3,7 @@
 Reads one `[method, ...arguments]` a line, and writes each result as a line. The end of the input stops the servers.
 """
 
+import asyncio
 import json
 import sys
 
@@ -17,6 +18,7 @@ PROPERTIES = {name: {"type": "string"} for name in ("text", "to", "id", "title",
 POLICY = """
 max_level = "destructive_send"
 approve = ["level:destructive_send"]
+rollout = ["update_post"]
 tools.list_contacts.level = "readonly"
 tools.save_draft.level = "creates_or_mutates_draft"
 tools.send_campaign.level = "destructive_send"
@@ -49,6 +51,7 @@ class Backend:
     def __init__(self, workspace: Workspace) -> None:
         self._calls: list[Json] = []
         self._posts: dict[tuple[str, str], Json] = {}
+        self._holds_updates = False
         self._mock = workspace.enter_context(MockSite(TOOLS, self._handle, PROPERTIES))
         sites = {site: self._site_config(site) for site in SITE_NAMES}
         self._proxy = Proxy(workspace, {"sites": sites, "callers": CALLERS, "operators": OPERATORS}, {"site": POLICY})
@@ -64,6 +67,8 @@ class Backend:
 
     async def _handle(self, call: ToolCall) -> None:
         self._calls.append({"site": call.site, "tool": call.tool, "arguments": call.arguments})
+        while self._holds_updates and call.tool == "update_post":
+            await asyncio.sleep(0.01)
         if call.tool.endswith("_post"):
             call.reply(text_result(json.dumps(self.post(call.site, call.arguments))))
         else:
@@ -74,6 +79,9 @@ class Backend:
         post = self._posts.setdefault((site, fields["id"]), {})
         post.update(fields)
         return post
+
+    def hold_updates(self, holds: bool) -> None:
+        self._holds_updates = holds
 
     def info(self) -> Json:
         return {"url": self._proxy.origin, "tokens": {name: token_of(name) for name in CALLERS | OPERATORS}}

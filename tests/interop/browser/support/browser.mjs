@@ -47,6 +47,10 @@ export const button = (page, name) => page.getByRole("button", { name, exact: tr
 /** @type {(page: Page) => Promise<string>} */
 export const mainText = (page) => page.locator("main").innerText();
 
+/** @type {(page: Page, selector: string) => Promise<string[]>} */
+export const texts = async (page, selector) =>
+  (await page.locator(selector).allInnerTexts()).map((text) => text.trim());
+
 /**
  * Does something that leads to another page, and waits until that has loaded.
  * @type {(page: Page, act: () => Promise<unknown>) => Promise<unknown>}

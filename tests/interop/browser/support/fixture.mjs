@@ -15,7 +15,7 @@ import { startProvider } from "./provider.mjs";
  *   violations: string[],
  *   page: () => Promise<import("playwright-core").Page>,
  *   signIn: (account: string, url?: string) => Promise<import("playwright-core").Page>,
- *   agent: (site: string, token?: string) => McpClient,
+ *   agent: (site?: string, token?: string) => McpClient,
  *   client: (site: string, name: string) => ReturnType<typeof startOAuthClient>,
  * }}
  */
@@ -26,7 +26,7 @@ export function useFixture({ login = false } = {}) {
     servers.push(server);
     return server;
   };
-  const endpoint = (site) => `${fixture.backend.url}/sites/${site}/mcp`;
+  const endpoint = (site) => fixture.backend.url + (site ? `/sites/${site}/mcp` : "/mcp");
   const fixture = {
     violations: [],
     page: () => newPage(browser, fixture.backend.url, fixture.violations),
