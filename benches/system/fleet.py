@@ -13,7 +13,7 @@ from payloads import ARGUMENTS
 from rig.proxy import Proxy
 from rig.wait import wait_until
 from rig.workspace import Workspace
-from servers import site_configs, site_id, start_proxy, start_site
+from servers import MANY_AT_ONCE, site_configs, site_id, start_proxy, start_site
 from tables import milliseconds, print_table
 
 SITES, SLOW_SITES = 1000, 200
@@ -23,7 +23,7 @@ def run(workspace: Workspace, options: Options) -> None:
     site = start_site(workspace)
     fast = site_configs(range(SITES - SLOW_SITES), f"{site}/mcp")
     slow = site_configs(range(SITES - SLOW_SITES, SITES), f"{site}/slow", tag="slow")
-    proxy = start_proxy(workspace, fast | slow)
+    proxy = start_proxy(workspace, fast | slow, limits=MANY_AT_ONCE)
     wait_for_catalogs(proxy, SITES)
     if not options.only:
         print_table("1,000 sites of 100 tools", ["What", "Figure"], serving(workspace, site, proxy, options))

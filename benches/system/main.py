@@ -11,6 +11,7 @@ import sys
 import traceback
 from pathlib import Path
 
+import agents
 import audit
 import cpu
 import fleet
@@ -19,28 +20,39 @@ from measure import Options
 from rig.errors import RigError
 from rig.workspace import Workspace
 
-SUITES = {"cpu": cpu.run, "wide": wide.run, "fleet": fleet.run, "audit": audit.run}
+SUITES = {"cpu": cpu.run, "wide": wide.run, "fleet": fleet.run, "audit": audit.run, "agents": agents.run}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="run", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="run", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("suites", nargs="*", metavar="|".join(SUITES), help="default: all")
     parser.add_argument("--rounds", type=int, default=3, help="the median of so many is reported (default: 3)")
     parser.add_argument("--seconds", type=int, default=1, help="of load in each round (default: 1)")
     parser.add_argument("--only", metavar="LOAD", help="one row of a suite's table of CPU per call")
     parser.add_argument("--perf", metavar="FILE", type=Path, help="with --only: record a profile of the proxy")
+    parser.add_argument(
+        "--catalogs",
+        metavar="FOLDER",
+        type=Path,
+        help="for agents: plugins' saved tools/list results or lists of abilities, as .json or .json.gz. "
+        "Without it, tokens and search are skipped",
+    )
+    parser.add_argument("--texts", metavar="FILE", type=Path, help="with --catalogs: save the texts that are counted")
     given = parser.parse_args()
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     if (given.only and len(given.suites) != 1) or (given.perf and not given.only):
         parser.error("--only needs one suite, and --perf needs --only")
+    if given.texts and not given.catalogs:
+        parser.error("--texts needs --catalogs")
+    options = Options(given.rounds, given.seconds, given.only, given.perf, given.catalogs, given.texts)
 
     try:
         for suite in given.suites or SUITES:
             with Workspace("bench") as workspace:
-                SUITES[suite](workspace, Options(given.rounds, given.seconds, given.only, given.perf))
+                SUITES[suite](workspace, options)
     except RigError as error:
         sys.exit("".join(traceback.format_exception_only(error)))
 

@@ -23,6 +23,8 @@ class Options:
     seconds: int
     only: str | None
     perf: Path | None
+    catalogs: Path | None
+    texts: Path | None
 
     def wants(self, name: str) -> bool:
         return self.only in (None, name)
@@ -79,3 +81,12 @@ def seconds_of(action: Callable[[], object]) -> float:
 
 def resident_mb(server: Server) -> float:
     return server.memory() / 1e6
+
+
+def reset_peak(server: Server) -> None:
+    """See `clear_refs` in proc(5)."""
+    Path(f"/proc/{server.child.pid}/clear_refs").write_text("5")
+
+
+def peak_mb(server: Server) -> float:
+    return server.memory("VmHWM") / 1e6

@@ -15,6 +15,8 @@ from rig.workspace import Workspace
 HERE = Path(__file__).resolve().parent
 PROXY_CORE, LOAD_CORE, BOTH_CORES = "0", "1", "0,1"
 CALLER_TOKEN, OPERATOR_TOKEN = token_of("agent"), token_of("watcher")
+# Mock sites share one address, and so one limit on the requests in flight. This `limits` table lifts it.
+MANY_AT_ONCE: Json = {"server_concurrency": 4096}
 
 
 def pinned(cores: str) -> Command:
@@ -59,14 +61,17 @@ def site_configs(numbers: Iterable[int], url: str, tag: str = "shops", policy: s
     return {site_id(number): site(number) for number in numbers}
 
 
-def start_proxy(workspace: Workspace, sites: Json, cores: str = PROXY_CORE, **tables: object) -> Proxy:
-    """Has a worker for each core. `tables` are added to the configuration."""
+def start_proxy(
+    workspace: Workspace, sites: Json, cores: str = PROXY_CORE, more_policies: Iterable[str] = (), **tables: object
+) -> Proxy:
+    """Has a worker for each core. `tables` are added to the configuration. `more_policies` name files here."""
     config = {
         "workers": len(cores.split(",")),
         "sites": sites,
-        "callers": {"agent": account("agent")},
+        "callers": {"agent": account("agent", listing="all")},
         "operators": {"watcher": account("watcher", role="admin")},
         **tables,
     }
     policies = {"shop": (HERE / "shop.toml").read_text(), "masked": 'extends = ["shop"]\nmask_replies = true\n'}
+    policies |= {name: (HERE / f"{name}.toml").read_text() for name in more_policies}
     return Proxy(workspace, config, policies, wrapper=pinned(cores)).start()
