@@ -131,7 +131,10 @@ impl Refusal {
     }
 
     pub fn write_on_several_sites() -> Self {
-        Self::invalid_argument("site", "must name one site, because this call changes data")
+        Self::invalid_argument(
+            "site",
+            "must name one site, because this call changes data and the policy allows no rollout of it",
+        )
     }
 
     pub fn nothing_to_resume() -> Self {

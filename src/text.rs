@@ -58,6 +58,11 @@ pub fn regex(pattern: &str) -> regex::Regex {
     regex::Regex::new(pattern).expect("a valid pattern")
 }
 
+#[expect(clippy::expect_used, reason = "the patterns are constants, and tests use each of them")]
+pub fn regex_of_bytes(pattern: &str) -> regex::bytes::Regex {
+    regex::bytes::Regex::new(pattern).expect("a valid pattern")
+}
+
 /// Whether an id or `tag:NAME` names the site that has this id and these tags.
 pub fn names_site(entry: &str, id: &str, tags: &[String]) -> bool {
     entry.strip_prefix("tag:").map_or(entry == id, |tag| has_tag(tags, tag))

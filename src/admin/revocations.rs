@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 
 use super::action::{Admin, Result};
 use crate::auth::operator::{LIFETIME, person_group};
-use crate::store::approvals::Approval;
+
 use crate::store::grants::Grant;
 use crate::text::count;
 
@@ -34,9 +34,16 @@ impl GrantFilter<'_> {
     }
 }
 
-fn could_have_asked(grant: &Grant, approval: &Approval) -> bool {
-    (&grant.caller, &grant.subject) == (&approval.caller, &approval.subject)
-        && grant.site().is_none_or(|site| approval.only_site() == Some(site))
+/// A call that waits, or a rollout that is running.
+struct Pending<'a> {
+    caller: &'a str,
+    subject: Option<&'a str>,
+    sites: &'a [String],
+}
+
+fn could_have_asked(grant: &Grant, pending: &Pending<'_>) -> bool {
+    (&*grant.caller, grant.subject.as_deref()) == (pending.caller, pending.subject)
+        && grant.site().is_none_or(|site| pending.sites == [site])
 }
 
 impl Admin<'_> {
@@ -52,13 +59,13 @@ impl Admin<'_> {
                 fits(id, Some(&grant.id)) && filter.picks_owner(&grant.caller, grant.subject.as_deref())
             })
             .await?;
-        let is_theirs = |approval: &Approval| match id {
-            Some(_) => ended.iter().any(|grant| could_have_asked(grant, approval)),
+        let is_theirs = |pending: &Pending<'_>| match id {
+            Some(_) => ended.iter().any(|grant| could_have_asked(grant, pending)),
             // A caller's own token is no grant, and keeps its calls unless a grant of the caller has ended.
-            None if approval.subject.is_none() && ended.is_empty() => false,
-            None => filter.picks_owner(&approval.caller, approval.subject.as_deref()),
+            None if pending.subject.is_none() && ended.is_empty() => false,
+            None => filter.picks_owner(pending.caller, pending.subject),
         };
-        self.deny_approvals(is_theirs).await?;
+        self.end_pending(is_theirs).await?;
         if ended.is_empty() && subject.is_none() {
             return Ok(None);
         }
@@ -75,7 +82,7 @@ impl Admin<'_> {
     pub async fn revoke_tokens(self, name: &str, digests: &BTreeSet<String>, is_all: bool) -> Result<Revoked> {
         try_join_all(digests.iter().map(|digest| self.gateway.store().revoke(digest, None))).await?;
         let grants = self.end_grants(|grant| is_all && grant.caller == name).await?.len();
-        self.deny_approvals(|approval| is_all && approval.caller == name).await?;
+        self.end_pending(|pending| is_all && pending.caller == name).await?;
         let summary =
             format!("Revoked {} of {name}, and ended {}.", count(digests.len(), "token"), count(grants, "grant"));
         self.apply_and_record(None, "token revoke", &summary).await?;
@@ -90,7 +97,7 @@ impl Admin<'_> {
     /// For a site that is being removed, so that none that takes its id inherits its grants and waiting calls.
     pub async fn end_access_to(self, site: &str) -> Result<()> {
         self.end_grants(|grant| grant.site() == Some(site)).await?;
-        self.deny_approvals(|approval| approval.all_sites().iter().any(|own| own == site)).await
+        self.end_pending(|pending| pending.sites.iter().any(|own| own == site)).await
     }
 
     async fn end_grants(self, is_meant: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {
@@ -103,13 +110,26 @@ impl Admin<'_> {
     }
 
     /// So that nobody is asked about the calls of someone who has gone.
-    async fn deny_approvals(self, is_meant: impl Fn(&Approval) -> bool) -> Result<()> {
-        let store = self.gateway.store();
-        let mut approvals = store.approvals().await?;
-        approvals.retain(is_meant);
-        for approval in approvals {
-            // One that is denied or gone already needs nothing more.
-            let _ = store.deny(&approval.id, self.operator, Some("Access was withdrawn.")).await?;
+    async fn end_pending(self, is_meant: impl Fn(&Pending<'_>) -> bool) -> Result<()> {
+        let (store, reason) = (self.gateway.store(), Some("Access was withdrawn."));
+        for approval in store.approvals().await? {
+            if is_meant(&Pending {
+                caller: &approval.caller,
+                subject: approval.subject.as_deref(),
+                sites: approval.all_sites(),
+            }) {
+                // One that is denied or gone already needs nothing more.
+                let _ = store.deny(&approval.id, self.operator, reason).await?;
+            }
+        }
+        for rollout in store.rollouts().await? {
+            if is_meant(&Pending {
+                caller: &rollout.caller,
+                subject: rollout.subject.as_deref(),
+                sites: &rollout.sites,
+            }) {
+                self.stop_rollout(&rollout.id, reason).await?;
+            }
         }
         Ok(())
     }

@@ -7,10 +7,10 @@ use crate::config::Config;
 use crate::json::{self, Json, Value, indented};
 use crate::mask::Masker;
 use crate::policy::Path;
-use crate::store::approvals::{Present, PresentValue, WaitingCall};
+use crate::store::waiting_call::{Present, PresentValue, WaitingCall};
 use crate::store::{self, StoreError};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 pub struct Row {
     pub name: String,
     /// `None` where it is not known, or no part of the target.

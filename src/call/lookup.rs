@@ -39,6 +39,13 @@ pub struct DispatchedAbility {
     upstream: usize,
 }
 
+impl DispatchedAbility {
+    /// The name that it has on sites which serve it as a tool.
+    pub fn tool_name(&self) -> String {
+        self.name.replace('/', "-")
+    }
+}
+
 impl Lookup {
     pub(super) fn for_call(call: &Call) -> Self {
         Self {

@@ -1,8 +1,9 @@
 //! What comes back up the call stack.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 use tower::BoxError;
 
@@ -58,10 +59,12 @@ impl UndoNote {
 impl Reply {
     /// Whether the tool has reported an error. A dispatcher puts its ability's into a result that is no error.
     pub fn has_failed(&self, is_dispatched: bool) -> bool {
-        const MAX_FAILURE_LEN: usize = 8 << 10;
+        // So that a large reply is indexed only where it may have to be.
+        static NO_SUCCESS: LazyLock<Regex> =
+            LazyLock::new(|| crate::text::regex_of_bytes(r#"success\\?"\s*:\s*false"#));
         let says = |data: &Json, key, value| data.get(key).and_then(Value::as_bool) == Some(value);
         let result = self.result.base();
-        let may_wrap = is_dispatched && result.raw().len() <= MAX_FAILURE_LEN;
+        let may_wrap = is_dispatched && NO_SUCCESS.is_match(result.raw());
         says(result, "isError", true)
             || (may_wrap && data_of(result.value()).is_some_and(|data| says(&data, "success", false)))
     }

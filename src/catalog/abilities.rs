@@ -77,16 +77,6 @@ impl AbilityCache {
         self.schemas.lock().get(ability).cloned()
     }
 
-    pub fn named_as(&self, tool: &str) -> Option<String> {
-        let last = self.listing.try_lock().ok()?;
-        let listed = last.as_ref()?.1.as_ref().ok()?;
-        listed
-            .iter()
-            .map(|one| &one.name)
-            .find(|name| name.len() == tool.len() && name.replace('/', "-") == tool)
-            .cloned()
-    }
-
     /// True too while no list is at hand.
     pub fn may_list(&self, ability: &str) -> bool {
         let Ok(last) = self.listing.try_lock() else { return true };

@@ -126,7 +126,7 @@ async fn list(context: &CommandContext, global: &Global, all: bool) -> CommandRe
         outln!("");
     }
     for rollout in context.store().rollouts().await?.iter().filter(|rollout| all || rollout.is_running()) {
-        let parts = tally(&context.store().parts(rollout).await?);
+        let parts = tally(&context.store().parts(rollout).await?, context.store().is_driven(rollout).await?);
         outln!(
             "{BOLD}{}{BOLD:#}  rollout of {} by {}, {}: {parts}",
             rollout.id,

@@ -29,7 +29,7 @@ when = { "@before.total" = { min = 1 } }
 then = "approve"
 "#;
 
-const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents create and edit there, but not send or delete.
+pub const EDITORS: &str = r#"# List "editors" in a site's `policies` to let agents create and edit there, but not send or delete.
 
 max_level = "mutating_with_dry_run"
 

@@ -12,8 +12,9 @@ use crate::admin::{CallView, SiteGroup};
 use crate::config::OperatorRole;
 use crate::json::indented;
 use crate::pages::{self, thousands};
-use crate::store::approvals::{Approval, ApprovalStatus, Undecided, WaitingCall};
+use crate::store::approvals::{Approval, ApprovalStatus, Undecided};
 use crate::store::rollouts::Rollout;
+use crate::store::waiting_call::WaitingCall;
 use crate::store::{self};
 
 #[derive(Template)]

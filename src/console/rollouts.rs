@@ -21,6 +21,7 @@ struct Progress<'a> {
     session: &'a OperatorSession,
     rollout: Rollout,
     parts: Vec<Part>,
+    is_driven: bool,
     /// Whether the page loads itself again.
     follows: bool,
 }
@@ -31,7 +32,7 @@ impl Progress<'_> {
     }
 
     fn is_under_way(&self, part: &Part) -> bool {
-        part.is_open() && self.rollout.is_running()
+        part.is_open() && self.is_driven
     }
 }
 
@@ -61,10 +62,11 @@ pub(super) struct Following {
 
 pub(super) async fn show(session: OperatorSession, Path(id): Path<String>, query: Query<Following>) -> Page {
     let rollout = find(&session, &id).await?.ok_or_else(not_found)?;
+    let is_driven = session.gateway.store().is_driven(&rollout).await?;
     let mut parts = session.gateway.store().parts(&rollout).await?;
     parts.sort_by_key(|part| matches!(part.status, PartStatus::Ok | PartStatus::NotStarted));
     let follows = query.follow.is_some() && rollout.is_running();
-    let mut page = session.page(&Progress { session: &session, rollout, parts, follows })?;
+    let mut page = session.page(&Progress { session: &session, rollout, parts, is_driven, follows })?;
     if follows {
         page.headers_mut().insert("refresh", HeaderValue::from_static("2"));
     }

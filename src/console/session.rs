@@ -151,7 +151,12 @@ impl OperatorSession {
 
     /// Each tab's path and name, and whether this page lies under it.
     pub fn tabs(&self) -> impl Iterator<Item = (String, &'static str, bool)> {
-        let here = self.path.split('/').nth(2).filter(|tab| *tab != "sites").unwrap_or_default();
+        let here = self
+            .path
+            .split('/')
+            .nth(2)
+            .filter(|tab| *tab != "sites")
+            .map_or("", |tab| if tab == "rollouts" { "approvals" } else { tab });
         let tabs = [
             ("", "Fleet"),
             ("approvals", "Approvals"),

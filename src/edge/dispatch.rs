@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::abilities::by_widest_name;
 use super::endpoint::Endpoint;
 use super::fleet::{self, LIST_TIMEOUT, Targets};
 use super::{fan_out, find_tools, read, rollout, wrapped};
@@ -120,6 +121,7 @@ async fn write(request: &ClientCall) -> Result<Plan, CallError> {
     let (call, targets) = wrapped::unwrap(request, &[])?;
     let Some(site) = targets.one() else { return Ok(Plan::Spread { request: request.clone(), call, targets }) };
     fleet::load(&call.context, [site], LIST_TIMEOUT).await;
+    let call = by_widest_name(call, &targets.sites).await;
     fan_out::check_is_known(&call, &targets)?;
     Ok(Plan::Run(call.routed(site).on(site)))
 }
@@ -127,6 +129,7 @@ async fn write(request: &ClientCall) -> Result<Plan, CallError> {
 async fn spread(request: &ClientCall, call: &ClientCall, targets: &Targets) -> CallResult {
     let started = Instant::now();
     fan_out::load(call, targets).await;
+    let call = &if targets.is_wrapped { by_widest_name(call.clone(), &targets.sites).await } else { call.clone() };
     let error = match fan_out::check_is_read(call, targets) {
         Ok(()) if !targets.is_wrapped => return fan_out::run(call, targets, started).await,
         Ok(()) => match fan_out::choose_sites(call, targets) {

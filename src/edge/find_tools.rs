@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
+use super::abilities::abilities_of;
 use super::fleet::{self, LIST_TIMEOUT, SITE};
 use super::forms::{Forms, commonest, distinct_catalogs, listed_forms};
 use crate::call::{CallResult, ClientCall, DispatchedAbility, Lookup, data_result};
@@ -21,8 +20,6 @@ use crate::text::{count, shorten};
 
 const HITS: usize = 5;
 const MORE_NAMES: usize = 10;
-/// How long a search waits for a site's list of abilities.
-const ABILITIES_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The most characters of a description, and bytes of a schema.
 #[derive(Clone, Copy)]
@@ -75,25 +72,15 @@ pub(super) async fn find_tools(call: &ClientCall) -> CallResult {
 impl<'a> Offer<'a> {
     /// Returns how many sites have not said all that they offer.
     async fn add_abilities(&mut self, call: &ClientCall, sites: &'a [Arc<Site>]) -> usize {
-        let (mut silent, mut asking) = (0, Vec::new());
-        for (site, catalog) in sites.iter().map(|site| (site, call.context.compiled(site))) {
-            if catalog.is_partial() {
-                silent += 1;
-            } else if catalog.has_dispatcher {
-                let lookup = Lookup::for_request(call, site);
-                // As a task, so that a slow site's list is there for the next search.
-                let listing = tokio::spawn(async move { lookup.abilities_without_tools(&catalog).await });
-                asking.push(async move { (site, timeout(ABILITIES_TIMEOUT, listing).await) });
-            }
-        }
-        for (site, listed) in join_all(asking).await {
-            let Ok(Ok(Ok(abilities))) = listed else {
-                silent += 1;
-                continue;
-            };
-            let has_tool = |name: &str| self.tools.contains_key(&*name.replace('/', "-"));
-            for ability in abilities.into_iter().filter(|one| one.rules.is_dispatchable() && !has_tool(&one.name)) {
-                self.abilities.entry(ability.name.clone()).or_insert((ability, site, 0)).2 += 1;
+        let mut silent = sites.iter().filter(|site| call.context.compiled(site).is_partial()).count();
+        for (site, listed) in abilities_of(call, sites.iter()).await {
+            silent += usize::from(listed.is_none() && !call.context.compiled(site).is_partial());
+            for ability in listed.into_iter().flatten() {
+                // A site that has it as an ability counts among those that have its tool.
+                match self.tools.get_mut(&*ability.tool_name()).and_then(|forms| forms.first_mut()) {
+                    Some((_, sites)) => *sites += 1,
+                    None => self.abilities.entry(ability.name.clone()).or_insert((ability, site, 0)).2 += 1,
+                }
             }
         }
         silent

@@ -14,7 +14,7 @@ use crate::json::Json;
 use crate::mcp::RpcError;
 use crate::refusal::{Code, Refusal};
 use crate::resolve::CompiledTool;
-use crate::text::{nearest, shorten};
+use crate::text::{has_tag, nearest, shorten};
 
 pub(super) const SITE: &str = "site";
 /// Stands in for [`SITE`] where a tool has an argument of that name itself.
@@ -146,6 +146,8 @@ fn unknown_site(context: &RequestContext, term: &str) -> Refusal {
                 .map(|tag| format!("tag:{tag}")),
         );
     } else {
+        close.extend((term == "*").then(|| "all".into()));
+        close.extend(sites.iter().any(|site| has_tag(&site.tags, term)).then(|| format!("tag:{term}")));
         let aliases =
             || sites.iter().flat_map(|site| [&site.id, &site.name, &site.url].map(|alias| (alias.as_str(), &site.id)));
         let near = nearest(term, aliases().map(|(alias, _)| alias));

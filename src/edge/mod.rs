@@ -3,6 +3,7 @@
 //! A message comes in through `http` or `old_sse`, is read by `request` and passed on by `handle`. A call
 //! then goes through `in_flight`, `continuation` and `dispatch` to the call stack.
 
+mod abilities;
 mod body;
 mod continuation;
 mod dispatch;

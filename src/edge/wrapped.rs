@@ -29,7 +29,7 @@ pub(super) fn unwrap(request: &ClientCall, others: &[&str]) -> Result<(ClientCal
         Some(arguments) if arguments.is_object() => Some(arguments.to_json()),
         // Some models write an object whose members are not declared as a string.
         Some(text) if text.kind() == Kind::String && !text.is("") => {
-            let strictly = Scan { unique_keys: true, ..Scan::WHOLE };
+            let strictly = Scan::strict(request.context.snapshot.config.limits.depth);
             text.as_str()
                 .and_then(|text| Json::parse(text.into_owned(), strictly).ok())
                 .filter(|json| json.value().is_object())
@@ -39,15 +39,5 @@ pub(super) fn unwrap(request: &ClientCall, others: &[&str]) -> Result<(ClientCal
     };
     let arguments = arguments.ok_or_else(|| Refusal::invalid_argument("arguments", "must be a JSON object"))?;
     let targets = Targets { is_wrapped: true, ..fleet::named_by(SITE, &request.arguments, &request.context)? };
-    // Where some sites have an ability as a tool, the search shows that name for them all.
-    let ability = targets.sites.iter().find_map(|site| site.ability_named(name.trim()));
-    Ok((
-        ClientCall {
-            name: ability.as_deref().unwrap_or(name.trim()).into(),
-            arguments,
-            headers: None,
-            ..request.clone()
-        },
-        targets,
-    ))
+    Ok((ClientCall { name: name.trim().into(), arguments, headers: None, ..request.clone() }, targets))
 }

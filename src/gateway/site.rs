@@ -182,11 +182,6 @@ impl Site {
         self.caches().all(|cache| cache.is_ready())
     }
 
-    /// The ability whose tool would have this name, where the site has lately listed it.
-    pub fn ability_named(&self, tool: &str) -> Option<String> {
-        self.caches().find_map(|cache| cache.abilities.named_as(tool))
-    }
-
     /// False only where the site is known to have no such ability.
     pub fn may_have_ability(&self, catalog: &CompiledCatalog, name: &str) -> bool {
         let mut dispatching = self.caches().enumerate().filter(|(upstream, _)| catalog.can_dispatch(*upstream));

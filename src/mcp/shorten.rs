@@ -9,10 +9,19 @@ use crate::text::shorten;
 
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
+const INVERTING: [&str; 7] = ["not", "if", "then", "else", "maxContains", "unevaluatedItems", "unevaluatedProperties"];
+
 /// Collapses what lies `depth` schemas deep, and cuts descriptions to so many characters.
 pub fn collapse(root: &mut Value, depth: usize, description_len: usize) {
     visit(root, &mut |keywords, place| {
         let is_deepest = place.depth >= depth;
+        // Where less is asked of a part, these would admit less.
+        if depth != usize::MAX {
+            keywords.retain(|keyword, _| !INVERTING.contains(&keyword.as_str()));
+            if let Some(forms) = keywords.shift_remove("oneOf") {
+                keywords.entry("anyOf").or_insert(forms);
+            }
+        }
         keywords.retain(|keyword, _| match keyword.as_str() {
             "$schema" | "title" | "examples" => false,
             "description" => description_len > 0,
@@ -114,4 +123,20 @@ pub fn fit(schema: &Value, limit: usize) -> (Value, bool) {
         Some((name, json!({})))
     });
     (json!({"type": "object", "properties": Value::from_iter(fitting)}), true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_collapsed_rules_nothing_out() {
+        let form = |name: &str| json!({"type": "object", "properties": {name: {}}, "required": [name]});
+        let mut schema = json!({"oneOf": [form("a"), form("b")], "not": form("c")});
+        collapse(&mut schema, 0, 0);
+        assert_eq!(schema, json!({}));
+        let mut schema = json!({"properties": {"x": {"oneOf": [form("a"), form("b")], "not": form("c")}}});
+        collapse(&mut schema, 2, 0);
+        assert!(!["oneOf", "not"].iter().any(|keyword| schema.to_string().contains(keyword)), "{schema}");
+    }
 }

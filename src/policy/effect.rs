@@ -28,12 +28,16 @@ impl Ruling {
     pub fn effect(&self, facts: &Facts<'_>) -> Option<String> {
         let (rules, arguments) = (&self.rules, self.arguments.value());
         let evidence = rules.evidence(arguments, facts).ok()?;
+        // A call counts as at least one item, but an approver is told of an audience of nobody.
+        let counts: Vec<_> = rules.state_counts(&evidence).map(|(_, items)| items).collect();
+        let is_empty = rules.items.is_empty() && !counts.is_empty() && counts.iter().all(|items| *items == Some(0));
         let fits = |phrase: &&Phrase| {
             phrase.case.as_ref().is_none_or(|(when, level)| *level == self.level && when.holds(&evidence) == Ok(true))
         };
         if let Some(phrase) = rules.phrases.iter().filter(fits).min_by_key(|phrase| phrase.case.is_none()) {
-            let fill =
-                |found: &regex::Captures<'_>| found.get(1).map_or(String::new(), |name| self.fill(name.as_str()));
+            let fill = |found: &regex::Captures<'_>| {
+                found.get(1).map_or(String::new(), |name| self.fill(name.as_str(), is_empty))
+            };
             return Some(PLACEHOLDER.replace_all(&phrase.text, fill).into());
         }
         let before = rules.before.as_ref()?;
@@ -45,8 +49,9 @@ impl Ruling {
             .then(|| format!("change {}{of}", fields.join(", ")))
     }
 
-    fn fill(&self, placeholder: &str) -> String {
+    fn fill(&self, placeholder: &str, is_empty: bool) -> String {
         let word = match placeholder {
+            ITEMS if is_empty => Some("0".into()),
             ITEMS if self.is_counted => Some(self.items.to_string()),
             ITEMS => Some("an unknown number of".into()),
             path => path.parse().ok().and_then(|path| self.word(&path)),

@@ -152,6 +152,13 @@ impl Rules {
             .chain(self.selects.iter().map(|one| (&one.when, &one.rule)))
     }
 
+    /// Each by its path within the tool's or ability's own arguments.
+    pub fn own_defaults(&self) -> impl Iterator<Item = (Path, String)> {
+        self.defaults
+            .iter()
+            .filter_map(|(path, value)| Some((path.below(&self.within)?, String::from_utf8_lossy(value).into())))
+    }
+
     /// Works out what follows from the conditions.
     pub(super) fn index_conditions(&mut self) {
         let mut questions = Vec::new();

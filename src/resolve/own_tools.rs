@@ -68,7 +68,7 @@ impl OwnTool {
                     "site": sites,
                     "tool": name,
                     "arguments": arguments,
-                    "select": text("JMESPath, to keep only what you need of each reply: plugins[?name=='X'].version"),
+                    "select": text("JMESPath, to keep only what you need of each reply: items[?name=='X'].version"),
                 }),
                 vec!["site", "tool"],
             ),

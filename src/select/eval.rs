@@ -185,6 +185,13 @@ impl Evaluator {
             Comparator::GreaterThanEqual => std::cmp::Ordering::is_ge,
         };
         self.spend((left.scalar_len() + right.scalar_len()) / 8)?;
+        // Null, as JMESPath has it, would pass for "no order is above 5" where amounts are strings.
+        let is_figure =
+            |item: &Item<'_>| item.as_str().is_some_and(|text| text.starts_with(|c: char| c.is_ascii_digit()));
+        if [(left, right), (right, left)].iter().any(|(one, other)| is_figure(one) && other.kind() == Kind::Number) {
+            let advice = "compares a string with a number: write version < '5.1', or to_number(amount) < `5`";
+            return Err(SelectError::Invalid(advice.into()));
+        }
         Ok(left.order(right).map_or(Item::Null, |order| Item::Bool(holds(order))))
     }
 

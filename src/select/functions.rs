@@ -1,5 +1,7 @@
 //! JMESPath's built-in functions.
 
+use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -137,18 +139,17 @@ fn of_array<'a>(
         "sum" | "avg" => evaluator.spend(size)?,
         _ => evaluator.spend(size * (1 + keys.len().max(1).ilog2() as usize))?,
     }
-    let sorted = || {
-        let kind = keys.first().map_or(Kind::Number, Item::kind);
-        let is_sortable = matches!(kind, Kind::Number | Kind::String) && keys.iter().all(|key| key.kind() == kind);
-        let mut pairs: Vec<_> = keys.iter().zip(&elements).filter(|_| is_sortable).collect();
-        // By the nearest float first, so that the order stays total where whole numbers and fractions mix.
-        let coarse = |key: &Item<'_>| key.as_number::<f64>().map_or(0.0, |number| number + 0.0);
-        let fine = |key: &Item<'_>| key.as_number::<i128>().unwrap_or(coarse(key) as i128);
-        pairs.sort_by(|(a, _), (b, _)| match kind {
-            Kind::Number => coarse(a).total_cmp(&coarse(b)).then_with(|| fine(a).cmp(&fine(b))),
-            _ => a.order(b).unwrap_or(std::cmp::Ordering::Equal),
-        });
-        is_sortable.then(|| Vec::from_iter(pairs.into_iter().map(|(_, element)| element.clone())))
+    // Each key is read once, because a long one would cost its length in every comparison.
+    let kind = keys.first().map_or(Kind::Number, Item::kind);
+    let pairs = || {
+        keys.iter()
+            .map(|key| SortKey::of(key).filter(|_| key.kind() == kind))
+            .zip(&elements)
+            .map(|(key, element)| Some((key?, element)))
+            .collect::<Option<Vec<_>>>()
+    };
+    let first_by = |order: fn(&SortKey<'_>, &SortKey<'_>) -> Ordering| {
+        Some(pairs()?.into_iter().min_by(|a, b| order(&a.0, &b.0)).map_or(Item::Null, |(_, element)| element.clone()))
     };
     Ok(match name {
         "sum" => {
@@ -156,10 +157,29 @@ fn of_array<'a>(
             exact.map(|sum| Item::Number(sum.to_string().into())).or_else(|| total().map(Item::number))
         }
         "avg" => total().map(|total| Item::number(total / keys.len() as f64)),
-        "min" | "min_by" => sorted().map(|all| all.into_iter().next().unwrap_or(Item::Null)),
-        "max" | "max_by" => sorted().map(|mut all| all.pop().unwrap_or(Item::Null)),
-        _ => sorted().map(Item::list),
+        "min" | "min_by" => first_by(|a, b| a.order(b)),
+        "max" | "max_by" => first_by(|a, b| b.order(a)),
+        _ => pairs().map(|mut pairs| {
+            pairs.sort_by(|a, b| a.0.order(&b.0));
+            Item::list(pairs.into_iter().map(|(_, element)| element.clone()).collect())
+        }),
     })
+}
+
+/// A string, or a number: its nearest float first, so that the order stays total where whole numbers and fractions mix.
+struct SortKey<'a>(Cow<'a, str>, f64, i128);
+
+impl<'a> SortKey<'a> {
+    fn of(item: &'a Item<'_>) -> Option<Self> {
+        let number = || {
+            item.as_number::<f64>().map(|near| Self("".into(), near + 0.0, item.as_number().unwrap_or(near as i128)))
+        };
+        item.as_str().map(|text| Self(text, 0.0, 0)).or_else(number)
+    }
+
+    fn order(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0).then(self.1.total_cmp(&other.1)).then(self.2.cmp(&other.2))
+    }
 }
 
 fn of_two<'a>(evaluator: &mut Evaluator, name: &str, first: &Item<'a>, second: &Item<'a>) -> Result<Option<Item<'a>>> {

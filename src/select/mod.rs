@@ -17,9 +17,9 @@ use crate::json::{Json, Value};
 use crate::text::shorten;
 
 const MAX_LEN: usize = 2000;
-/// The parser recurses at each of these signs.
-const NESTING_SIGNS: &[u8] = b"([{!&*.|";
-const MAX_NESTING_SIGNS: usize = 100;
+/// Each of these signs can make the tree deeper, and parsing and evaluation recurse over it.
+const NESTING_SIGNS: &[u8] = b"([{!&*.|<>=";
+const MAX_NESTING_SIGNS: usize = 128;
 
 /// Each completes a sentence that begins with the expression.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,7 +49,7 @@ impl Select {
         let ast = jmespath::parse(text).map_err(|error| {
             let reason = shorten(&error.reason.to_string(), 160).into_owned();
             SelectError::Invalid(format!(
-                "is not JMESPath, at character {}: {reason}. Quote a string as 'text' and a number as `5`",
+                "is not JMESPath, at character {}: {reason}. Quote a string or a version as '5.1', and a number as `5`",
                 error.column + 1
             ))
         })?;

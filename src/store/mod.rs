@@ -13,6 +13,7 @@ pub mod rollouts;
 mod sqlite;
 pub mod undo;
 mod valkey;
+pub mod waiting_call;
 
 use std::sync::Arc;
 use std::time::Duration;

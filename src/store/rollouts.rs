@@ -2,7 +2,7 @@
 //!
 //! Each site's part is claimed here before it is sent, so that no restart and no other node sends it again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -27,6 +27,7 @@ pub struct Rollout {
     pub tool: String,
     pub level: Level,
     pub approved_by: String,
+    pub can_be_undone: bool,
     pub started: Timestamp,
     pub expires: Timestamp,
     /// In the order in which they are run.
@@ -84,19 +85,11 @@ string_enum! {
     }
 }
 
-impl PartStatus {
-    pub fn words(self) -> String {
-        self.as_str().replace('_', " ")
-    }
-}
-
-/// "3 ok, 2 not started".
-pub fn tally(parts: &[Part]) -> String {
-    let tally = |status: &PartStatus| {
-        let number = parts.iter().filter(|part| part.status == *status).count();
-        (number > 0).then(|| format!("{number} {}", status.words()))
-    };
-    PartStatus::ALL.iter().filter_map(tally).collect::<Vec<_>>().join(", ")
+/// "3 ok, 2 not started". `is_driven` is whether some node is at work on the rollout.
+pub fn tally(parts: &[Part], is_driven: bool) -> String {
+    let mut numbers = BTreeMap::<_, usize>::new();
+    parts.iter().for_each(|part| *numbers.entry((part.status, part.words(is_driven))).or_default() += 1);
+    numbers.iter().map(|((_, words), number)| format!("{number} {words}")).collect::<Vec<_>>().join(", ")
 }
 
 /// How one site's part has gone.
@@ -115,6 +108,10 @@ pub struct Part {
 impl Part {
     pub fn new(site: &str, status: PartStatus) -> Self {
         Self { site: site.into(), status, request_id: None, code: None, message: None }
+    }
+
+    pub fn words(&self, is_driven: bool) -> String {
+        if is_driven && self.is_open() { "under way".into() } else { self.status.as_str().replace('_', " ") }
     }
 
     /// Its code and message, for a person.
@@ -156,6 +153,16 @@ impl Rollout {
             None if self.is_running() => "running",
             None => "finished",
         }
+    }
+
+    /// Nodes keep copies of revocations. These two show that a shared store has gone back in time: one is made when the
+    /// rollout ends, and one for the number of parts that have been dealt with at the end of each turn.
+    pub fn end_mark(id: &str) -> String {
+        format!("{id}/ended")
+    }
+
+    pub fn progress_mark(&self, parts: usize) -> String {
+        format!("{}/{parts}", self.id)
     }
 
     /// Whoever sends a rollout's parts holds this lock.
@@ -228,8 +235,16 @@ impl Store {
             None => (Update::Keep, false),
         };
         let was_running = self.update(Table::Rollouts, &head_key(id), end).await?;
+        if was_running && self.is_shared {
+            self.revoke(&Rollout::end_mark(id), Some(RESUMABLE)).await?;
+        }
         self.remove(Table::Rollouts, &call_key(id)).await?;
         Ok(was_running)
+    }
+
+    /// Whether some node is at work on it.
+    pub async fn is_driven(&self, rollout: &Rollout) -> Result<bool> {
+        Ok(self.backend(Table::Locks).get(Table::Locks, &Rollout::lock_key(&rollout.id)).await?.is_some())
     }
 
     /// One for each of its sites.

@@ -11,9 +11,10 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use waiting::{eventually, free_port};
 
-use super::approvals::{Approval, ApprovalLookup, ApprovalStatus, WaitingCall};
+use super::approvals::{Approval, ApprovalLookup, ApprovalStatus};
 use super::budgets::Budget;
 use super::grants::{Grant, Refreshed};
+use super::waiting_call::WaitingCall;
 use super::*;
 use crate::clock::now_ms;
 use crate::policy::Level;

@@ -120,7 +120,7 @@ fn equal_values_and_equal_failures_share_an_entry() {
         (of("failed", "sites"), of("failed", "code")),
         (json!([["s4", "s5"], ["s3"]]), json!(["site_bad_reply", "tool_error"]))
     );
-    assert_eq!(answer["cut"], false);
+    assert_eq!((&answer["cut"], &answer["sites_without_the_tool"]), (&json!(false), &json!(1)));
 
     let records = proxy.records("call", 7);
     let parent = records.iter().find(|record| record["tool"] == "sitewarden_read").unwrap();
@@ -210,17 +210,18 @@ fn an_ability_is_found_and_run_by_its_name_with_or_without_a_tool_of_its_own() {
         .insert("mcp-adapter-get-ability-info", json!({"input_schema": {"type": "object", "properties": {"id": {}}}}));
     let proxy = fleet(&sites, "", POSTS).started();
 
+    for tool in ["blog-get", "blog/get"] {
+        let answer =
+            own(&proxy, "read", json!({"site": "all", "tool": tool, "arguments": {"id": 1}, "select": "title.raw"}));
+        assert_eq!(data(&answer)["answers"], json!([{"sites": ["s0", "s1"], "value": "Old draft"}]), "{tool}");
+    }
     let found = own(&proxy, "tools", json!({"search": "read an article", "site": "s1"}));
     assert!(names(&found).contains(&"blog/get".into()) && !found.text.contains("wipe"), "{}", found.text);
     assert_eq!(
         data(&own(&proxy, "tools", json!({"search": "blog-get", "site": "s1"})))["tools"][0]["inputSchema"]["properties"],
         json!({"id": {}})
     );
-    for tool in ["blog/get", "blog-get"] {
-        let answer =
-            own(&proxy, "read", json!({"site": "all", "tool": tool, "arguments": {"id": 1}, "select": "title.raw"}));
-        assert_eq!(data(&answer)["answers"], json!([{"sites": ["s0", "s1"], "value": "Old draft"}]), "{tool}");
-    }
+
     let arguments = json!({"site": "s1", "tool": "blog/update", "arguments": {"id": 1, "title": "New"}});
     assert_eq!(
         [own(&proxy, "read", arguments.clone()).code(), own(&proxy, "write", arguments).code()],
@@ -251,4 +252,20 @@ fn sites_on_one_server_share_its_limit_whatever_its_name() {
         site.hold(false);
         assert_eq!(in_flight, 3);
     });
+}
+
+#[test]
+fn a_count_of_one_page_does_not_pass_for_the_whole() {
+    let sites = [Site::start()];
+    let proxy = fleet(&sites, "", "").started();
+    for (reply, is_page) in [
+        (json!({"items": [1, 2], "total": 28}), true),
+        (json!({"items": [1, 2], "total_pages": "3"}), true),
+        (json!({"items": [1, 2], "total": 2, "pages": 1}), false),
+        (json!({"id": 7, "items": [1, 2], "total": 18}), false),
+    ] {
+        sites[0].inside().data.insert("read_post", reply);
+        let answer = data(&own(&proxy, "read", json!({"site": "all", "tool": "read_post", "select": "length(items)"})));
+        assert_eq!((&answer["answers"][0]["value"], answer["paged"].is_string()), (&json!(2), is_page));
+    }
 }

@@ -76,3 +76,16 @@ fn explain_diff_and_replay_agree_with_the_server() {
         assert!(ran.status == 1 && ran.out.contains("write_post") && !ran.out.contains("read_post"), "{ran:?}");
     }
 }
+
+#[test]
+fn what_init_writes_passes_the_strict_check_whatever_plugins_the_first_site_has() {
+    let (site, proxy) = (Site::start(), Proxy::new("", ""));
+    for file in ["sitewarden.toml", "policies/base.toml", "policies/own.toml"] {
+        std::fs::remove_file(proxy.path(file)).unwrap();
+    }
+    proxy.ok("init");
+    for policies in ["[]", "[\"editors\"]", "[\"builtin:fluentcrm\", \"editors\"]"] {
+        proxy.write("sites/acme.toml", &site.config("acme").replace("[\"own\"]", policies));
+        proxy.ok("check --strict");
+    }
+}

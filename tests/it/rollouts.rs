@@ -82,7 +82,10 @@ fn a_plan_is_shown_by_site_approved_once_and_sent_once() {
     assert_eq!(shown, json!([[["s3"], null, null], [["s2"], "Its own", "New"], [["s0", "s1"], "Old draft", "New"]]));
     let [admin, local] = ["admin", "local"].map(|name| Operator::sign_in(&proxy, name));
     let page = admin.page(&format!("/approvals/{id}")).text;
-    assert!(["on 4 sites", "Its own", "Old draft", "level_too_high"].iter().all(|text| page.contains(text)), "{page}");
+    assert!(
+        ["on up to 4 sites", "Its own", "Old draft", "level_too_high"].iter().all(|text| page.contains(text)),
+        "{page}"
+    );
     assert_eq!([local.approve(&id, true), admin.approve(&id, true)], [404, 303]);
     assert_eq!(updates(&sites), [0; 4]);
 
@@ -151,21 +154,20 @@ fn the_first_site_goes_alone_and_a_failure_stops_the_rest() {
 }
 
 #[test]
-fn a_freeze_or_a_denial_stops_it_for_good() {
-    for (line, expected) in [("freeze --reason Incident", "ok refused"), ("approval deny ID", "ok not_started")] {
+fn a_freeze_a_denial_or_a_sites_removal_stops_it_for_good() {
+    for (line, expected) in [
+        ("freeze --reason Incident", "ok refused"),
+        ("approval deny ID", "ok not_started"),
+        ("site remove s1", "ok not_started"),
+    ] {
         let sites = blogs::<2>();
         let proxy = before(&sites, "", "");
         let id = approved(&proxy);
-        hold_updates(&sites[0]);
-        in_parallel(2, |index| {
-            if index == 0 {
-                return assert_eq!(resume(&proxy, &id), expected);
-            }
-            eventually(|| sites[0].updates() == 1);
+        let stop = || {
             assert!(Operator::sign_in(&proxy, "admin").page(&format!("/rollouts/{id}")).text.contains("under way"));
             proxy.ok(&line.replace("ID", &id));
-            sites[0].hold(false);
-        });
+        };
+        assert_eq!(interrupted(&proxy, &sites[0], &id, stop), expected);
         proxy.run("unfreeze");
         assert_eq!((resume(&proxy, &id), updates(&sites)), (expected.into(), vec![1, 0]));
     }
@@ -236,4 +238,90 @@ fn it_is_undone_as_a_whole_by_its_agent_a_command_or_the_console() {
         let titles: Vec<_> = sites.iter().map(|site| site.post(1, "title")).collect();
         assert!(titles[..5] == ["Old draft"; 5] && titles[5] == edited, "{titles:?}");
     }
+}
+
+#[test]
+fn a_plan_shows_each_sites_defaults_and_no_secret_however_the_ability_is_named() {
+    let sites = blogs::<2>();
+    let proxy = before(&sites, "", "tools.\"blog-update\".args = { status.default = \"publish\", body.secret = true }");
+    let arguments = json!({"ability_name": "blog/update", "parameters": {"id": 1, "body": "Hush-hush"}});
+    let id = plan(&proxy, json!({"site": "all", "tool": "mcp-adapter-execute-ability", "arguments": arguments}));
+    let shown = proxy.ok("approval list");
+    assert!(
+        shown.contains("run blog/update") && shown.contains("would be | publish") && !shown.contains("Hush"),
+        "{shown}"
+    );
+    proxy.ok(&format!("approval approve {id}"));
+    assert_eq!((resume(&proxy, &id), sites[1].post(1, "body")), ("ok ok".into(), json!("Hush-hush")));
+}
+
+#[test]
+fn a_part_that_waits_is_not_sent_once_another_has_failed_however_long_its_error() {
+    let sites = blogs::<3>();
+    let policy = "tools.\"write_post\" = { rate = \"2/3s\", per = \"fleet\" }";
+    let proxy = before(&sites, "", policy);
+    let id = plan(&proxy, json!({"site": "all", "tool": "write_post"}));
+    proxy.ok(&format!("approval approve {id}"));
+    sites[1..].iter().for_each(|site| site.result_once(json!({"content": [], "isError": true})));
+    assert!(["ok failed not_started", "ok not_started failed"].contains(&&*resume(&proxy, &id)));
+
+    let sites = blogs::<2>();
+    for site in &sites {
+        site.inside().tools.retain(|tool| tool["name"] != "blog-update");
+        site.inside().posts = Value::Null;
+        site.inside()
+            .data
+            .insert("mcp-adapter-execute-ability", json!({"success": false, "error": "No. ".repeat(5000)}));
+    }
+    let proxy = before(&sites, "", "");
+    let id = plan(&proxy, json!({"site": "all", "tool": "blog/update", "arguments": {"title": "New"}}));
+    proxy.ok(&format!("approval approve {id}"));
+    assert_eq!(resume(&proxy, &id), "failed not_started");
+}
+
+/// Runs `meanwhile` while one site has its part.
+fn interrupted(proxy: &Proxy, first: &Site, id: &str, meanwhile: impl Fn() + Sync) -> String {
+    hold_updates(first);
+    let run = |index| {
+        if index == 0 {
+            return resume(proxy, id);
+        }
+        eventually(|| first.updates() == 1);
+        meanwhile();
+        first.hold(false);
+        String::new()
+    };
+    in_parallel(2, run).remove(0)
+}
+
+#[test]
+fn a_store_that_goes_back_in_time_has_nothing_sent_again() {
+    let (sites, Some(redis)) = (blogs::<3>(), Redis::if_installed()) else { return };
+    let proxy = before(&sites, &redis.config(), "");
+    let id = approved(&proxy);
+    assert_eq!(interrupted(&proxy, &sites[0], &id, || redis.copy_to_database_1()), "ok ok ok");
+    redis.run("SWAPDB 0 1");
+    assert_eq!((resume(&proxy, &id), updates(&sites)), ("unknown unknown unknown".into(), vec![1; 3]));
+}
+
+#[test]
+fn nothing_more_is_started_before_a_slow_part_has_said_that_it_failed() {
+    let sites = blogs::<9>();
+    let proxy = before(&sites, "", "");
+    let id = approved(&proxy);
+    let read = json!({"title": {"raw": "Old draft"}, "body": "", "status": "draft", "link": "https://acme.example/1"});
+    sites[1].result_once(json!({"content": [], "structuredContent": read}));
+    sites[1].result_once(json!({"content": [], "isError": true}));
+    let others_end = || {
+        eventually(|| updates(&sites[2..5]) == [1; 3]);
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    };
+    assert!(interrupted(&proxy, &sites[1], &id, others_end).starts_with("ok failed ok ok ok not_started"));
+}
+
+#[test]
+fn plans_have_a_rate() {
+    let sites = blogs::<2>();
+    let proxy = before(&sites, "", "");
+    assert!((0..60).any(|_| own(&proxy, "write", retitle()).code() == "rate_limited"));
 }

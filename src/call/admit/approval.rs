@@ -11,7 +11,8 @@ use crate::config::Config;
 
 use crate::policy::{ApprovalNeed, Permit};
 use crate::refusal::{Code, Refusal};
-use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME, MAX_WAITING, WaitingCall};
+use crate::store::approvals::{Approval, ApprovalLookup, ApprovalStatus, LIFETIME, MAX_WAITING};
+use crate::store::waiting_call::WaitingCall;
 
 /// For all the values of one request together.
 const MAX_SHOWN_BYTES: usize = 2 << 20;

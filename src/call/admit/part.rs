@@ -13,8 +13,8 @@ use crate::call::record::record;
 use crate::call::request::Call;
 use crate::policy::{Path, Permit};
 use crate::refusal::{Code, Refusal};
-use crate::store::approvals::PlannedWrite;
 use crate::store::rollouts::Terms;
+use crate::store::waiting_call::PlannedWrite;
 
 /// Judges a call as far as its approval, and sends only the reads that this takes. A refusal is recorded.
 ///
@@ -51,6 +51,7 @@ async fn describe(target: &Target, permit: &Permit, room: usize) -> Result<Plann
         rules: triggers.map(|trigger| trigger.sentence.clone()).collect(),
         can_be_undone: can_be_undone(target, permit),
         secrets: own_secrets.collect::<Vec<Path>>(),
+        defaults: permit.rules.own_defaults().collect(),
         present,
     })
 }
@@ -59,7 +60,7 @@ fn terms_without_target(target: &Target, permit: &Permit) -> Terms {
     Terms {
         level: permit.level,
         items: permit.items,
-        is_counted: permit.is_counted,
+        is_counted: permit.is_counted || (target.effect.is_some() && !permit.rules.has_items()),
         approvers: permit.approvers().max(1),
         call: target
             .call

@@ -7,7 +7,8 @@ use crate::json::Json;
 use crate::policy::{Path, Permit, TargetState};
 use crate::refusal::{Code, Refusal};
 use crate::store;
-use crate::store::approvals::{Binding, Present, PresentValue};
+use crate::store::approvals::Binding;
+use crate::store::waiting_call::{Present, PresentValue};
 
 /// The state to show, in at most `room` bytes, and what must stay as it is. `None` for a call with no target.
 pub(in crate::call) async fn present_for_approval(

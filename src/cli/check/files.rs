@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use crate::cli::setup::EDITORS;
 use crate::config::Config;
 use crate::policy::{LayerKind, LayerSpec, Layers, Library, Selector, Target};
 use crate::toml_schema::Problems;
@@ -10,8 +11,9 @@ pub fn warn(config: &Config, problems: &mut Problems) {
     let (library, in_use, now) = (&config.library, config.policies_in_use(), jiff::Timestamp::now());
     for policy in library.policies().filter(|policy| !policy.is_preset()) {
         policy.warn_of_dead_lines(now, problems);
-        // A file with [plugin] waits for `site add`, and so does every file while there is no site.
-        let is_waiting = policy.file.plugin.is_some() || config.sites.is_empty();
+        // A file with [plugin] waits for `site add`, and so does every file while there is no site. The one that `init`
+        // offers waits until it is edited.
+        let is_waiting = policy.file.plugin.is_some() || config.sites.is_empty() || policy.source.text() == EDITORS;
         if !is_waiting && in_use.iter().all(|used| used.name != policy.name) && !Library::lends_group(policy, &in_use) {
             let help = format!(
                 "name \"{}\" in `baseline`, or in a site's or a caller's `policies`; or remove the file",
@@ -35,8 +37,9 @@ pub fn warn(config: &Config, problems: &mut Problems) {
 
 fn warn_of_other_layers(config: &Config, problems: &mut Problems) {
     let (library, of_sites) = (&config.library, config.library.expand(config.listed_in(LayerKind::Site)));
+    // Also those that no site has so far: a baseline may be ready for them.
     let presets: Vec<_> =
-        of_sites.iter().filter(|policy| policy.is_preset()).map(|policy| policy.name.clone()).collect();
+        library.policies().filter(|policy| policy.is_preset()).map(|policy| policy.name.clone()).collect();
     let presets = Layers::new(library, LayerSpec { site_policies: &presets, ..LayerSpec::default() });
     for layer in [LayerKind::Baseline, LayerKind::Caller] {
         let is_amendment = |selector: &Selector| {

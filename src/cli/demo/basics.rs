@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
+/// Each argument's name and type.
+type Arguments = &'static [(&'static str, &'static str)];
+
 /// Each tool's name, description and arguments.
-pub const TOOLS: [(&str, &str, &[(&str, &str)]); 3] = [
+pub const TOOLS: [(&str, &str, Arguments); 3] = [
     ("list_plugins", "Lists the installed plugins with their versions.", &[]),
     ("get_notice", "Reads the notice at the top of every page.", &[]),
     ("set_notice", "Changes the notice at the top of every page.", &[("text", "string")]),

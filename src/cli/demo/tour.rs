@@ -18,7 +18,8 @@ use crate::config::Config;
 use crate::connect;
 use crate::gateway::Gateway;
 use crate::net::{Client, ConnectOptions};
-use crate::store::approvals::{Approval, WaitingCall};
+use crate::store::approvals::Approval;
+use crate::store::waiting_call::WaitingCall;
 use crate::text::{count, shorten};
 
 struct Agent<'a> {

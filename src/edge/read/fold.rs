@@ -12,6 +12,7 @@ use crate::refusal::Code;
 use crate::select::SelectError;
 use crate::text::{count, shorten};
 
+const LEFT_OUT: &str = "left_out";
 const MAX_MESSAGE_LEN: usize = 400;
 /// Values are kept until they would fill so many answers. One that sites share may then still fill as many again.
 const KEPT_ANSWERS: usize = 8;
@@ -27,6 +28,8 @@ pub(super) struct Fold {
     /// By code and message.
     failures: BTreeMap<(&'static str, String), Vec<String>>,
     kept_bytes: usize,
+    /// How many sites have answered with one page of more.
+    pages: usize,
 }
 
 /// An entry of `answers` or `failed`.
@@ -43,7 +46,7 @@ struct Entry {
 
 impl Fold {
     pub fn new(limit: usize) -> Self {
-        Self { limit, values: HashMap::new(), failures: BTreeMap::new(), kept_bytes: 0 }
+        Self { limit, values: HashMap::new(), failures: BTreeMap::new(), kept_bytes: 0, pages: 0 }
     }
 
     pub fn add(&mut self, site: String, reduced: Reduced) {
@@ -58,6 +61,7 @@ impl Fold {
 
     fn add_value(&mut self, site: String, mut selected: Selected) {
         let json = selected.json.take();
+        self.pages += usize::from(selected.is_page);
         let (known, sites) = self.values.entry(selected.digest).or_insert((selected, Vec::new()));
         sites.push(site);
         let room = self.limit.saturating_mul(KEPT_ANSWERS * sites.len().min(2));
@@ -70,22 +74,32 @@ impl Fold {
     /// The tool's result. `named` is the number of sites that the call has named.
     pub fn answer(self, named: usize) -> Json {
         let (limit, is_all_empty) = (self.limit, self.values.values().all(|(selected, _)| selected.is_empty));
+        let pages = self.pages;
         let mut entries = self.entries();
-        let mut data = write(&entries, None);
+        let mut remarks = serde_json::Map::new();
+        let not_asked = named - entries.iter().map(|entry| entry.sites.len()).sum::<usize>();
+        if not_asked > 0 {
+            remarks.insert("sites_without_the_tool".into(), not_asked.into());
+        }
+        if pages > 0 {
+            let note = format!(
+                "On {} the reply was one page of several. Use its total, or the tool's filters and paging.",
+                count(pages, "site")
+            );
+            remarks.insert("paged".into(), note.into());
+        }
+        let mut data = write(&entries, &remarks);
         if data.len() > limit || entries.iter().any(|entry| entry.members.is_none()) {
-            let left_out = shrink(&mut entries, limit);
-            data = write(&entries, Some(&left_out));
+            let left_out = shrink(&mut entries, limit - json::to_bytes(&remarks).len());
+            remarks.insert(LEFT_OUT.into(), left_out);
+            data = write(&entries, &remarks);
         }
         let mut result = text_result(&String::from_utf8_lossy(&data), false);
         // A model that has guessed the reply's shape wrongly would take this for a real "none".
         let shape = entries.iter().find_map(|entry| entry.shape.as_ref()).filter(|_| is_all_empty);
-        let empty = shape.map(|shape| format!("Nothing was selected anywhere. A site's value is {shape}"));
-        let unasked = named - entries.iter().map(|entry| entry.sites.len()).sum::<usize>();
-        let unasked = (unasked > 0)
-            .then(|| format!("Not asked, because you do not have this tool there: {}.", count(unasked, "site")));
-        let hints = unasked.into_iter().chain(empty).collect::<Vec<_>>().join(" ");
-        if !hints.is_empty() && data.len() + hints.len() < limit {
-            result.edit("content", Edit::Extend(json::to_bytes(&json!([{"type": "text", "text": hints}]))));
+        let hint = shape.map(|shape| format!("Nothing was selected anywhere. A site's value is {shape}"));
+        if let Some(hint) = hint.filter(|hint| data.len() + hint.len() < limit) {
+            result.edit("content", Edit::Extend(json::to_bytes(&json!([{"type": "text", "text": hint}]))));
         }
         Json::shallow(result.set("structuredContent", data).to_bytes())
     }
@@ -162,7 +176,7 @@ fn shrink(entries: &mut [Entry], limit: usize) -> serde_json::Value {
     left_out
 }
 
-fn write(entries: &[Entry], left_out: Option<&serde_json::Value>) -> bytes::Bytes {
+fn write(entries: &[Entry], remarks: &serde_json::Map<String, serde_json::Value>) -> bytes::Bytes {
     let mut out = Rope::new();
     out.push("{");
     for (key, is_failure) in [("answers", false), ("failed", true)] {
@@ -177,10 +191,8 @@ fn write(entries: &[Entry], left_out: Option<&serde_json::Value>) -> bytes::Byte
         }
         out.push("]");
     }
-    out.key("cut").push(left_out.is_some().to_string());
-    if let Some(left_out) = left_out {
-        out.key("left_out").push(json::to_bytes(left_out));
-    }
+    out.key("cut").push(remarks.contains_key(LEFT_OUT).to_string());
+    remarks.iter().for_each(|(key, remark)| _ = out.comma().quote(key).push(":").push(json::to_bytes(remark)));
     out.push("}");
     out.into_bytes()
 }
@@ -211,6 +223,7 @@ mod tests {
                         json: (json.len() <= limit).then_some(json),
                         shape: Some("\"".repeat(kind % (limit / 4))),
                         is_empty: false,
+                        is_page: kind == 1,
                     }),
                 };
                 fold.add(format!("{site:0id_len$}"), reduced);

@@ -9,6 +9,7 @@ use fold::Fold;
 use reduce::{Reduced, reduce};
 use tokio::time::Instant;
 
+use super::abilities::by_widest_name;
 use super::fan_out::{self, EndedLeg};
 use super::fleet::Targets;
 use crate::call::{self, CallError, CallResult, ClientCall};
@@ -31,13 +32,15 @@ async fn ask(request: &ClientCall, call: &ClientCall, targets: &Targets, legs: &
     let (select, limits) = (Arc::new(select_of(request)?), &call.context.snapshot.config.limits);
     let (deadline, limit) = (Instant::now() + limits.fanout_timeout.0, limits.answer_bytes);
     fan_out::load(call, targets).await;
+    let call = &by_widest_name(call.clone(), &targets.sites).await;
     fan_out::check_is_read(call, targets)?;
     fan_out::check_is_known(call, targets)?;
     let sites = fan_out::choose_sites(call, targets)?;
     let (total, mut fold, mut explosions) = (sites.len(), Fold::new(limit), 0);
     *legs = Some(total);
 
-    let reduce = move |leg: EndedLeg| reduce(leg, select.clone(), limit);
+    let wanted = Arc::downgrade(&select);
+    let reduce = move |leg: EndedLeg| reduce(leg, wanted.clone(), limit);
     let take = |(site, reduced): (String, Reduced)| {
         explosions += usize::from(matches!(reduced, Reduced::Exploded));
         match reduced {

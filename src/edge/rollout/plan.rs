@@ -1,6 +1,7 @@
 //! Having each site judge its part, and asking for one approval of them all.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -13,14 +14,19 @@ use crate::call::{self, CallError, CallResult, ClientCall, Purpose};
 use crate::edge::fan_out::{choose_sites, tally_progress};
 use crate::edge::fleet::Targets;
 use crate::gateway::Site;
+use crate::json::{Json, Kind, Value};
 use crate::mcp::Method;
-use crate::policy::Level;
-use crate::refusal::Refusal;
-use crate::store::approvals::{Approval, ApprovalStatus, Binding, LIFETIME, PlannedPart, PlannedWrite, WaitingCall};
+use crate::policy::{Level, Quota, Role};
+use crate::refusal::{Code, Refusal};
+use crate::store::approvals::{Approval, ApprovalStatus, Binding, LIFETIME};
 use crate::store::rollouts::{Part, PartStatus};
+use crate::store::waiting_call::{PlannedPart, PlannedWrite, WaitingCall};
 use crate::text::count;
+use crate::toml_schema::Period;
 
 const SITES_AT_A_TIME: usize = 64;
+/// A plan reads every site's target, and spends none of their rates.
+const PLANS: Quota = Quota { count: NonZeroU32::MIN.saturating_add(19), window: Period::seconds(60) };
 /// For what is shown of all the targets together.
 const MAX_SHOWN_BYTES: usize = 16 << 20;
 
@@ -36,10 +42,7 @@ pub(in crate::edge) fn is_allowed(call: &ClientCall, targets: &Targets) -> bool 
 /// `call` is the write, and `request` what the client has sent.
 pub(in crate::edge) async fn plan(request: &ClientCall, call: &ClientCall, targets: &Targets) -> CallResult {
     let started = Instant::now();
-    let result = match choose_sites(call, targets) {
-        Ok(sites) => ask(call, &sites).await,
-        Err(error) => Err(error),
-    };
+    let result = ask(&undispatched(call, targets), targets).await;
     match result {
         // A write that is repeated after its approval goes on like a resumed one.
         Ok(id) => resume(request, &id).await,
@@ -51,8 +54,30 @@ pub(in crate::edge) async fn plan(request: &ClientCall, call: &ClientCall, targe
     }
 }
 
+/// A call of a dispatcher as one of its ability, whose arguments are then the same on every site.
+fn undispatched(call: &ClientCall, targets: &Targets) -> ClientCall {
+    let unwrap = |site: &Arc<Site>| {
+        let catalog = call.context.compiled(site);
+        let dispatcher = &catalog.tool(&call.name)?.rules;
+        let Some(Role::Dispatcher(at)) = &dispatcher.role else { return None };
+        let ability = dispatcher.ability_in(call.arguments.value()).ok()??;
+        let arguments = at.args.find(call.arguments.value()).filter(|own| !own.is_empty() && own.kind() != Kind::Null);
+        Some(ClientCall {
+            name: ability.into(),
+            arguments: arguments.map_or_else(Json::empty_object, Value::to_json),
+            ..call.clone()
+        })
+    };
+    targets.sites.iter().find_map(unwrap).unwrap_or_else(|| call.clone())
+}
+
 /// The id of the plan's approval, if that has been given.
-async fn ask(call: &ClientCall, sites: &[Arc<Site>]) -> Result<String, CallError> {
+async fn ask(call: &ClientCall, targets: &Targets) -> Result<String, CallError> {
+    let sites = &choose_sites(call, targets)?;
+    call.gateway().rates().spend(["plans", "", call.owner()], PLANS).map_err(|wait| {
+        let text = format!("Rollouts may be planned {PLANS}. To see whether one is approved, call sitewarden_resume.");
+        Refusal::new(Code::RateLimited, text).retry_after(wait)
+    })?;
     let deadline = Instant::now() + call.context.snapshot.config.limits.fanout_timeout.0;
     let judge = |site: &Arc<Site>| {
         let part = call.routed(site).sub_call_as_approved(site, Purpose::Plan, Some(deadline));
@@ -100,6 +125,10 @@ async fn ask(call: &ClientCall, sites: &[Arc<Site>]) -> Result<String, CallError
     }
     let mut refusal = approval.refusal(&call.context.snapshot.config);
     refusal.text += &verdicts_of(&waiting.parts);
+    if targets.sites.len() > sites.len() {
+        refusal.text +=
+            &format!(" You do not have this tool on {} more.", count(targets.sites.len() - sites.len(), "site"));
+    }
     Err(refusal.into())
 }
 
@@ -143,7 +172,17 @@ fn request_for(call: &ClientCall, parts: &[PlannedPart]) -> Option<Approval> {
 fn verdicts_of(parts: &[PlannedPart]) -> String {
     const SHOWN: usize = 10;
     let refused: Vec<_> = parts.iter().filter_map(PlannedPart::refusal).collect();
-    let planned = format!(" It is planned for {}.", count(parts.len() - refused.len(), "site"));
+    let mut planned = format!(" It is planned for {}.", count(parts.len() - refused.len(), "site"));
+    let is_unreadable = |part: &&PlannedPart| {
+        part.write().and_then(|write| write.present.as_ref()).is_some_and(|present| !present.is_read)
+    };
+    let unreadable: Vec<_> = parts.iter().filter(is_unreadable).map(PlannedPart::site).take(SHOWN).collect();
+    if !unreadable.is_empty() {
+        planned += &format!(
+            " Its target could not be read on {}, where it may fail and stop the rest.",
+            unreadable.join(", ")
+        );
+    }
     if refused.is_empty() {
         return planned;
     }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::call::{CallError, CallResult, Reply, data_result};
 use crate::refusal::Code;
-use crate::store::rollouts::{Part, PartStatus};
+use crate::store::rollouts::{Part, PartStatus, Rollout, tally};
 use crate::text::shorten;
 
 const MAX_MESSAGE_LEN: usize = 300;
@@ -40,6 +40,20 @@ pub(super) fn outcome_of(site: &str, request_id: &str, result: &CallResult, is_d
         Err(error) => ending_of(site, error),
     };
     Part { request_id: Some(request_id.into()), ..part }
+}
+
+pub(super) fn advice(rollout: &Rollout, parts: &[Part]) -> String {
+    let (has, tally) = (|status| parts.iter().any(|part| part.status == status), tally(parts, false));
+    let state = match rollout.stop_reason() {
+        None if rollout.is_running() => return "Call sitewarden_resume again to go on.".into(),
+        None if parts.iter().all(|part| part.status == PartStatus::Ok) => "Every site has the change.".into(),
+        None => format!("It has ended with {tally}. Tell the user."),
+        Some(reason) => format!("It has stopped for good, with {tally}. {reason} Tell the user."),
+    };
+    let unknown = has(PartStatus::Unknown)
+        .then_some("A site that is `unknown` may have the change: read it before you send it again.");
+    let undo = (rollout.can_be_undone && has(PartStatus::Ok)).then_some("sitewarden_undo takes this approval's id.");
+    [&*state].into_iter().chain(unknown).chain(undo).collect::<Vec<_>>().join(" ")
 }
 
 /// `note` says what to do next.

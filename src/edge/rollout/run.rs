@@ -1,6 +1,7 @@
 //! Sending an approved rollout's parts: one alone until it has worked, and then a few at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -8,14 +9,15 @@ use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::progress::{ending_of, outcome_of, report};
+use super::progress::{advice, ending_of, outcome_of, report};
 use crate::call::{self, CallError, CallResult, ClientCall, Purpose, RolloutPart};
 use crate::edge::fan_out::tally_progress;
 use crate::edge::fleet::{self, LIST_TIMEOUT};
 use crate::json::Json;
 use crate::refusal::{Code, Refusal};
-use crate::store::approvals::{ApprovalStatus, LIFETIME, PlannedPart};
+use crate::store::approvals::{ApprovalStatus, LIFETIME};
 use crate::store::rollouts::{Part, PartStatus, RESUMABLE, Rollout, RolloutCall, RolloutState, Terms};
+use crate::store::waiting_call::PlannedPart;
 use crate::store::{self};
 use crate::upstream::Peer;
 
@@ -43,20 +45,12 @@ async fn take_turn(request: &ClientCall, id: &str, sent: &mut usize) -> CallResu
             None => begin(request, id).await?,
         };
         if rollout.is_running() {
-            Driver { request, rollout: &rollout, ends }.drive(sent).await?;
+            Driver { request, rollout: &rollout, ends, is_stopping: false.into() }.drive(sent).await?;
         }
     }
     let rollout = store.rollout(id).await?.ok_or_else(Refusal::nothing_to_resume)?;
     let parts = store.parts(&rollout).await?;
-    let undo = match parts.iter().any(|part| part.status == PartStatus::Ok) {
-        true => " To take it back, give sitewarden_undo this approval's id.",
-        false => "",
-    };
-    let note = match rollout.stop_reason() {
-        Some(reason) => format!("It has stopped, and will not go on. {reason} Tell the user.{undo}"),
-        None if rollout.is_running() => "Call sitewarden_resume again to go on.".into(),
-        None => format!("It has ended.{undo}"),
-    };
+    let note = advice(&rollout, &parts);
     Ok(report(!rollout.is_running(), parts, &note))
 }
 
@@ -73,6 +67,7 @@ async fn begin(request: &ClientCall, id: &str) -> Result<Rollout, CallError> {
         tool: approval.tool,
         level: approval.level,
         approved_by: approval.decided_by.unwrap_or_default(),
+        can_be_undone: waiting.parts.iter().filter_map(PlannedPart::write).any(|write| write.can_be_undone),
         started: now,
         expires: now + RESUMABLE + request.context.snapshot.config.audit.undo.0,
         sites: approval.sites,
@@ -98,6 +93,8 @@ struct Driver<'a> {
     request: &'a ClientCall,
     rollout: &'a Rollout,
     ends: Instant,
+    /// Tells the parts that still wait.
+    is_stopping: AtomicBool,
 }
 
 /// Why a part keeps the others from being sent.
@@ -121,6 +118,10 @@ impl Driver<'_> {
         let (Self { request, rollout, .. }, store) = (self, self.request.gateway().store());
         let Some(RolloutCall { arguments, terms }) = store.rollout_call(&rollout.id).await? else { return Ok(()) };
         let (arguments, parts) = (Json::own(arguments), store.parts(rollout).await?);
+        if self.note_losses(&parts).await? {
+            let reason = "Sitewarden's store has lost a part of its record.".into();
+            return store.end_rollout(&rollout.id, RolloutState::Stopped(reason)).await.map(drop);
+        }
         let mut has_worked = parts.iter().any(|part| part.status == PartStatus::Ok);
         let mut stop = parts.iter().find_map(|part| stop_for(part, has_worked));
         let due = parts.iter().filter(|part| part.status == PartStatus::NotStarted);
@@ -129,14 +130,16 @@ impl Driver<'_> {
 
         let (mut running, mut is_paused, mut error) = (FuturesUnordered::new(), false, None);
         loop {
-            while stop.is_none() && !is_paused && running.len() < if has_worked { PARTS_AT_A_TIME } else { 1 } {
-                let Some((site, terms)) = due.next() else { break };
-                running.push(self.send(site, terms, &arguments));
+            // Only when all before have ended: a part that has failed may take a while to say so.
+            if running.is_empty() && stop.is_none() && !is_paused {
+                let next = due.by_ref().take(if has_worked { PARTS_AT_A_TIME } else { 1 });
+                next.for_each(|(site, terms)| running.push(self.send(site, terms, &arguments)));
             }
             match running.next().await {
                 Some(Ok(Some(part))) => {
                     has_worked |= part.status == PartStatus::Ok;
                     (stop, ended, *sent) = (stop.or_else(|| stop_for(&part, has_worked)), ended + 1, *sent + 1);
+                    self.is_stopping.store(stop.is_some(), Ordering::Relaxed);
                     tally_progress(request, ended, parts.len(), "done");
                 }
                 Some(Ok(None)) => is_paused = true,
@@ -145,12 +148,30 @@ impl Driver<'_> {
                 None => break,
             }
         }
+        if store.is_shared {
+            request.gateway().revoke_eventually(&rollout.progress_mark(ended), RESUMABLE).await;
+        }
         error.map_or(Ok(()), Err)?;
         match stop {
             Some(reason) => store.end_rollout(&rollout.id, RolloutState::Stopped(reason)).await.map(drop),
             None if is_paused => Ok(()),
             None => store.end_rollout(&rollout.id, RolloutState::Finished).await.map(drop),
         }
+    }
+
+    /// Whether the store knows less of the rollout than this node does. The parts that it may have lost become unknown.
+    async fn note_losses(&self, parts: &[Part]) -> store::Result<bool> {
+        let (gateway, rollout) = (self.request.gateway(), self.rollout);
+        gateway.poll_controls().await;
+        let controls = gateway.controls().clone();
+        let due: Vec<_> = parts.iter().filter(|part| part.status == PartStatus::NotStarted).collect();
+        let is_marked = |lost: &usize| controls.is_revoked(&rollout.progress_mark(parts.len() - due.len() + lost));
+        let lost = (1..=due.len()).rev().find(is_marked).unwrap_or(0);
+        for part in due.iter().take(lost) {
+            let unknown = Part { code: Some(Code::OutcomeUnknown), ..Part::new(&part.site, PartStatus::Unknown) };
+            gateway.store().note_part(rollout, &unknown).await?;
+        }
+        Ok(lost > 0 || controls.is_revoked(&Rollout::end_mark(&rollout.id)))
     }
 
     /// `None` where the part has not been sent, and is left to a later turn.
@@ -173,8 +194,10 @@ impl Driver<'_> {
         });
         fleet::load(&request.context, [site], LIST_TIMEOUT).await;
         loop {
-            let is_over =
-                Instant::now() > self.ends || request.peer.interim.is_closed() || gateway.stopping().is_cancelled();
+            let is_over = self.is_stopping.load(Ordering::Relaxed)
+                || Instant::now() > self.ends
+                || request.peer.interim.is_closed()
+                || gateway.stopping().is_cancelled();
             if is_over || !store.rollout(&rollout.id).await?.is_some_and(|now| now.is_running()) {
                 return Ok(None);
             }

@@ -43,7 +43,7 @@ async fn take_turn(request: &ClientCall, rollout: &Rollout, ends: Instant) -> Ca
             "An undo needs approval on each site, so call this again after each. An administrator can take back all at once: sitewarden undo {}",
             rollout.id
         ),
-        (false, true) => "Each site that is `ok` has its old values.".into(),
+        (false, true) => "Each site that is `ok` has its old values, but for what a `message` names.".into(),
         (false, false) => "Call sitewarden_undo again to go on.".into(),
     };
     let is_done = rest.is_empty() && !results.iter().any(asks);
@@ -54,8 +54,9 @@ async fn take_turn(request: &ClientCall, rollout: &Rollout, ends: Instant) -> Ca
 async fn undo_part(request: &ClientCall, part: &Part) -> store::Result<Part> {
     let (store, id) = (request.gateway().store(), part.request_id.as_deref().unwrap_or_default());
     let head = store.undoable(id, request.context.snapshot.config.audit.undo.0).await?;
-    if head.as_ref().and_then(|head| head.end()) == Some(Obstacle::Undone) {
-        return Ok(Part::new(&part.site, PartStatus::Ok));
+    let said = |sentences: Vec<String>| Some(sentences.join(" ")).filter(|text| !text.is_empty());
+    if let Some(head) = head.as_ref().filter(|head| head.end() == Some(Obstacle::Undone)) {
+        return Ok(Part { message: said(head.remainder()), ..Part::new(&part.site, PartStatus::Ok) });
     }
     // A write that has failed and kept nothing has changed nothing that could be restored.
     if head.is_none() && part.status == PartStatus::Failed {
@@ -72,9 +73,13 @@ async fn undo_part(request: &ClientCall, part: &Part) -> store::Result<Part> {
     let result = call::run(call).await;
     let part = outcome_of(site.id(), id.as_str(), &result, is_dispatched);
     Ok(match result.as_ref().map(|reply| reply.undo.as_deref()) {
-        Ok(Some(note @ UndoNote::Undone { stayed, is_read, .. })) if !is_read || !stayed.is_empty() => {
-            let status = if *is_read { PartStatus::Failed } else { PartStatus::Unknown };
-            Part { status, message: Some(note.sentences().join(" ")), ..part }
+        Ok(Some(note @ UndoNote::Undone { stayed, is_read, .. })) => {
+            let status = match (is_read, stayed.is_empty()) {
+                (true, true) => PartStatus::Ok,
+                (true, false) => PartStatus::Failed,
+                (false, _) => PartStatus::Unknown,
+            };
+            Part { status, message: said(note.sentences()), ..part }
         }
         // Its link must not be cut.
         Err(CallError::Refused(refusal)) if refusal.approval_url.is_some() => {
