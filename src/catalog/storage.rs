@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
 use super::contents::{Catalog, ListEntry, Pin, Tool, shared_definition};
 use crate::clock::now_ms;
@@ -56,7 +57,10 @@ impl CatalogStorage {
     }
 
     pub(super) async fn load(&self, key: &str) -> Result<Option<StoredCatalog>> {
+        // A local store reads faster than catalogs are decoded, and a thousand sites' texts would pile up in between.
+        static TURNS: Semaphore = Semaphore::const_new(8);
         for store in self.stores() {
+            let _turn = if store.is_shared { None } else { Some(TURNS.acquire().await) };
             if let Some(catalog) = read(store, key).await? {
                 let fetched_at = store.read(Table::Catalogs, &format!("{key}{FETCHED_AT}")).await?;
                 return Ok(Some(StoredCatalog { catalog, fetched_at }));

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
 
 use super::fleet::{self, LIST_TIMEOUT, Targets};
 use super::gather::{Leg, gather};
@@ -20,6 +22,9 @@ use crate::text::count;
 use crate::upstream::Interim;
 
 const MAX_CONCURRENT_LEGS: usize = 4096;
+/// Replies that come at once are in memory at once, so only so many legs begin together. One that is slow makes way.
+const FRESH_LEGS: usize = 256;
+const FRESH_FOR: Duration = Duration::from_millis(500);
 
 pub(super) struct EndedLeg {
     pub site: Arc<Site>,
@@ -97,12 +102,14 @@ pub(super) async fn run_legs<T: Send + 'static, Reducing: Future<Output = T> + S
     mut take: impl FnMut(T) -> Result<(), CallError>,
 ) -> Result<(), CallError> {
     let total = sites.len();
+    let turns = Arc::new(Semaphore::new(if targets.is_wrapped { FRESH_LEGS } else { total }));
     let start = move |site: Arc<Site>| {
         let (leg, own) = (run_leg(call.clone(), site.clone(), targets.names(&site), deadline), reduce.clone());
-        let running = call.gateway().calls().spawn(async move {
+        let reducing = async move {
             let ended = leg.await?;
             Some(own(ended).await)
-        });
+        };
+        let running = call.gateway().calls().spawn(in_turn(turns.clone(), Box::pin(reducing)));
         let reduce = reduce.clone();
         async move {
             if let Ok(reduced) = running.await {
@@ -123,6 +130,15 @@ pub(super) async fn run_legs<T: Send + 'static, Reducing: Future<Output = T> + S
         ended.map_or(Ok(()), &mut take)?;
         tally_progress(call, index + 1, total, "answered");
     }
+}
+
+async fn in_turn<T>(turns: Arc<Semaphore>, mut work: impl Future<Output = T> + Unpin) -> T {
+    let turn = turns.acquire().await;
+    if let Ok(done) = timeout(FRESH_FOR, &mut work).await {
+        return done;
+    }
+    drop(turn);
+    work.await
 }
 
 pub(super) fn tally_progress(call: &ClientCall, sites: usize, total: usize, verb: &str) {

@@ -24,6 +24,9 @@ use super::{Body, Coalesced, ConnectError, SendError};
 /// crossed such a close could not be told from one that ran.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// A connection keeps its buffer while it is idle, and a read across the fleet leaves one for each site.
+const MAX_BUFFER: usize = 64 << 10;
+
 pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, BoxError>;
 
 /// Decides at the last moment whether a request may still leave.
@@ -110,8 +113,8 @@ impl Pool {
     }
 
     async fn connect(self: &Arc<Self>, uri: &Uri) -> Result<SendRequest<Body>, BoxError> {
-        let (sender, connection) =
-            http1::handshake(Coalesced(self.connector.clone().oneshot(uri.clone()).await?)).await?;
+        let stream = Coalesced(self.connector.clone().oneshot(uri.clone()).await?);
+        let (sender, connection) = http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
         tokio::spawn(connection);
         self.sweeper.call_once(|| _ = tokio::spawn(sweep(Arc::downgrade(self))));
         Ok(sender)
