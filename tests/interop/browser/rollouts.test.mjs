@@ -38,7 +38,7 @@ describe("rollouts", () => {
 
   test("the plan shows each site's own change", async () => {
     const page = await fixture.signIn("oncall", (await plan()).approval_url);
-    assert.deepEqual(await texts(page, "h2:has(.tag)"), ["On acme allowed", "On northwind allowed"]);
+    assert.deepEqual(await texts(page, "h2:has(.tag)"), ["On acme creates_or_mutates_draft", "On northwind creates_or_mutates_draft"]);
     assert.match(await mainText(page), /On acme.*Spring.*Summer.*On northwind.*Winter.*Summer/s);
     assert.deepEqual(await barriers(page), []);
     assert.deepEqual(await titles(), Object.values(OLD_TITLES));
