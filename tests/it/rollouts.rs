@@ -325,3 +325,13 @@ fn plans_have_a_rate() {
     let proxy = before(&sites, "", "");
     assert!((0..60).any(|_| own(&proxy, "write", retitle()).code() == "rate_limited"));
 }
+
+#[test]
+fn a_long_rollout_answers_between_batches_and_goes_on_when_asked() {
+    let sites = blogs::<3>();
+    let proxy = before(&sites, "", "tools.\"blog-update\" = { rate = \"1/7s\", per = \"fleet\" }");
+    let id = approved(&proxy);
+    let first = data(&own(&proxy, "resume", json!({"approval_id": id})));
+    assert!(first["done"] == false && updates(&sites).contains(&0), "{first}");
+    assert_eq!((resume(&proxy, &id), updates(&sites)), ("ok ok ok".into(), vec![1; 3]));
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::progress::{advice, ending_of, outcome_of, report};
 use crate::call::{self, CallError, CallResult, ClientCall, Purpose, RolloutPart};
@@ -22,8 +22,9 @@ use crate::store::{self};
 use crate::upstream::Peer;
 
 pub(super) const PARTS_AT_A_TIME: usize = 4;
-/// After this long a request starts no more parts, and asks to be repeated. Clients give up after 60 seconds.
-pub(super) const TURN: Duration = Duration::from_secs(20);
+/// After this long a request starts no more parts, and asks to be repeated. Its last parts take their time
+/// too, and some clients give up soon.
+pub(super) const TURN: Duration = Duration::from_secs(10);
 /// A part waits for a rate or a queue if that is no longer than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -195,7 +196,7 @@ impl Driver<'_> {
         fleet::load(&request.context, [site], LIST_TIMEOUT).await;
         loop {
             let is_over = self.is_stopping.load(Ordering::Relaxed)
-                || Instant::now() > self.ends
+                || Instant::now() >= self.ends
                 || request.peer.interim.is_closed()
                 || gateway.stopping().is_cancelled();
             if is_over || !store.rollout(&rollout.id).await?.is_some_and(|now| now.is_running()) {
@@ -215,7 +216,7 @@ impl Driver<'_> {
                 return store.note_part(rollout, &part).await.map(|()| Some(part));
             };
             store.release_part(rollout, site.id()).await?;
-            sleep(wait).await;
+            sleep_until(self.ends.min(Instant::now() + wait)).await;
         }
     }
 }
