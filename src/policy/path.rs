@@ -240,6 +240,14 @@ fn is_nothing(value: Value<'_>) -> bool {
 
 fn differs_in_case(key: Value<'_>, wanted: &str) -> bool {
     let raw = key.raw();
+    // Most keys are told apart by their first letter.
+    if let ([_, own, ..], [other, ..]) = (raw, wanted.as_bytes())
+        && own.is_ascii_alphabetic()
+        && other.is_ascii()
+        && !own.eq_ignore_ascii_case(other)
+    {
+        return false;
+    }
     if raw.is_ascii() && wanted.is_ascii() && !raw.contains(&b'\\') {
         return raw.len() == wanted.len() + 2
             && raw.get(1..=wanted.len()).is_some_and(|key| key.eq_ignore_ascii_case(wanted.as_bytes()));

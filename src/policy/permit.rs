@@ -72,11 +72,11 @@ impl Decision {
         evidence: &Evidence<'_>,
         matched: Matched,
     ) -> Result<Self, Refusal> {
-        let (rules, limit) = (ruling.rules.clone(), ruling.item_limit().cloned());
-        if let Some((limit, size)) = limit.as_ref().and_then(|limit| Some((limit, rules.open_page_size(evidence)?))) {
+        let (rules, limit) = (&ruling.rules, ruling.item_limit());
+        if let Some((limit, size)) = limit.and_then(|limit| Some((limit, rules.open_page_size(evidence)?))) {
             return Err(size.invalid("must be given, as 1 or more, because a limit on items applies").by(limit));
         }
-        if let Some((limit, path)) = limit.as_ref().zip(rules.missing_count(evidence)) {
+        if let Some((limit, path)) = limit.zip(rules.missing_count(evidence)) {
             let text = format!(
                 "A limit on items applies to `{}`, and the site has not said how many this call covers (`{path}`). \
                  Nothing was run. Check that its target exists, or tell the user.",
@@ -85,6 +85,7 @@ impl Decision {
             return Err(Refusal::new(Code::InvalidArgument, text).by(limit));
         }
         let Some(selection) = selection else { return Ok(Self::Permit(Permit(ruling.within_limits()?))) };
+        let (rules, limit) = (rules.clone(), limit.cloned());
         match (matched, rules.counting_dry_run(evidence)?, limit) {
             (Matched::Answer(Some(matched)), ..) => {
                 (ruling.items, ruling.is_counted) = (ruling.items.max(matched), rules.missing_count(evidence).is_none())
