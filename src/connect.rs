@@ -12,6 +12,7 @@ string_enum! {
         Cursor = "cursor",
         Vscode = "vscode",
         Codex = "codex",
+        Gemini = "gemini",
         Windsurf = "windsurf",
         Warp = "warp",
         N8n = "n8n",
@@ -45,6 +46,7 @@ impl ClientApp {
             Self::Cursor => "Cursor",
             Self::Vscode => "VS Code",
             Self::Codex => "Codex CLI",
+            Self::Gemini => "Gemini CLI",
             Self::Windsurf => "Windsurf",
             Self::Warp => "Warp",
             Self::N8n => "n8n",
@@ -97,6 +99,11 @@ impl ClientApp {
                 "In ~/.codex/config.toml",
                 format!("[mcp_servers.{name}]\nurl = \"{url}\"\nbearer_token_env_var = \"SITEWARDEN_TOKEN\""),
                 FROM_ENVIRONMENT,
+            ),
+            Self::Gemini => (
+                "In ~/.gemini/settings.json",
+                pretty(json!({"mcpServers": {name: {"httpUrl": url, "headers": bearer("YOUR_TOKEN")}}})),
+                PASTE,
             ),
             Self::Windsurf => (
                 "In ~/.codeium/windsurf/mcp_config.json",

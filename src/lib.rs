@@ -22,6 +22,7 @@ pub mod json;
 pub mod mask;
 pub mod mcp;
 mod net;
+mod oauth;
 mod pages;
 mod people;
 pub mod policy;

@@ -24,9 +24,10 @@ string_enum! {
         ApprovalRequired = "approval_required",
         ApprovalDenied = "approval_denied",
         ChangedSince = "changed_since",
-        UnknownSite =  "unknown_site",
+        UnknownSite = "unknown_site",
         SiteUnavailable = "site_unavailable",
         SiteAuthFailed = "site_auth_failed",
+        SiteBlocked = "site_blocked",
         SiteBadReply = "site_bad_reply",
         OutcomeUnknown = "outcome_unknown",
         Overloaded = "overloaded",
@@ -42,7 +43,14 @@ impl Code {
     }
 
     pub fn is_site_failure(self) -> bool {
-        matches!(self, Self::SiteUnavailable | Self::SiteAuthFailed | Self::SiteBadReply | Self::OutcomeUnknown)
+        matches!(
+            self,
+            Self::SiteUnavailable
+                | Self::SiteAuthFailed
+                | Self::SiteBlocked
+                | Self::SiteBadReply
+                | Self::OutcomeUnknown
+        )
     }
 }
 

@@ -87,6 +87,8 @@ tests:
     input_series:
       - {series: 'sitewarden_certificate_expiry_timestamp_seconds{instance="a"}', values: 1209900x20}
       - {series: 'sitewarden_certificate_expiry_timestamp_seconds{instance="b"}', values: 5000000x20}
+      - {series: 'sitewarden_certificate_expiry_timestamp_seconds{instance="c"}', values: 400000x20}
+      - {series: 'sitewarden_certificate_lifetime_seconds{instance="c"}', values: 576000x20}
     alert_rule_test:
       - {alertname: SitewardenCertificateExpiring, eval_time: 14m}
       - alertname: SitewardenCertificateExpiring
@@ -94,7 +96,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: The certificate of node a has less than 14 days left.
+              summary: The certificate of node a is missing, or will soon expire.
+              runbook: Replace the files, which reload. With ACME, read the log and see that port 443 is open.
+
+  - interval: 1m
+    input_series:
+      - {series: 'sitewarden_certificate_expiry_timestamp_seconds{instance="a"}', values: 0x20}
+    alert_rule_test:
+      - alertname: SitewardenCertificateExpiring
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The certificate of node a is missing, or will soon expire.
               runbook: Replace the files, which reload. With ACME, read the log and see that port 443 is open.
 
   - interval: 1m

@@ -51,11 +51,14 @@ groups:
           runbook: Run `sitewarden check` on the node, and mend or undo the edit before any restart.
 
       - alert: SitewardenCertificateExpiring
-        expr: sitewarden_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        # One that lasts only days is renewed with a third of them left. With none at all, the expiry is 0.
+        expr: >
+          sitewarden_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+          unless sitewarden_certificate_expiry_timestamp_seconds - time() > sitewarden_certificate_lifetime_seconds / 4
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The certificate of node {{ $labels.instance }} has less than 14 days left.
+          summary: The certificate of node {{ $labels.instance }} is missing, or will soon expire.
           runbook: Replace the files, which reload. With ACME, read the log and see that port 443 is open.
 
       - alert: SitewardenSiteDown

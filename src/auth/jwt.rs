@@ -3,13 +3,15 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use anyhow::Context;
 use dashmap::DashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::claims::Claims;
 use super::error::AuthError;
-use super::provider::{JwtError, Providers, person};
-use crate::config::{Person, TokenDigest, token_digest};
+use super::provider::{JwtError, Providers};
+use crate::config::{Account, Person, TokenDigest, token_digest};
 use crate::edge::path_of;
 use crate::gateway::{Credential, Gateway, Principal, Snapshot};
 use crate::policy::Library;
@@ -53,7 +55,10 @@ impl JwtVerifier {
         let VerifiedToken { person, expires, .. } = match remembered {
             Some(known) => known,
             None => {
-                let known = Self::verify(providers, snapshot, token, &key.1).await?;
+                let known = Self::verify(providers, snapshot, token, &key.1).await.map_err(|rejected| {
+                    tracing::debug!(%rejected, "a JWT was not accepted");
+                    if matches!(rejected, JwtError::Unavailable) { AuthError::Unavailable } else { AuthError::Invalid }
+                })?;
                 if self.verified.len() >= MAX_CACHED {
                     self.verified.clear();
                 }
@@ -72,28 +77,43 @@ impl JwtVerifier {
         snapshot: &Snapshot,
         token: &str,
         path: &str,
-    ) -> Result<VerifiedToken, AuthError> {
+    ) -> Result<VerifiedToken, JwtError> {
         let config = &snapshot.config;
-        let unchecked: Value =
-            jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| AuthError::Invalid)?;
-        let claimed = unchecked.get("iss").and_then(Value::as_str).ok_or(AuthError::Invalid)?.trim_end_matches('/');
-        let issuers: Vec<_> =
-            config.issuers.iter().filter(|issuer| issuer.issuer.trim_end_matches('/') == claimed).collect();
+        let unchecked = jsonwebtoken::dangerous::insecure_decode(token).context("it is no JWT")?;
+        let (kind, unchecked) = (unchecked.header.typ, Claims(unchecked.claims));
+        let issuer =
+            config.issuers.iter().find(|issuer| unchecked.is_from(issuer)).context("its issuer is not listed")?;
         let own = || ["", "/", "/sse"].map(|end| format!("{}{path}{end}", config.base_url())).into();
-        let audiences: Vec<_> = issuers
+        let audiences: Vec<_> = config
+            .issuers
             .iter()
+            .filter(|other| other.id() == issuer.id())
             .flat_map(|issuer| issuer.audience.clone().map_or_else(own, |audience| vec![audience]))
             .collect();
-        let claims =
-            providers.get(issuers.first().ok_or(AuthError::Invalid)?).verify(token, &audiences).await.map_err(
-                |rejected| {
-                    tracing::debug!(issuer = claimed, %rejected, "a JWT was not accepted");
-                    if matches!(rejected, JwtError::Unavailable) { AuthError::Unavailable } else { AuthError::Invalid }
-                },
-            )?;
+        let provider = providers.get(issuer);
+        let mut claims = provider.verify(token, &audiences).await?;
+        claims.check_is_bearer_token(kind.as_deref(), issuer, config)?;
+        let person_of = |claims: &Claims| {
+            let person = Person { issuer: Some(issuer.id().into()), ..claims.person(issuer, config)? };
+            config.vouch_for(person).context("its issuer is not listed")
+        };
+        let mut person = person_of(&claims)?;
+        let is_admitted =
+            |person: &Person| Account::of_person(config.callers.values(), |caller| &caller.account, person).is_some();
+        if claims.is_incomplete(config) && (!is_admitted(&person) || config.people_in_rules().next().is_some()) {
+            provider.ask_user_info(&mut claims, token).await;
+            person = person_of(&claims)?;
+        }
+        if !is_admitted(&person) {
+            tracing::info!(
+                subject = person.subject(),
+                "no caller admits the bearer of a valid JWT.{}",
+                claims.doubts(issuer, config)
+            );
+        }
         let expires =
-            claims.get("exp").and_then(Value::as_f64).and_then(|seconds| Timestamp::from_second(seconds as i64).ok());
-        let (person, expires) = person(&claims, config).zip(expires).ok_or(AuthError::Invalid)?;
+            claims.0.get("exp").and_then(Value::as_f64).and_then(|seconds| Timestamp::from_second(seconds as i64).ok());
+        let expires = expires.context("its expiry is no time")?;
         Ok(VerifiedToken {
             person,
             expires,

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
 use tower::{Layer, Service};
 
 use super::error::AuthError;
-use super::oauth::resource::RESOURCE_METADATA;
+use super::oauth::resource::{RESOURCE_METADATA, scopes_to_ask_for};
 use super::oauth::sealed::ACCESS_PREFIX;
 use super::oauth::token::check_access_token;
 use super::origin::{RequestInfo, base_url};
@@ -136,7 +136,9 @@ fn challenge(auth: &Auth, error: AuthError, info: &RequestInfo, head: &Parts) ->
     let mut response = Rejection::new(StatusCode::UNAUTHORIZED, RpcError::UNAUTHORIZED, message).into_response();
     let path = head.uri.path().trim_end_matches('/').replace(['"', '\\'], "");
     let metadata = format!("{}{RESOURCE_METADATA}{path}", base_url(&info.snapshot.config, &head.headers));
-    if let Ok(value) = HeaderValue::try_from(format!("Bearer {parameter}resource_metadata=\"{metadata}\"")) {
+    let scope = scopes_to_ask_for(&info.snapshot.config)
+        .map_or(String::new(), |scopes| format!(", scope={:?}", scopes.join(" ")));
+    if let Ok(value) = HeaderValue::try_from(format!("Bearer {parameter}resource_metadata=\"{metadata}\"{scope}")) {
         response.headers_mut().insert(WWW_AUTHENTICATE, value);
     }
     response

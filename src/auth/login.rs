@@ -7,21 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::response::Response;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use url::form_urlencoded;
 
-use super::oauth::sealed::{AuthorizationRequest, pkce_challenge};
+use super::claims::names_groups;
+use super::oauth::sealed::AuthorizationRequest;
 use super::origin::base_url;
-use super::provider::{self, Discovery, MAX_BYTES, Provider, TIMEOUT};
+use super::provider::Provider;
 use super::state::Auth;
 use crate::clock::{millis, now_ms};
-use crate::config::{Config, Login, Person};
+use crate::config::{Login, Person};
+use crate::oauth::{ClientAuth, OAuthClient, ServerMetadata, TokenError, Tokens, pkce_challenge};
 use crate::pages::{self, Cookie, ErrorPage};
 use crate::store::{Purpose, random_token};
 
@@ -50,6 +47,7 @@ pub struct Callback {
     state: Option<String>,
     code: Option<String>,
     error: Option<String>,
+    error_description: Option<String>,
     iss: Option<String>,
 }
 
@@ -69,7 +67,7 @@ pub fn sign_in_failed(error: anyhow::Error) -> ErrorPage {
     ErrorPage::new(
         StatusCode::FORBIDDEN,
         "Signing in did not work",
-        format!("The reason: {error}. Start again, or tell your administrator."),
+        format!("The reason: {error:#}. Start again, or tell your administrator."),
     )
 }
 
@@ -90,8 +88,11 @@ pub async fn begin_login(auth: &Auth, headers: &HeaderMap, purpose: LoginPurpose
         expires: now_ms() + millis(LIFETIME),
     };
     let state = random_token("");
-    let scopes: Vec<_> =
+    let mut scopes: Vec<_> =
         ["openid", "email", "profile"].into_iter().chain(login.scopes.iter().map(String::as_str)).collect();
+    if names_groups(config) && discovery.metadata.has_scope("groups") && !scopes.contains(&"groups") {
+        scopes.push("groups");
+    }
     let mut url: url::Url =
         discovery.metadata.authorization_endpoint.as_ref().context("the provider has no sign-in page")?.parse()?;
     url.query_pairs_mut().extend_pairs([
@@ -108,107 +109,67 @@ pub async fn begin_login(auth: &Auth, headers: &HeaderMap, purpose: LoginPurpose
     Ok(cookie_for(&state).set(config, &sealed, LIFETIME, pages::redirect(url.as_str())))
 }
 
-pub async fn finish_login(
-    auth: &Auth,
-    headers: &HeaderMap,
-    callback: &Callback,
-) -> anyhow::Result<(LoginPurpose, Person)> {
+pub struct FinishedLogin {
+    pub purpose: LoginPurpose,
+    pub person: Person,
+    /// What may keep an entry of `people` from matching, in sentences.
+    pub doubts: String,
+}
+
+pub async fn finish_login(auth: &Auth, headers: &HeaderMap, callback: &Callback) -> anyhow::Result<FinishedLogin> {
     let config = &auth.gateway.snapshot().config;
     let login = config.login.as_ref().context("no [login] is configured")?;
     let open = |sealed| auth.keys().open::<LoginState>(Purpose::Login, &[callback.state.as_deref()?], sealed);
     let login_state =
         callback.cookie().get(config, headers).and_then(open).filter(|login_state| login_state.expires > now_ms());
     let login_state = login_state.context("this sign-in has expired, or was begun in another browser")?;
-    let is_ours = |issuer: &String| issuer.trim_end_matches('/') == login.provider.issuer.trim_end_matches('/');
+    // With many tenants, only the ID token says which one has answered.
+    let is_ours =
+        |issuer: &String| login.provider.has_issued(issuer, None) || login.provider.for_any_tenant().is_some();
     ensure!(callback.iss.as_ref().is_none_or(is_ours), "the answer came from another provider");
     let code = callback.code.as_ref().with_context(|| {
-        format!("the provider answered {:.60}", callback.error.as_deref().unwrap_or("with no code"))
+        let description = callback.error_description.as_ref().map_or(String::new(), |text| format!(" ({text:.300})"));
+        format!("the provider answered {:.60}{description}", callback.error.as_deref().unwrap_or("with no code"))
     })?;
 
     let provider = auth.providers.get(&login.provider);
     let discovery = provider.discovery(|_| false).await.context("the identity provider cannot be reached")?;
     let redirect_uri = format!("{}{CALLBACK}", base_url(config, headers));
-    let tokens = redeem(
-        &provider,
-        &discovery,
-        login,
-        [("code", code), ("code_verifier", &login_state.verifier), ("redirect_uri", &redirect_uri)],
-    )
-    .await?;
-    let id_token = tokens.get("id_token").and_then(Value::as_str).context("the provider sent no ID token")?;
-    let claims =
-        provider.verify(id_token, std::slice::from_ref(&login.client_id)).await.context("its ID token is not valid")?;
-    ensure!(
-        claims.get("nonce").is_some_and(|nonce| *nonce == login_state.nonce),
-        "its ID token is for another sign-in"
-    );
-    ensure!(claims.get("azp").is_none_or(|party| *party == login.client_id), "its ID token is for another client");
-    Ok((login_state.purpose, complete(claims, &provider, &discovery, &tokens, config).await?))
-}
-
-async fn redeem(
-    provider: &Provider,
-    discovery: &Discovery,
-    login: &Login,
-    fields: [(&str, &String); 3],
-) -> anyhow::Result<Value> {
-    let url = discovery.metadata.token_endpoint.as_ref().context("the provider has no token endpoint")?;
-    let mut request = http::Request::post(url)
-        .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-        .header(ACCEPT, "application/json");
-    let mut fields: Vec<(&str, &str)> = fields
-        .into_iter()
-        .map(|(name, value)| (name, &**value))
-        .chain([("grant_type", "authorization_code")])
-        .collect();
-    let methods = discovery.metadata.token_endpoint_auth_methods_supported.as_ref();
-    match login.client_secret.as_ref().map(ExposeSecret::expose_secret) {
-        Some(secret) if methods.is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic")) => {
-            let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-            request = request.header(
-                AUTHORIZATION,
-                format!("Basic {}", BASE64.encode(format!("{}:{}", encode(&login.client_id), encode(secret)))),
-            );
-        }
-        secret => fields.extend(
-            [("client_id", &*login.client_id)].into_iter().chain(secret.map(|secret| ("client_secret", secret))),
-        ),
-    }
-    let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-    let reply = provider
-        .client(url)?
-        .fetch(request.body(body.into())?, MAX_BYTES, TIMEOUT)
+    let tokens = redeem(&provider, &discovery.metadata, login, [code, &login_state.verifier, &redirect_uri]).await;
+    let tokens = tokens.context("the provider refused the code")?;
+    let id_token = tokens.id_token.context("the provider sent no ID token")?;
+    let mut claims = provider
+        .verify(&id_token, std::slice::from_ref(&login.client_id))
         .await
-        .context("the provider cannot be reached")?;
-    let answer = serde_json::from_slice::<Value>(reply.body());
-    let reason = answer.as_ref().ok().and_then(|answer| answer.get("error")?.as_str()).unwrap_or("no reason given");
-    ensure!(reply.status().is_success(), "the provider refused the code: {reason:.60}");
-    answer.context("the provider's answer is not JSON")
-}
-
-/// Some providers keep the address out of the ID token, and give it only at their UserInfo endpoint.
-async fn complete(
-    mut claims: Value,
-    provider: &Provider,
-    discovery: &Discovery,
-    tokens: &Value,
-    config: &Config,
-) -> anyhow::Result<Person> {
-    let access_token = tokens.get("access_token").and_then(Value::as_str).filter(|_| claims.get("email").is_none());
-    if let Some((url, token)) = discovery.metadata.userinfo_endpoint.as_ref().zip(access_token) {
-        let request =
-            http::Request::get(url).header(AUTHORIZATION, format!("Bearer {token}")).body(Default::default())?;
-        let reply = provider.client(url)?.fetch(request, MAX_BYTES, TIMEOUT).await?;
-        // Entries by `sub:` and `group:` need no address, so the sign-in goes on without one.
-        let more = serde_json::from_slice(reply.body()).unwrap_or_else(|error| {
-            tracing::warn!(%error, status = %reply.status(), "the provider's UserInfo cannot be read");
-            Value::Null
-        });
-        if let (true, Value::Object(more), Value::Object(claims)) =
-            (more.get("sub") == claims.get("sub"), more, &mut claims)
-        {
-            claims.extend(more);
+        .context("its ID token is not valid")?;
+    ensure!(claims.text("nonce") == Some(&login_state.nonce), "its ID token is for another sign-in");
+    ensure!(claims.0.get("azp").is_none_or(|party| *party == login.client_id), "its ID token is for another client");
+    if let Some(access_token) = &tokens.access_token {
+        if names_groups(config) {
+            provider.ask_groups(&mut claims, access_token).await;
+        }
+        if claims.is_incomplete(config) {
+            provider.ask_user_info(&mut claims, access_token).await;
         }
     }
-    provider::person(&claims, config).context("its ID token names nobody")
+    let (person, doubts) = (claims.person(&login.provider, config)?, claims.doubts(&login.provider, config));
+    Ok(FinishedLogin { purpose: login_state.purpose, person, doubts })
+}
+
+pub async fn redeem(
+    provider: &Provider,
+    server: &ServerMetadata,
+    login: &Login,
+    [code, verifier, redirect_uri]: [&str; 3],
+) -> Result<Tokens, TokenError> {
+    let url = server.token_endpoint.as_ref().context("it has no token endpoint")?;
+    let secret = login.client_secret.as_ref().map(|secret| secret.expose_secret().into());
+    let client = OAuthClient { id: login.client_id.clone(), secret, auth: ClientAuth::preferred_by(server) };
+    let fields = [
+        ("grant_type", "authorization_code"),
+        ("code", code),
+        ("code_verifier", verifier),
+        ("redirect_uri", redirect_uri),
+    ];
+    provider.endpoints.request_tokens(url, &client, &fields).await
 }

@@ -1,5 +1,6 @@
 //! Who is calling: tokens, our own OAuth server, sign-in through OpenID Connect, and outside JWTs.
 
+mod claims;
 mod error;
 mod jwt;
 mod layer;
@@ -14,5 +15,6 @@ mod throttle;
 
 pub use layer::AuthenticationLayer;
 pub use origin::RequestInfo;
+pub use provider::Provider;
 pub use removals::end_removed_access;
 pub use state::Auth;

@@ -71,6 +71,7 @@ pub fn current_session(
     headers: &HeaderMap,
 ) -> Option<(ConsoleSession, Arc<Operator>)> {
     let session: ConsoleSession = gateway.store().keys.open(Purpose::Console, &[], cookie().get(config, headers)?)?;
+    let session = ConsoleSession { credential: session.credential.under(config)?, ..session };
     let controls = gateway.controls();
     let operator = operator_of(&session.credential, config, &controls)?;
     let is_ended =
@@ -85,6 +86,7 @@ pub fn current_session(
 /// Signs an operator in and sends the browser on, if the credential is an operator's.
 pub async fn open_session(gateway: &Gateway, credential: Credential, next: &str, ip: IpAddr) -> Option<Response> {
     let config = &gateway.snapshot().config;
+    let credential = credential.under(config)?;
     operator_of(&credential, config, &gateway.controls())?;
     // A revocation that this node has not heard of yet would end the session as soon as it did.
     gateway.poll_controls().await;

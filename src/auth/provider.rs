@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use arc_swap::ArcSwapOption;
+use bytes::Bytes;
 use dashmap::DashMap;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, Issuer, Person, is_loopback};
-use crate::net::{Client, ConnectOptions};
-use crate::people::People;
+use super::claims::Claims;
+use crate::config::Issuer;
+use crate::oauth::{Endpoints, Flavor, ServerMetadata};
 
 /// Public-key algorithms only: never `none`, and never one whose key could be a public one.
 const ALGORITHMS: [Algorithm; 9] = {
@@ -25,29 +29,33 @@ const ALGORITHMS: [Algorithm; 9] = {
 const KEEP: Duration = Duration::from_secs(600);
 /// Tokens with unknown key ids cause at most one fetch in this time.
 const REST: Duration = Duration::from_secs(5);
-pub(super) const MAX_BYTES: usize = 1 << 20;
-pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a token that fits an old key waits for the new ones.
+const REFRESH_WAIT: Duration = Duration::from_millis(300);
+/// Entra's tokens still name its retired Graph for this.
+const ENTRA_GROUPS: &str = "https://graph.microsoft.com/v1.0/me/getMemberObjects";
 
-#[derive(Debug, Default, Deserialize)]
-pub(super) struct Metadata {
-    issuer: String,
-    jwks_uri: String,
-    pub authorization_endpoint: Option<String>,
-    pub token_endpoint: Option<String>,
-    pub userinfo_endpoint: Option<String>,
-    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
-}
-
-pub(super) struct Discovery {
-    pub metadata: Metadata,
+pub struct Discovery {
+    pub metadata: ServerMetadata,
     keys: Vec<(Option<String>, DecodingKey)>,
     fetched: Instant,
 }
 
-pub(super) struct Provider {
+impl Discovery {
+    pub fn key_count(&self) -> usize {
+        self.keys.len()
+    }
+}
+
+pub struct Provider {
     issuer: Issuer,
+    pub(super) endpoints: Endpoints,
     discovery: ArcSwapOption<Discovery>,
-    last_attempt: tokio::sync::Mutex<Option<Instant>>,
+    refresh: Mutex<Refresh>,
+}
+
+enum Refresh {
+    RestingUntil(Instant),
+    Running { since: Instant, done: CancellationToken },
 }
 
 #[derive(Default)]
@@ -55,19 +63,10 @@ pub(super) struct Providers(DashMap<String, Arc<Provider>>);
 
 impl Providers {
     pub fn get(&self, issuer: &Issuer) -> Arc<Provider> {
-        let new = || {
-            Arc::new(Provider {
-                issuer: issuer.clone(),
-                discovery: ArcSwapOption::empty(),
-                last_attempt: Default::default(),
-            })
-        };
-        let mut provider = self
-            .0
-            .entry(format!("{} {:?}", issuer.issuer, issuer.jwks_url.as_ref().map(url::Url::as_str)))
-            .or_insert_with(new);
+        let key = format!("{} {:?}", issuer.id(), issuer.jwks_url.as_ref().map(url::Url::as_str));
+        let mut provider = self.0.entry(key).or_insert_with(|| Provider::new(issuer));
         if provider.issuer.roots != issuer.roots {
-            *provider = new();
+            *provider = Provider::new(issuer);
         }
         provider.clone()
     }
@@ -77,130 +76,152 @@ impl Providers {
 pub(super) enum JwtError {
     #[error("the provider's keys cannot be fetched")]
     Unavailable,
-    #[error("{0}")]
-    Invalid(String),
+    #[error("{0:#}")]
+    Invalid(#[from] anyhow::Error),
 }
 
 impl Provider {
-    /// A client for one of the provider's URLs, which must be no less safe than the issuer's own.
-    pub fn client(&self, url: &str) -> anyhow::Result<Client> {
-        let url: url::Url = url.parse()?;
-        let is_local = is_loopback(&url) && self.issuer.issuer.parse().is_ok_and(|issuer| is_loopback(&issuer));
-        ensure!(
-            url.scheme() == "https" || is_local || self.issuer.jwks_url.as_ref() == Some(&url),
-            "{url} is not HTTPS"
-        );
-        Ok(Client::shared(ConnectOptions::of(&url, &self.issuer.roots)))
+    pub fn new(issuer: &Issuer) -> Arc<Self> {
+        let configured = issuer.jwks_url.clone().unwrap_or_else(|| issuer.url.clone());
+        Arc::new(Self {
+            issuer: issuer.clone(),
+            endpoints: Endpoints { configured, roots: issuer.roots.clone() },
+            discovery: ArcSwapOption::empty(),
+            refresh: Refresh::RestingUntil(Instant::now()).into(),
+        })
     }
 
-    async fn get<T: serde::de::DeserializeOwned>(&self, url: &str) -> anyhow::Result<T> {
-        self.client(url)?.get_json(url, MAX_BYTES, TIMEOUT).await.with_context(|| format!("cannot fetch {url}"))
-    }
-
-    async fn discover(&self) -> anyhow::Result<Metadata> {
-        let issuer: url::Url = self.issuer.issuer.parse()?;
-        let (origin, path) = (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
-        let metadata: Metadata = match self.get(&format!("{origin}{path}/.well-known/openid-configuration")).await {
-            Ok(metadata) => metadata,
-            Err(error) => {
-                self.get(&format!("{origin}/.well-known/oauth-authorization-server{path}")).await.map_err(|_| error)?
-            }
-        };
+    async fn discover(&self) -> anyhow::Result<ServerMetadata> {
+        let metadata = self.endpoints.server_metadata(self.issuer.id(), Flavor::OpenId).await?;
+        let is_for_any_tenant =
+            self.issuer.for_any_tenant().is_some_and(|any| any == metadata.issuer.trim_end_matches('/'));
         ensure!(
-            metadata.issuer.trim_end_matches('/') == self.issuer.issuer.trim_end_matches('/'),
+            self.issuer.has_issued(&metadata.issuer, None) || is_for_any_tenant,
             "it calls itself {}",
             metadata.issuer
         );
         Ok(metadata)
     }
 
-    async fn fetch(&self) -> anyhow::Result<Discovery> {
+    pub async fn fetch(&self) -> anyhow::Result<Discovery> {
         let metadata = match &self.issuer.jwks_url {
-            Some(url) => {
-                Metadata { issuer: self.issuer.issuer.clone(), jwks_uri: url.to_string(), ..Metadata::default() }
-            }
+            Some(url) => ServerMetadata { jwks_uri: Some(url.to_string()), ..ServerMetadata::default() },
             None => self.discover().await?,
         };
-        let set: Value = self.get(&metadata.jwks_uri).await?;
+        let url = metadata.jwks_uri.as_ref().context("it names no keys")?;
+        let set: Value = self.endpoints.get_json(url).await.with_context(|| format!("cannot fetch {url}"))?;
         // A key of a kind that we do not know must not spoil the others.
         let usable = |key: &Value| {
             let key =
                 Jwk::deserialize(key).ok().filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption))?;
             Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
         };
-        let keys = set.get("keys").and_then(Value::as_array).ok_or_else(|| anyhow!("its key set has no keys"))?;
+        let keys = set.get("keys").and_then(Value::as_array).context("its key set has no keys")?;
         Ok(Discovery { keys: keys.iter().filter_map(usable).collect(), metadata, fetched: Instant::now() })
     }
 
     /// What is known of the provider, fetched anew if it is old or `lacks` something. What was known outlasts an outage.
-    pub async fn discovery(&self, lacks: impl Fn(&Discovery) -> bool) -> Option<Arc<Discovery>> {
-        let will_do =
-            || self.discovery.load_full().filter(|discovery| discovery.fetched.elapsed() < KEEP && !lacks(discovery));
-        if let Some(discovery) = will_do() {
-            return Some(discovery);
+    pub(super) async fn discovery(self: &Arc<Self>, lacks: impl Fn(&Discovery) -> bool) -> Option<Arc<Discovery>> {
+        let usable = self.discovery.load_full().filter(|discovery| !lacks(discovery));
+        if usable.as_ref().is_some_and(|discovery| discovery.fetched.elapsed() < KEEP) {
+            return usable;
         }
-        let (mut last_attempt, is_first) = (self.last_attempt.lock().await, self.discovery.load().is_none());
-        if will_do().is_none() && last_attempt.is_none_or(|when| when.elapsed() >= REST) {
-            *last_attempt = Some(Instant::now());
-            match self.fetch().await {
-                Ok(discovery) => self.discovery.store(Some(Arc::new(discovery))),
-                Err(error) => tracing::error!(
-                    issuer = self.issuer.issuer,
-                    error = format!("{error:#}"),
-                    "an identity provider cannot be read"
-                ),
-            }
-            // The first fetch is no reason to miss a rotation right after it.
-            *last_attempt = Some(Instant::now()).filter(|_| !is_first || self.discovery.load().is_none());
+        match self.start_or_join_refresh() {
+            Some((since, done)) if usable.is_some() => _ = timeout_at(since + REFRESH_WAIT, done.cancelled()).await,
+            Some((_, done)) => done.cancelled().await,
+            None => {}
         }
         self.discovery.load_full()
     }
 
-    /// The claims of a token that this provider signed for one of these audiences, and that is current.
-    pub async fn verify(&self, token: &str, audiences: &[String]) -> Result<Value, JwtError> {
-        let invalid = |error: jsonwebtoken::errors::Error| JwtError::Invalid(error.to_string());
-        let header = jsonwebtoken::decode_header(token).map_err(invalid)?;
-        if !ALGORITHMS.contains(&header.alg) {
-            return Err(JwtError::Invalid(format!("the algorithm {:?} is not accepted", header.alg)));
+    fn start_or_join_refresh(self: &Arc<Self>) -> Option<(Instant, CancellationToken)> {
+        let (mut refresh, now) = (self.refresh.lock(), Instant::now());
+        match &*refresh {
+            Refresh::Running { since, done } => return Some((*since, done.clone())),
+            Refresh::RestingUntil(until) if *until > now => return None,
+            Refresh::RestingUntil(_) => {}
         }
+        let done = CancellationToken::new();
+        *refresh = Refresh::Running { since: now, done: done.clone() };
+        let (provider, finish) = (self.clone(), done.clone().drop_guard());
+        tokio::spawn(async move {
+            let rest = match provider.fetch().await {
+                // The first fetch is no reason to miss a rotation right after it.
+                Ok(discovery) => provider.discovery.swap(Some(discovery.into())).map_or(Duration::ZERO, |_| REST),
+                Err(error) => {
+                    tracing::error!(
+                        issuer = provider.issuer.issuer,
+                        error = format!("{error:#}"),
+                        "an identity provider cannot be read"
+                    );
+                    REST
+                }
+            };
+            *provider.refresh.lock() = Refresh::RestingUntil(Instant::now() + rest);
+            drop(finish);
+        });
+        Some((now, done))
+    }
+
+    /// The claims of a token that this provider signed for one of these audiences, and that is current.
+    pub(super) async fn verify(self: &Arc<Self>, token: &str, audiences: &[String]) -> Result<Claims, JwtError> {
+        let header = jsonwebtoken::decode_header(token).context("it is no JWT")?;
+        let algorithm = ALGORITHMS.into_iter().find(|own| *own == header.alg);
+        let mut validation =
+            Validation::new(algorithm.with_context(|| format!("the algorithm {:?} is not accepted", header.alg))?);
+        validation.set_audience(audiences);
+        validation.set_required_spec_claims(&["iss", "aud", "exp", "sub"]);
+        (validation.validate_nbf, validation.leeway) = (true, 30);
         let fits = |(id, _): &&(Option<String>, DecodingKey)| header.kid.is_none() || *id == header.kid;
         let discovery = self
             .discovery(|discovery| !discovery.keys.iter().any(|key| fits(&key)))
             .await
             .ok_or(JwtError::Unavailable)?;
-        let mut validation = Validation::new(header.alg);
-        validation.set_issuer(&[&discovery.metadata.issuer]);
-        validation.set_audience(audiences);
-        validation.set_required_spec_claims(&["iss", "aud", "exp", "sub"]);
-        (validation.validate_nbf, validation.leeway) = (true, 30);
-        let mut outcome = Err(JwtError::Invalid("it was signed with an unknown key".into()));
+        let mut outcome = Err(anyhow::anyhow!("it was signed with an unknown key"));
         for (_, key) in discovery.keys.iter().filter(fits) {
-            outcome = outcome
-                .or_else(|_| jsonwebtoken::decode(token, key, &validation).map(|data| data.claims).map_err(invalid));
+            outcome = outcome.or_else(|_| Ok(Claims(jsonwebtoken::decode(token, key, &validation)?.claims)));
         }
-        outcome
+        Ok(Some(outcome?).filter(|claims| claims.is_from(&self.issuer)).context("it is another issuer's")?)
     }
-}
 
-/// The person that claims describe. Only a verified address counts, and only the groups that the configuration names are kept.
-pub(super) fn person(claims: &Value, config: &Config) -> Option<Person> {
-    // Entra says it with a claim of its own, and Cognito with a string.
-    let is_verified = ["email_verified", "xms_edov"]
-        .iter()
-        .any(|claim| claims.get(claim).is_some_and(|said| said == true || said == "true"));
-    let is_named = |group: &String| {
-        config
-            .accounts()
-            .flat_map(|account| &account.people)
-            .any(|entry| matches!(entry, People::Group(own) if own == group))
-    };
-    let groups = claims
-        .get("groups")
-        .into_iter()
-        .flat_map(|groups| groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice));
-    Some(Person {
-        sub: claims.get("sub")?.as_str().filter(|sub| !sub.is_empty())?.into(),
-        email: claims.get("email").and_then(Value::as_str).filter(|_| is_verified).map(str::to_ascii_lowercase),
-        groups: groups.filter_map(Value::as_str).map(String::from).filter(is_named).collect(),
-    })
+    /// Adds what the provider has kept out of a token. Some entries of `people` need none of it, so a failure ends nothing.
+    pub(super) async fn ask_user_info(&self, claims: &mut Claims, access_token: &str) {
+        let Some(url) = self.discovery.load().as_ref().and_then(|known| known.metadata.userinfo_endpoint.clone())
+        else {
+            return;
+        };
+        match self.ask(http::Request::get(url), access_token, "").await {
+            Ok(user_info) => claims.complete_with(user_info),
+            Err(error) => {
+                tracing::warn!(issuer = self.issuer.issuer, error = format!("{error:#}"), "UserInfo cannot be read")
+            }
+        }
+    }
+
+    pub(super) async fn ask_groups(&self, claims: &mut Claims, access_token: &str) {
+        let Some(url) = claims.groups_endpoint() else { return };
+        let url = if url.starts_with("https://graph.windows.net/") { ENTRA_GROUPS } else { url };
+        let request = http::Request::post(url).header(CONTENT_TYPE, "application/json");
+        match self.ask(request, access_token, r#"{"securityEnabledOnly":false}"#).await {
+            Ok(mut answer) => claims.0.extend(answer.0.remove("value").map(|groups| ("groups".into(), groups))),
+            Err(error) => tracing::warn!(
+                issuer = self.issuer.issuer,
+                error = format!("{error:#}"),
+                "a person's groups cannot be read"
+            ),
+        }
+    }
+
+    async fn ask(
+        &self,
+        request: http::request::Builder,
+        access_token: &str,
+        body: &'static str,
+    ) -> anyhow::Result<Claims> {
+        let request =
+            request.header(AUTHORIZATION, format!("Bearer {access_token}")).header(ACCEPT, "application/json");
+        let reply = self.endpoints.fetch(request.body(Bytes::from(body))?).await?;
+        ensure!(reply.status().is_success(), "it answered HTTP {}", reply.status());
+        Ok(Claims(serde_json::from_slice(reply.body())?))
+    }
 }

@@ -46,6 +46,9 @@ pub(super) struct Target {
 impl Target {
     /// The name of the tool, prompt or resource at the upstream.
     pub fn upstream_name(&self) -> &str {
+        if let Some(tool) = &self.resolved.tool {
+            return &tool.definition.name;
+        }
         let (name, upstream) = (&self.call.name, self.catalog.upstreams.get(self.resolved.upstream));
         upstream.map_or(name, |upstream| upstream.own_name(self.resolved.rules.target.kind, name))
     }
@@ -57,7 +60,12 @@ impl Target {
 
     pub fn facts(&self) -> Facts<'_> {
         let target = self.effect.as_deref().map_or(TargetState::Unread, Effect::state);
-        Facts { target, is_resumed: self.call.is_resumed, ..self.call.context.facts(&self.answers) }
+        Facts {
+            target,
+            is_resumed: self.call.is_resumed,
+            is_undo: self.call.undoing.is_some(),
+            ..self.call.context.facts(&self.answers)
+        }
     }
 }
 
@@ -145,7 +153,7 @@ async fn resolve_after_loading(call: &Call) -> Result<(Arc<CompiledCatalog>, Res
             (found, _) => Ok(found),
         }
     };
-    let deadline = call.deadline().unwrap_or(call.started + site.timeout() + Duration::from_millis(100));
+    let deadline = call.wait_until(site.timeout() + Duration::from_millis(100));
     match timeout_at(deadline, search).await.unwrap_or_else(|_| Err(Failure::late_list())) {
         Ok(Some(found)) => Ok(found),
         Ok(None) => Err(not_found(call).into()),
@@ -158,7 +166,7 @@ fn not_found(call: &Call) -> RpcError {
     match call.kind() {
         TargetKind::Tool => {
             let catalog = call.context.compiled(&call.site);
-            let close = nearest(&name, catalog.tools().filter(|tool| tool.is_listed()).map(|tool| tool.name()));
+            let close = nearest(&name, catalog.tools().filter(|tool| tool.is_listed()).map(|tool| tool.listed_name()));
             let hint = close.first().map_or(String::new(), |close| format!(" Did you mean `{close}`?"));
             RpcError::invalid_params(format!("Unknown tool: {site} has no tool `{name}`.{hint}"))
         }
@@ -176,7 +184,7 @@ async fn resolve_ability(target: &mut Target) -> Result<(), CallError> {
     target.resolved = catalog.with_ability(target.resolved.clone(), &call.arguments, &Description::NotAsked)?;
     // These need no decision.
     let (Some(describer), Some(rules), false) = (
-        catalog.describer_to_ask(&target.resolved),
+        catalog.describer_to_ask(&target.resolved, &call.arguments),
         &target.resolved.ability,
         call.is_auxiliary() || call.is_operators_undo(),
     ) else {

@@ -37,6 +37,7 @@ impl RequestContext {
             ip: self.ip,
             now: Some(jiff::Timestamp::now()),
             answers,
+            max_depth: Some(self.snapshot.config.limits.depth),
             ..Facts::default()
         }
     }

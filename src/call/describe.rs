@@ -47,7 +47,7 @@ pub async fn describe_site(call: &Call) -> CallResult {
         let tool = name.as_str().and_then(|name| catalog.tool(&name)).filter(|tool| tool.is_listed());
         let tool =
             tool.ok_or_else(|| Refusal::invalid_argument("tool", "names no tool that you can call on this site"))?;
-        described.insert("definition".into(), tool.rules.full_listing(tool.trusted_definition()).definition);
+        described.insert("definition".into(), tool.rules.full_listing(tool.trusted_definition()));
     }
     Ok(data_result(&described).into())
 }
@@ -71,10 +71,10 @@ pub(super) async fn limits(call: &Call, catalog: &CompiledCatalog) -> Map<String
     }
     let (mut levels, mut hints) = (Map::new(), Map::new());
     for (rules, left) in all.iter().zip(left) {
-        levels.insert(rules.name().into(), json!(rules.shown_level()));
+        levels.insert(rules.listed_name().into(), json!(rules.shown_level()));
         let own = Hints { budget_left: left.ok().flatten(), ..rules.hints() };
         if own != Hints::default() {
-            hints.insert(rules.name().into(), json!(own));
+            hints.insert(rules.listed_name().into(), json!(own));
         }
     }
     let mut limits = Map::new();
@@ -97,8 +97,8 @@ async fn named_rules(call: &Call, all: &[Arc<Rules>]) -> Vec<Value> {
     for rules in all {
         for named in rules.named_rules() {
             match found.iter_mut().find(|(known, _)| (&known.rule, &known.name) == (&named.rule, &named.name)) {
-                Some((_, tools)) => tools.push(rules.name()),
-                None => found.push((named, vec![rules.name()])),
+                Some((_, tools)) => tools.push(rules.listed_name()),
+                None => found.push((named, vec![rules.listed_name()])),
             }
         }
         let new: Vec<_> = rules.questions.iter().filter(|question| !questions.contains(*question)).cloned().collect();

@@ -109,6 +109,7 @@ async fn send(admitted: &Admitted) -> (CallResult, Delivery) {
         peer: &call.peer,
         masker: ticket.permit().rules.mask_replies.as_ref().map(|_| &call.context.snapshot.reply_masker),
         deadline: call.deadline(),
+        answer_by: call.answer_by,
         gate: &gate,
     };
     match target.cache.upstream.call(ticket, &options).await {

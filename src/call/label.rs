@@ -4,12 +4,13 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::outcome::{CallError, Outcome, UndoNote};
+use crate::catalog::data_of;
 use crate::gateway::Label;
-use crate::json::{Edit, Json, Patched, Rope, Value, to_bytes};
+use crate::json::{Edit, Json, Kind, Patched, Rope, Value, to_bytes};
 use crate::mask::Masker;
 use crate::mcp::{Method, RpcError, meta};
 use crate::policy::SITE_PROPERTY;
-use crate::resolve::CompiledTool;
+use crate::resolve::{CompiledTool, Output};
 
 pub(super) fn label(mut outcome: Outcome) -> Outcome {
     let Outcome { call, result, report } = &mut outcome;
@@ -80,6 +81,20 @@ pub fn text_result(text: &str, is_error: bool) -> Patched {
     Patched::new(Json::shallow(result.into_bytes()))
 }
 
+fn as_object(data: Json) -> Json {
+    match data.value() {
+        value if value.is_object() => data,
+        // PHP writes an empty map as `[]`.
+        value if value.is_empty() => Json::empty_object(),
+        value => Json::shallow(Json::empty_object().value().with("result", &value.bytes())),
+    }
+}
+
+fn text_of(result: &Json) -> String {
+    let content = result.get("content").map_or_else(Json::empty_object, Value::expand);
+    Vec::from_iter(content.value().elements().filter_map(|block| block.str_at("text"))).join("\n")
+}
+
 impl Label {
     /// A refusal's text without the site's name, so that sites which fail alike can share it.
     pub fn unnamed(&self, text: &str) -> String {
@@ -104,17 +119,24 @@ impl Label {
             result.set("content", [b"[", &*blocks.join(&b','), b"]"].concat());
         }
         result.edit("content", Edit::Extend(self.block.clone()));
-        let Some(data) = result.base().get("structuredContent") else { return };
-        // PHP writes an empty map as `[]`.
-        let is_object = data.is_object() || (data.is_empty() && tool.is_some_and(CompiledTool::promises_object));
-        if is_object && tool.is_none_or(CompiledTool::names_site) {
-            static OWN_NAME: std::sync::LazyLock<memchr::memmem::Finder> =
-                std::sync::LazyLock::new(|| memchr::memmem::Finder::new(b"\"_site\""));
-            if OWN_NAME.find(data.raw()).is_some() {
-                let without = Json::shallow(data.bytes()).value().retain(|key| key != SITE_PROPERTY);
-                result.set("structuredContent", without);
+        let (base, promised) = (result.base().clone(), || tool.map_or(Output::Nothing, CompiledTool::output));
+        // Clients throw away a success that lacks what its tool's output schema promises.
+        let data = match base.get("structuredContent").filter(|data| data.kind() != Kind::Null) {
+            Some(data) if data.is_object() => data.to_json(),
+            Some(data) if promised() == Output::Object => as_object(data.to_json()),
+            None if promised() != Output::Nothing && base.get("isError").and_then(Value::as_bool) != Some(true) => {
+                as_object(data_of(base.value()).unwrap_or_else(|| Json::of(&text_of(&base))))
             }
-            result.edit("structuredContent", Edit::Extend(self.structured.clone()));
+            _ => return,
+        };
+        static OWN_NAME: std::sync::LazyLock<memchr::memmem::Finder> =
+            std::sync::LazyLock::new(|| memchr::memmem::Finder::new(b"\"_site\""));
+        if OWN_NAME.find(data.raw()).is_some() || !base.get("structuredContent").is_some_and(Value::is_object) {
+            result.set(
+                "structuredContent",
+                Json::shallow(data.value().bytes()).value().retain(|key| key != SITE_PROPERTY),
+            );
         }
+        result.edit("structuredContent", Edit::Extend(self.structured.clone()));
     }
 }

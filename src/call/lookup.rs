@@ -22,11 +22,16 @@ use crate::upstream::Peer;
 /// Lookups spend no rate, so this is what bounds how often a site is asked for its abilities.
 const LISTING_LIFETIME: Duration = Duration::from_secs(10);
 
+/// The read after a write gets this long even if the write has used up the client's time.
+const MIN_TIME: Duration = Duration::from_millis(1500);
+
 pub struct Lookup {
     context: Arc<RequestContext>,
     site: Arc<Site>,
     parent: Option<RequestId>,
     deadline: Option<Instant>,
+    /// That of the call which waits for this.
+    answer_by: Option<Instant>,
     /// How old a list of abilities may be.
     max_age: Duration,
 }
@@ -53,6 +58,7 @@ impl Lookup {
             site: call.site.clone(),
             parent: Some(call.id),
             deadline: call.deadline(),
+            answer_by: Some(call.answer_by),
             max_age: LISTING_LIFETIME,
         }
     }
@@ -64,13 +70,14 @@ impl Lookup {
             site: site.clone(),
             parent: Some(request.id),
             deadline: None,
+            answer_by: None,
             max_age: ABILITIES_LIFETIME,
         }
     }
 
     pub fn for_operator(gateway: &Arc<Gateway>, operator: &str, site: &Arc<Site>, deadline: Option<Instant>) -> Self {
         let context = Arc::new(RequestContext::new(gateway, Requester::Operator(operator.into())));
-        Self { context, site: site.clone(), parent: None, deadline, max_age: LISTING_LIFETIME }
+        Self { context, site: site.clone(), parent: None, deadline, answer_by: None, max_age: LISTING_LIFETIME }
     }
 
     /// The data of a tool's reply. `None` if the site answers with an error, or with no data.
@@ -86,7 +93,8 @@ impl Lookup {
         // Another upstream may have the read. If its list cannot be loaded, the target is not known.
         if reader.is_none() && !self.site.is_ready() {
             let controls = self.context.gateway.controls().clone();
-            _ = self.site.load(&controls, self.site.timeout()).await;
+            let left = self.answer_by.map_or(Duration::MAX, |answer_by| answer_by - Instant::now());
+            _ = self.site.load(&controls, self.site.timeout().min(left)).await;
             reader = find();
         }
         let Some(Reader { tool, permit: Some(permit) }) = reader else { return Ok(None) };
@@ -104,7 +112,9 @@ impl Lookup {
         let (peer, presence) = Peer::silent(owner.clone(), gateway.buffers().share(owner));
         let request = ClientCall::new(self.context.clone(), Method::CallTool, tool.name(), arguments, peer);
         let sub_call = SubCall { parent: self.parent, purpose, deadline: self.deadline };
-        let running = run(Call { sub_call: Some(sub_call), ..request.on(&self.site) });
+        let call = request.on(&self.site);
+        let answer_by = self.answer_by.map_or(call.answer_by, |parents| parents.max(call.started + MIN_TIME));
+        let running = run(Call { sub_call: Some(sub_call), answer_by, ..call });
         let result = gateway.calls().spawn(async move { (running.await, presence).0 }).await;
         let failed = || {
             let text = format!(

@@ -1,6 +1,7 @@
 //! What goes into the call stack.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -8,6 +9,7 @@ use tokio::time::Instant;
 use super::context::RequestContext;
 use super::outcome::Round;
 use crate::audit::RequestId;
+use crate::config::UpstreamConfig;
 use crate::gateway::{Gateway, Site};
 use crate::json::Json;
 use crate::mcp::Method;
@@ -16,6 +18,9 @@ use crate::store::rollouts::Terms;
 use crate::store::undo::Hidden;
 use crate::telemetry::Trace;
 use crate::upstream::Peer;
+
+/// What a call may take beyond the `timeout`, for all else that it waits for.
+const GRACE: Duration = Duration::from_secs(2);
 
 /// What a client asks for, with no trace of the revision that it asked in.
 #[derive(Clone)]
@@ -33,6 +38,8 @@ pub struct ClientCall {
     pub undoing: Option<Arc<Undoing>>,
     /// Whether it comes back for its approval, by `sitewarden_resume`.
     pub is_resumed: bool,
+    /// When the client began to wait.
+    pub asked: Instant,
 }
 
 /// Marks a call that takes a write back.
@@ -66,6 +73,8 @@ pub struct Call {
     pub site: Arc<Site>,
     pub(super) sub_call: Option<SubCall>,
     pub(super) started: Instant,
+    /// When the client must have its answer, whatever has been waited for.
+    pub(super) answer_by: Instant,
     /// Our own span, where spans are exported.
     pub(super) span: Option<u64>,
 }
@@ -115,6 +124,7 @@ impl ClientCall {
             continuation,
             undoing: None,
             is_resumed: false,
+            asked: Instant::now(),
         }
     }
 
@@ -122,7 +132,8 @@ impl ClientCall {
         let context = &self.context;
         let is_traced = context.gateway.exports_spans() && context.trace.as_ref().is_some_and(Trace::is_sampled);
         let span = is_traced.then(|| rand::random::<u64>().max(1));
-        Call { request: self, site: site.clone(), sub_call: None, started: Instant::now(), span }
+        let answer_by = self.asked + site.timeout().max(UpstreamConfig::DEFAULT_TIMEOUT) + GRACE;
+        Call { answer_by, request: self, site: site.clone(), sub_call: None, started: Instant::now(), span }
     }
 
     /// A call of the same method and name, made on this one's behalf.
@@ -185,6 +196,11 @@ impl Call {
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.sub_call.as_ref()?.deadline
+    }
+
+    /// The end of a wait that may take this long.
+    pub(super) fn wait_until(&self, longest: Duration) -> Instant {
+        self.deadline().unwrap_or_else(|| self.answer_by.min(Instant::now() + longest))
     }
 
     /// Whether it is a read whose reply reaches no client.

@@ -94,8 +94,8 @@ impl Judged<'_> {
         };
         let is_listed_as_before = resolved.tool.is_some() == self.target.resolved.tool.is_some();
         let resolved = catalog.with_ability(resolved, &call.arguments, description)?;
-        let lacks_schema =
-            matches!(description, Description::NotAsked) && catalog.describer_to_ask(&resolved).is_some();
+        let lacks_schema = matches!(description, Description::NotAsked)
+            && catalog.describer_to_ask(&resolved, &call.arguments).is_some();
         let facts = self.target.facts();
         if resolved.judging_rules().questions.iter().any(|question| facts.answer(question).is_none()) {
             return Err(Refusal::policy_changed());

@@ -71,8 +71,7 @@ async fn with_our_limits(target: &Target, result: Json) -> Json {
          and tools that it does not name are off: {}",
         String::from_utf8_lossy(&limits)
     );
-    let has_room = target.resolved.tool.as_ref().is_none_or(|tool| tool.names_site())
-        && result.get("structuredContent").is_some_and(Value::is_object);
+    let has_room = result.get("structuredContent").is_some_and(Value::is_object);
     let mut result = Patched::new(result);
     result.edit("content", Edit::Extend(json::to_bytes(&json!([{"type": "text", "text": text}]))));
     if has_room {

@@ -60,6 +60,7 @@ impl CatalogCache {
     pub fn new(upstream: Upstream, storage: &CatalogStorage, site_keys: Vec<String>, previous: Option<&Self>) -> Self {
         let declared = (!upstream.lists_tools()).then(|| declared(&upstream).shared());
         let inherited = previous.filter(|previous| !previous.is_declared).and_then(Self::current);
+        inherited.iter().for_each(|catalog| upstream.assume(&catalog.server));
         // Spread out, so that sites that nobody uses are not all asked at once.
         let first_refresh =
             upstream.config.refresh.mul_f64(if inherited.is_some() { 0.0 } else { rand::random_range(0.5..1.0) });
@@ -113,7 +114,8 @@ impl CatalogCache {
                 && !self.was_fetched_within(PIN_RETRY_INTERVAL)
         };
         let is_due = due <= Instant::now() || self.upstream.health.is_probe_due() || (is_store_up && lacks_pins());
-        (is_due && !self.is_declared && self.loading.try_lock().is_ok()).then_some(due)
+        (is_due && !self.is_declared && !self.upstream.health.is_paused() && self.loading.try_lock().is_ok())
+            .then_some(due)
     }
 
     /// The catalog that is at hand or stored, and else the upstream's.
@@ -153,6 +155,7 @@ impl CatalogCache {
             let mut times = self.times.lock();
             times.refresh_due =
                 times.refresh_due.min(Instant::now() + self.upstream.config.refresh.saturating_sub(age));
+            self.upstream.assume(&catalog.server);
             self.publish(catalog.shared());
         }
         loading.has_read_storage = true;

@@ -76,10 +76,13 @@ async fn read_list(
     mut each: impl FnMut(Value<'_>),
 ) -> Result<Option<String>, Failure> {
     let (method, mut cursors, mut next) = (kind.method(), HashSet::new(), None);
-    let (mut entries, mut bytes) = (0, 0);
+    let (mut entries, mut bytes, mut pages) = (0, 0, HashSet::new());
     loop {
+        // An empty cursor is a cursor, but some servers mean by it that the list has ended.
+        let may_be_past_end = next.as_deref() == Some(&b"\"\""[..]);
         let page = match upstream.introspect(Introspection::List { kind, cursor: next.take() }).await? {
             Ok(page) => page.value().expand(),
+            Err(_) if may_be_past_end => return Ok(None),
             Err(error) if error.code == RpcError::METHOD_NOT_FOUND && cursors.is_empty() => return Ok(None),
             Err(error) => {
                 return Err(Failure::new(
@@ -89,6 +92,9 @@ async fn read_list(
             }
         };
         let list = page.get(kind.key());
+        if list.is_none_or(|list| !pages.insert(blake3::hash(list.raw())) || list.is_empty()) && may_be_past_end {
+            return Ok(None);
+        }
         let list =
             list.ok_or_else(|| Failure::new(FailureKind::NotRun, format!("its answer to {method} holds no list")))?;
         // PHP writes a list with gaps in its keys as a map.
@@ -99,7 +105,7 @@ async fn read_list(
             }
             each(entry);
         }
-        let cursor = page.get("nextCursor").filter(|cursor| cursor.kind() != json::Kind::Null && !cursor.is(""));
+        let cursor = page.get("nextCursor").filter(|cursor| cursor.kind() != json::Kind::Null);
         match cursor.map(Value::bytes) {
             None => return Ok(None),
             Some(cursor) if cursors.len() < MAX_PAGES && cursors.insert(blake3::hash(&cursor)) => next = Some(cursor),

@@ -39,7 +39,7 @@ impl OfflineContext {
             }),
             false => Store::in_memory(),
         }?;
-        let resources = SiteResources::new(&config, CatalogStorage::new(store.clone()))?;
+        let resources = SiteResources::new(&config, CatalogStorage::new(store.clone()), &store, &Default::default())?;
         let (in_file, snapshot) = (CatalogFile::read(config.dir())?, Snapshot::new(config, &resources, None));
         let offers = stream::iter(select_sites(&snapshot, only)?).map(|site| offers_of(site, &in_file));
         let offers = offers.buffer_unordered(CONCURRENCY).try_collect().await?;

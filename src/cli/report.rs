@@ -116,6 +116,7 @@ fn reason(code: Option<&str>, level: Option<Level>) -> &'static str {
         Some(Code::Frozen) => "Changes were frozen",
         Some(Code::OutcomeUnknown) => "The site did not confirm a change, which may have been made",
         Some(Code::SiteUnavailable | Code::SiteAuthFailed | Code::SiteBadReply) => "The site did not answer",
+        Some(Code::SiteBlocked) => "The site's firewall stopped it",
         Some(Code::Overloaded | Code::AuditUnavailable | Code::StoreUnavailable) => "The service was busy",
         None => "It ended in an error, or was cancelled",
     }

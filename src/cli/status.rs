@@ -11,7 +11,7 @@ use super::output::{self, BAD, outln, plain};
 use super::{BOLD, CommandResult, Exit, GOOD, Global, QUIET, WARN};
 use crate::config::Config;
 use crate::gateway::{NodeStatus, changes_across};
-use crate::net::{Client, ConnectOptions};
+use crate::net::Client;
 use crate::server;
 use crate::store::approvals::ApprovalStatus;
 use crate::text::{count, sentence};
@@ -94,6 +94,6 @@ async fn ask_local_node(config: &Config) -> anyhow::Result<NodeStatus> {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
     }
-    let url = format!("http://{address}/status").parse()?;
-    Client::shared(ConnectOptions::of(&url, &None)).get_json(url.as_str(), 1 << 20, Duration::from_secs(2)).await
+
+    Client::local().get_json(&format!("http://{address}/status"), 1 << 20, Duration::from_secs(2)).await
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::access::SiteFilter;
 use super::floors::check_floors;
+use super::issuers::Issuer;
 use super::settings::Config;
 use crate::text::{nearest, suggestion};
 use crate::toml_schema::{Problems, Spanned};
@@ -57,4 +58,46 @@ pub(super) fn check_across_files<'a>(config: &'a Config, problems: &mut Problems
         }
     }
     check_floors(config, problems);
+    check_issuers(config, problems);
+}
+
+fn check_issuers(config: &Config, problems: &mut Problems) {
+    let names = || config.providers().filter_map(|issuer| issuer.name.as_deref());
+    for (index, issuer) in config.providers().enumerate() {
+        let is_twin = |other: &Issuer| other.name.is_some() && other.name == issuer.name && other.id() != issuer.id();
+        if config.providers().take(index).any(is_twin) {
+            problems.error(&issuer.source, issuer.span.clone(), "another issuer has the same `name`");
+        }
+        let is_named =
+            |name: &String| config.providers().any(|own| own.id() == issuer.id() && own.name.as_ref() == Some(name));
+        if config.is_outside(issuer)
+            && !config.people_admitted().any(|people| people.issuer.as_ref().is_some_and(is_named))
+        {
+            let help = format!(
+                "with several issuers, an entry matches only [login]'s people unless it starts with an issuer's `name`, as in \"{}/group:editors\". \
+                 That holds for `@caller` in policies too",
+                issuer.name.as_deref().unwrap_or("NAME")
+            );
+            problems
+                .warning(&issuer.source, issuer.span.clone(), "no entry of `people` admits this issuer's people")
+                .help(help);
+        }
+    }
+    let in_accounts = config.accounts().flat_map(|account| {
+        account
+            .people
+            .iter()
+            .map(|people| (people, &account.source, account.offset..account.offset + account.name.len()))
+    });
+    let in_rules = config
+        .library
+        .policies()
+        .flat_map(|policy| policy.people_named().map(|(people, span)| (people, &policy.source, span.clone())));
+    for (people, source, span) in in_accounts.chain(in_rules) {
+        if let Some(name) = people.issuer.as_ref().filter(|name| names().all(|own| own != *name)) {
+            problems
+                .warning(source, span, format!("`{people}` matches nobody: no issuer has the name `{name}`"))
+                .help(suggestion(name, names()));
+        }
+    }
 }

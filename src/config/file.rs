@@ -28,6 +28,8 @@ pub struct ConfigFile {
     pub trusted_proxies: Vec<Network>,
     /// Web origins that may call, beside public_url's own.
     pub allowed_origins: Vec<Origin>,
+    /// Whether clients may sign in by the URL of a metadata document. Otherwise they register themselves.
+    pub client_documents: Option<bool>,
     /// Where the audit log, the store and the key are kept.
     pub data_dir: Option<PathBuf>,
     /// Where the policy files are.
@@ -62,6 +64,7 @@ impl FileSchema for ConfigFile {
         Period::FORMAT,
         SiteId::FORMAT,
         Name::FORMAT,
+        IssuerName::FORMAT,
         Expiry::FORMAT,
         Digest::FORMAT,
         People::FORMAT,
@@ -98,7 +101,7 @@ pub struct AcmeFile {
     /// The authority's directory. By default it is Let's Encrypt's.
     pub directory: Option<String>,
     /// Roots for a private authority's own certificate.
-    pub ca_file: Option<PathBuf>,
+    pub ca_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -179,6 +182,8 @@ impl Default for Limits {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LoginFile {
+    /// For entries of `people` such as "NAME/group:editors".
+    pub name: Option<IssuerName>,
     /// The provider, such as "https://accounts.google.com".
     pub issuer: Spanned<String>,
     /// The id under which Sitewarden is registered there.
@@ -195,6 +200,8 @@ pub struct LoginFile {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IssuerFile {
+    /// For entries of `people` such as "NAME/group:editors". Beside another issuer, only such entries match its people.
+    pub name: Option<IssuerName>,
     /// The `iss` of its tokens.
     pub issuer: Spanned<String>,
     /// The `aud` of its tokens. By default it is the endpoint's URL.
@@ -204,6 +211,8 @@ pub struct IssuerFile {
     /// Send clients to this issuer to sign in, in place of Sitewarden's own sign-in.
     #[serde(default)]
     pub preferred: bool,
+    /// What clients are told to ask for there. For Entra it is by default "AUDIENCE/.default".
+    pub scopes: Option<Vec<String>>,
     pub ca_file: Option<Spanned<PathBuf>>,
 }
 
@@ -233,7 +242,7 @@ pub struct UpstreamFile {
     pub auth: Option<Spanned<AuthFile>>,
     #[serde(default)]
     pub headers: OrderedTable<String, Spanned<SecretSource>>,
-    /// How long a call may take, such as "60s".
+    /// How long a call may take, such as "50s". Progress starts it anew.
     pub timeout: Option<Period>,
     /// How old the catalog may get.
     pub refresh: Option<Period>,
@@ -261,6 +270,31 @@ pub struct AuthFile {
     pub user: Option<Spanned<SecretSource>>,
     pub password: Option<Spanned<SecretSource>>,
     pub bearer: Option<Spanned<SecretSource>>,
+    /// Sign in as MCP's authorization rules say. `sitewarden site login` does the browser step.
+    pub oauth: Option<OAuthFile>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OAuthFile {
+    /// By default Sitewarden registers itself.
+    pub client_id: Option<Spanned<SecretSource>>,
+    pub client_secret: Option<Spanned<SecretSource>>,
+    /// By default, those that the server names.
+    pub scopes: Option<Vec<String>>,
+    #[serde(default)]
+    pub grant: OAuthGrant,
+}
+
+string_enum! {
+    #[derive(Default)]
+    pub enum OAuthGrant {
+        /// A person agrees once, in a browser.
+        #[default]
+        AuthorizationCode = "authorization_code",
+        /// The client's own id and secret are enough.
+        ClientCredentials = "client_credentials",
+    }
 }
 
 string_enum! {
@@ -321,7 +355,7 @@ string_enum! {
 pub struct CallerFile {
     #[serde(default)]
     pub tokens: Vec<Spanned<TokenFile>>,
-    /// People from [login] or [[issuers]]: "pat@agency.example", "*@agency.example", "group:editors", "sub:1234".
+    /// People from [login] or [[issuers]]: "pat@agency.example", "*@agency.example", "group:editors", "NAME/sub:1234".
     #[serde(default)]
     pub people: Vec<People>,
     /// The sites that it may reach, such as ["acme", "tag:retail"] or ["*", "!bank"].
@@ -466,6 +500,10 @@ parsed!(SiteId(String), "site id", "use up to 64 of a-z, 0-9 and -; \"all\" is k
 parsed!(Name(String), "name", "use up to 64 letters, digits and . _ - @", |text| {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
     (is_plain && (1..=64).contains(&text.len())).then(|| text.into())
+});
+
+parsed!(IssuerName(String), "issuer name", "use up to 64 of a-z, A-Z, 0-9 and . _ -", |text| {
+    crate::people::is_issuer_name(text).then(|| text.into())
 });
 
 parsed!(

@@ -7,6 +7,7 @@ pub mod edit;
 mod file;
 mod floors;
 mod http_tools;
+mod issuers;
 mod load;
 mod secret;
 mod services;
@@ -18,12 +19,13 @@ pub use crate::people::Person;
 pub use access::{Account, Caller, Operator, SiteFilter, TokenDigest, has_passed, token_digest};
 pub use context::{Paths, Roots, is_loopback, is_loopback_host};
 pub use file::{
-    ConfigFile, Expiry, Limits, ListingMode, Name, Negotiation, OperatorRole, Protocol, SessionMode, SiteId,
-    WebhookEvent, WebhookFormat,
+    ConfigFile, Expiry, Limits, ListingMode, Name, Negotiation, OAuthGrant, OperatorRole, Protocol, SessionMode,
+    SiteId, WebhookEvent, WebhookFormat,
 };
 pub use http_tools::{HttpMethod, HttpTool, HttpTools, HttpToolsFile, Parameter, ParameterLocation, RouteOf, Upload};
+pub use issuers::{Issuer, Login};
 pub use load::{Loaded, load, load_defaults, load_with_policies};
-pub use services::{Acme, Issuer, Login, Tls, Webhook};
+pub use services::{Acme, Tls, Webhook};
 pub use settings::Config;
-pub use site::{McpConfig, Mount, SiteConfig, TransportConfig, UpstreamConfig, secret_parts};
+pub use site::{McpConfig, Mount, OAuthConfig, SiteConfig, TransportConfig, UpstreamConfig, secret_parts};
 pub use tighten::tighten;

@@ -1,8 +1,7 @@
-//! The outside services that a configuration names: certificates, the store, identity providers, webhooks.
+//! The outside services that a configuration names: certificates, the store and webhooks.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -11,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::context::{FileContext, Roots};
-use super::file::{IssuerFile, LoginFile, StoreFile, TlsFile, WebhookEvent, WebhookFile, WebhookFormat};
+use super::file::{StoreFile, TlsFile, WebhookEvent, WebhookFile, WebhookFormat};
 use super::site::secret_parts;
 use crate::toml_schema::Spanned;
 
@@ -26,7 +25,7 @@ pub enum Tls {
 pub struct Acme {
     pub email: String,
     pub directory: String,
-    pub ca_file: Option<PathBuf>,
+    pub roots: Roots,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,24 +35,6 @@ pub struct StoreConfig {
     pub ca_pem: Option<String>,
     /// Whether a secret that says which store and key to use is missing.
     pub is_incomplete: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Login {
-    pub provider: Issuer,
-    pub client_id: String,
-    pub client_secret: Option<SecretString>,
-    pub max_age: Duration,
-    pub scopes: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Issuer {
-    pub issuer: String,
-    pub audience: Option<String>,
-    pub jwks_url: Option<Url>,
-    pub is_preferred: bool,
-    pub roots: Roots,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +55,7 @@ impl FileContext<'_> {
             TlsFile { cert_file: None, key_file: None, acme: Some(acme) } => Tls::Acme(Acme {
                 email: acme.email.clone(),
                 directory: acme.directory.clone().unwrap_or("https://acme-v02.api.letsencrypt.org/directory".into()),
-                ca_file: acme.ca_file.as_ref().map(|path| self.files.dir.join(path)),
+                roots: self.roots(acme.ca_file.as_ref()),
             }),
             _ => {
                 self.error(&file.span, "[tls] is incomplete or mixed").help("give cert_file and key_file, or acme");
@@ -121,37 +102,6 @@ impl FileContext<'_> {
         let is_incomplete =
             file.url.is_some() != url.is_some() || (file.url.is_some() || file.key.is_some()) != key.is_some();
         StoreConfig { url, key, ca_pem: file.ca_file.as_ref().and_then(|path| self.pem(path)), is_incomplete }
-    }
-
-    pub fn login(&mut self, file: &LoginFile) -> Login {
-        Login {
-            provider: self.provider(&file.issuer, file.ca_file.as_ref()),
-            client_id: file.client_id.clone(),
-            client_secret: file.client_secret.as_ref().and_then(|source| self.secret(source)),
-            max_age: file.max_age.map_or(Duration::from_secs(7 * 86_400), |period| period.0),
-            scopes: file.scopes.clone(),
-        }
-    }
-
-    pub fn issuer(&mut self, file: &IssuerFile) -> Issuer {
-        let jwks_url = file.jwks_url.as_ref().and_then(|url| self.url(url, &url.span, false));
-        Issuer {
-            audience: file.audience.clone(),
-            jwks_url,
-            is_preferred: file.preferred,
-            ..self.provider(&file.issuer, file.ca_file.as_ref())
-        }
-    }
-
-    fn provider(&mut self, issuer: &Spanned<String>, ca_file: Option<&Spanned<PathBuf>>) -> Issuer {
-        self.url(issuer, &issuer.span, false);
-        Issuer {
-            issuer: issuer.value.clone(),
-            audience: None,
-            jwks_url: None,
-            is_preferred: false,
-            roots: self.roots(ca_file),
-        }
     }
 
     pub fn webhook(&mut self, file: &WebhookFile) -> Option<Webhook> {

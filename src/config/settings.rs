@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use super::access::{Account, Caller, Operator};
 use super::file::{AuditSettings, Limits};
-use super::services::{Issuer, Login, StoreConfig, Tls, Webhook};
+use super::issuers::{Issuer, Login};
+use super::services::{StoreConfig, Tls, Webhook};
 use super::site::{Mount, SiteConfig};
 use crate::mask::{KnownSecrets, Masker};
+use crate::people::{People, Person, Standing};
 use crate::policy::{LayerKind, LayerSpec, Layers, Library, Policy};
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,7 @@ pub struct Config {
     pub audit: AuditSettings,
     pub store: StoreConfig,
     pub limits: Limits,
+    pub reads_client_documents: bool,
     pub login: Option<Login>,
     pub issuers: Vec<Issuer>,
     pub webhooks: Vec<Webhook>,
@@ -67,6 +70,42 @@ impl Config {
             .values()
             .map(|caller| &caller.account)
             .chain(self.operators.values().map(|operator| &operator.account))
+    }
+
+    pub fn providers(&self) -> impl Iterator<Item = &Issuer> {
+        self.login.iter().map(|login| &login.provider).chain(&self.issuers)
+    }
+
+    /// Whether entries of `people` need this issuer's name, because there are others and it is not the login's.
+    pub fn is_outside(&self, issuer: &Issuer) -> bool {
+        self.login.as_ref().is_none_or(|login| login.provider.id() != issuer.id())
+            && self.providers().any(|other| other.id() != issuer.id())
+    }
+
+    /// The person under this configuration. `None` if it has lost their issuer.
+    pub fn vouch_for(&self, mut person: Person) -> Option<Person> {
+        person.standing = Standing::default();
+        let issuer = match (&person.issuer, &self.login) {
+            (Some(id), _) => self.issuers.iter().find(|issuer| issuer.id() == id)?,
+            (None, Some(login)) => &login.provider,
+            (None, None) => return Some(person),
+        };
+        let issuer_names = Vec::from_iter(
+            self.providers().filter(|other| other.id() == issuer.id()).filter_map(|other| other.name.clone()),
+        );
+        let qualified = || format!("{}/{}", issuer_names.first().map_or(issuer.id(), String::as_str), person.subject());
+        person.standing = Standing { outside_subject: self.is_outside(issuer).then(qualified), issuer_names };
+        Some(person)
+    }
+
+    /// The entries that admit people.
+    pub fn people_admitted(&self) -> impl Iterator<Item = &People> {
+        self.accounts().flat_map(|account| &account.people)
+    }
+
+    /// The entries in policies' conditions.
+    pub fn people_in_rules(&self) -> impl Iterator<Item = &People> {
+        self.library.policies().flat_map(|policy| policy.people_named()).map(|(people, _)| people)
     }
 
     /// Those that the baseline, a site or a caller names, and all that they extend.

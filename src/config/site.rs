@@ -10,7 +10,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::context::{FileContext, Roots};
-use super::file::{AuthFile, Protocol, SessionMode, SiteFile, SiteId, UpstreamFile, UpstreamProtocol};
+use super::file::{
+    AuthFile, OAuthFile, OAuthGrant, Protocol, SessionMode, SiteFile, SiteId, UpstreamFile, UpstreamProtocol,
+};
 use super::http_tools::HttpTools;
 use super::secret::SecretSource;
 use crate::mcp::definition::OWN_PREFIX;
@@ -62,10 +64,20 @@ pub enum TransportConfig {
     WordPress(Option<Arc<HttpTools>>),
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct McpConfig {
     pub protocol: Protocol,
     pub sessions: SessionMode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OAuthConfig {
+    /// `None` where Sitewarden registers itself.
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    /// `None` for those that the server names.
+    pub scopes: Option<Vec<String>>,
+    pub grant: OAuthGrant,
 }
 
 #[derive(Clone, PartialEq)]
@@ -75,6 +87,7 @@ pub struct UpstreamConfig {
     /// Those that sign nothing in, such as `Host`.
     pub headers: HeaderMap,
     pub auth_headers: HeaderMap,
+    pub oauth: Option<OAuthConfig>,
     /// The values that this upstream's replies must never show.
     pub secrets: Vec<String>,
     pub timeout: Duration,
@@ -91,19 +104,35 @@ impl std::fmt::Debug for UpstreamConfig {
 }
 
 impl UpstreamConfig {
+    /// Below the minute after which clients and nginx give up, so that our own answer still reaches them.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
+
     /// An upstream with no credentials and every default.
     pub fn new(url: Url) -> Self {
         Self {
             secrets: secret_parts(&url),
             url,
             headers: HeaderMap::new(),
-            timeout: Duration::from_secs(60),
+            timeout: Self::DEFAULT_TIMEOUT,
+            oauth: None,
             refresh: Duration::from_secs(300),
             transport: TransportConfig::Mcp(McpConfig::default()),
             auth_headers: HeaderMap::new(),
             roots: None,
             lacks_secret: false,
         }
+    }
+
+    pub fn signs_in(&self) -> bool {
+        self.oauth.is_some() || !self.auth_headers.is_empty()
+    }
+
+    /// Differs unless two configurations are the same user at the same server, in the same protocol. It holds secrets.
+    pub fn identity(&self) -> String {
+        let headers =
+            Vec::from_iter(self.headers.iter().chain(&self.auth_headers).map(|(name, value)| (name, value.as_bytes())));
+        let mcp = if let TransportConfig::Mcp(mcp) = &self.transport { Some(mcp) } else { None };
+        format!("{} {headers:?} {:?} {mcp:?}", self.url, self.oauth)
     }
 
     /// The part of the URL that is no secret.
@@ -217,7 +246,11 @@ impl FileContext<'_> {
                 ["mcp-", "content-", "transfer-", "connection"].iter().any(|own| name.as_str().starts_with(own))
             };
             match HeaderName::try_from(&name.value) {
-                Ok(header) if upstream.headers.contains_key(&header) || upstream.auth_headers.contains_key(&header) => {
+                Ok(header)
+                    if upstream.headers.contains_key(&header)
+                        || (header == AUTHORIZATION && upstream.oauth.is_some())
+                        || upstream.auth_headers.contains_key(&header) =>
+                {
                     _ = self.error(&name.span, "this header is set twice")
                 }
                 Ok(header) if !is_ours(&header) => {
@@ -261,18 +294,33 @@ impl FileContext<'_> {
         secret
     }
 
+    fn oauth(&mut self, file: &OAuthFile, upstream: &mut UpstreamConfig) -> OAuthConfig {
+        if let (None, Some(secret)) = (&file.client_id, &file.client_secret) {
+            self.error(&secret.span, "this secret has no `client_id`")
+                .help("give both, or neither to register by itself");
+        }
+        let [client_id, client_secret] =
+            [&file.client_id, &file.client_secret].map(|source| self.credential(source.as_ref()?, upstream));
+        upstream.secrets.extend(client_secret.clone());
+        OAuthConfig { client_id, client_secret, scopes: file.scopes.clone(), grant: file.grant }
+    }
+
     fn sign_in(&mut self, auth: &Spanned<AuthFile>, upstream: &mut UpstreamConfig) {
         let is_sendable = match &auth.value {
-            AuthFile { user: Some(user), password: Some(password), bearer: None } => self
+            AuthFile { user: Some(user), password: Some(password), bearer: None, oauth: None } => self
                 .credential(user, upstream)
                 .zip(self.credential(password, upstream))
                 .is_none_or(|(user, password)| upstream.sign_in_as(&user, &password)),
-            AuthFile { user: None, password: None, bearer: Some(token) } => {
+            AuthFile { user: None, password: None, bearer: None, oauth: Some(oauth) } => {
+                upstream.oauth = Some(self.oauth(oauth, upstream));
+                true
+            }
+            AuthFile { user: None, password: None, bearer: Some(token), oauth: None } => {
                 self.credential(token, upstream).is_none_or(|token| upstream.sign_in_with(&token))
             }
             _ => {
                 self.error(&auth.span, "`auth` is incomplete or mixed")
-                    .help("write { user = ..., password = ... } or { bearer = ... }");
+                    .help("write { user = ..., password = ... }, { bearer = ... } or { oauth = {} }");
                 true
             }
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::dispatch::{Finished, dispatch};
 use super::endpoint::Endpoint;
@@ -110,7 +110,7 @@ pub(super) async fn drive(endpoint: Endpoint, mut call: ClientCall, is_stateless
     loop {
         if let Link::Opened(approval) = &link {
             let _ = Box::pin(timeout(APPROVER_TIMEOUT, decided(&call, approval))).await;
-            link = Link::Declined;
+            (link, call.asked) = (Link::Declined, Instant::now());
         }
         let mut finished = dispatch(&endpoint, call.clone()).await;
         if let (Link::Unoffered, true, Err(CallError::Refused(refusal))) =
@@ -135,7 +135,7 @@ pub(super) async fn drive(endpoint: Endpoint, mut call: ClientCall, is_stateless
             }
             (Pause::Site(_), Err(error)) => return Finished { result: Err(error.into()), ..finished },
         }
-        (call.id, rounds) = (RequestId::random(), rounds + 1);
+        (call.id, call.asked, rounds) = (RequestId::random(), Instant::now(), rounds + 1);
     }
 }
 

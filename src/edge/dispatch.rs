@@ -74,7 +74,10 @@ fn own_tool(call: &ClientCall) -> Option<OwnTool> {
     OwnTool::ALL.iter().copied().find(|tool| call.method == Method::CallTool && tool.as_str() == &*call.name)
 }
 
-async fn plan(endpoint: &Endpoint, call: ClientCall) -> Plan {
+async fn plan(endpoint: &Endpoint, mut call: ClientCall) -> Plan {
+    if own_tool(&call).is_some() {
+        call.arguments = Json::own(call.arguments.value().retain_members(|_, value| !fleet::is_left_out(value)));
+    }
     let refuse = |call, error: CallError| Plan::Answered(call, None, Err(error));
     match (endpoint, own_tool(&call)) {
         (_, Some(OwnTool::Resume)) => match resume(endpoint, &call).await {

@@ -11,7 +11,6 @@ use super::fleet::{self, LIST_TIMEOUT, SITE};
 use super::forms::{Forms, commonest, distinct_catalogs, listed_forms};
 use crate::call::{CallResult, ClientCall, DispatchedAbility, Lookup, data_result};
 use crate::gateway::Site;
-use crate::json::Kind;
 use crate::mcp::shorten::{fit, with_definitions_of};
 use crate::policy::Path;
 use crate::refusal::Refusal;
@@ -40,7 +39,7 @@ struct Offer<'a> {
 pub(super) async fn find_tools(call: &ClientCall) -> CallResult {
     let (context, text) =
         (&call.context, |key| call.arguments.value().str_at(key).filter(|text| !text.trim().is_empty()));
-    let sites = match call.arguments.get(SITE).filter(|site| site.kind() != Kind::Null && !site.is("")) {
+    let sites = match call.arguments.get(SITE) {
         Some(_) => fleet::named_by(SITE, &call.arguments, context)?.sites,
         None => context.sites().cloned().collect(),
     };
@@ -137,7 +136,7 @@ impl<'a> Offer<'a> {
             .map(|(name, (one, ..))| (name.clone(), json!({"description": one.description})))
             .collect();
         move || {
-            let tools = tools.iter().map(|tool| Document::new(tool.name(), &tool.trusted_definition()));
+            let tools = tools.iter().map(|tool| Document::new(tool.listed_name(), &tool.trusted_definition()));
             Index::new(
                 tools.chain(abilities.iter().map(|(name, definition)| Document::new(name, definition))).collect(),
             )
@@ -166,7 +165,7 @@ impl<'a> Offer<'a> {
         if let Some(Value::String(description)) = definition.get_mut("description") {
             *description = shorten(description, characters).into_owned();
         }
-        let listed = rules.full_listing(definition).definition;
+        let listed = rules.full_listing(definition);
         let input = listed.get("inputSchema").unwrap_or(&Value::Null);
         let no_such_part = || {
             Refusal::invalid_argument(

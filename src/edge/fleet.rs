@@ -10,7 +10,7 @@ use super::forms::{distinct_catalogs, listed_forms};
 use crate::call::{CallError, ClientCall, RequestContext, data_result};
 use crate::config::SiteFilter;
 use crate::gateway::Site;
-use crate::json::Json;
+use crate::json::{Json, Kind, Value};
 use crate::mcp::RpcError;
 use crate::refusal::{Code, Refusal};
 use crate::resolve::CompiledTool;
@@ -79,7 +79,7 @@ pub(super) fn route(context: &RequestContext, tool: &str, arguments: &Json) -> R
     let takes = |targets: &Targets, argument: fn(&CompiledTool) -> bool| {
         targets.sites.iter().any(|site| context.compiled(site).tool(tool).is_some_and(|tool| argument(tool)))
     };
-    let has_target = arguments.get(TARGET_SITE).is_some();
+    let has_target = arguments.get(TARGET_SITE).is_some_and(|given| !is_left_out(given));
     let (key, targets) = match named_by(SITE, arguments, context) {
         Ok(named) if has_target && takes(&named, |tool| tool.takes_target_site && !tool.takes_site) => (SITE, named),
         _ if has_target => (TARGET_SITE, named_by(TARGET_SITE, arguments, context)?),
@@ -129,6 +129,11 @@ pub(super) fn named_by(key: &str, arguments: &Json, context: &RequestContext) ->
     targets.sites.sort_by(|a, b| a.id().cmp(b.id()));
     targets.sites.dedup_by(|a, b| a.id() == b.id());
     if targets.sites.is_empty() { Err(missing()) } else { Ok(targets) }
+}
+
+/// How OpenAI's models leave out an optional argument.
+pub(super) fn is_left_out(argument: Value<'_>) -> bool {
+    argument.kind() == Kind::Null || argument.is("")
 }
 
 fn no_site_named(key: &str) -> Refusal {

@@ -31,7 +31,7 @@ pub(super) fn listed_forms(catalogs: &[(Arc<CompiledCatalog>, usize)]) -> BTreeM
     let mut forms = BTreeMap::<_, Forms<'_>>::new();
     for (catalog, sites) in catalogs {
         for tool in catalog.tools().filter(|tool| tool.is_listed()) {
-            let known = forms.entry(tool.name()).or_default();
+            let known = forms.entry(tool.listed_name()).or_default();
             match known.iter_mut().rev().take(16).find(|(own, _)| Arc::ptr_eq(own, tool)) {
                 Some((_, count)) => *count += sites,
                 None => known.push((tool, *sites)),

@@ -36,13 +36,12 @@ impl Leg {
         let failed = |cause: &str| Refusal::new(Code::SiteBadReply, format!("{} {cause}", site.label.title));
         let result = match result {
             Ok(reply) if reply.pause.is_some() => Err(failed("asks for input, so call it on its own.")),
-            Ok(reply) => Json::parse(
-                reply.result.to_bytes(),
-                Scan { depth: MAX_LEG_DEPTH, index_depth: 1, unique_keys: false },
-            )
-            .map_err(|_| {
-                failed("answered with data that is nested too deeply to stand beside the others. Ask it on its own.")
-            }),
+            Ok(reply) => Json::parse(reply.result.to_bytes(), Scan { depth: MAX_LEG_DEPTH, ..Scan::to_depth(1) })
+                .map_err(|_| {
+                    failed(
+                        "answered with data that is nested too deeply to stand beside the others. Ask it on its own.",
+                    )
+                }),
             Err(CallError::Refused(refusal)) => Err(refusal),
             Err(CallError::Rpc(error)) => Err(failed(&format!("answered with an error: {error}"))),
             Err(CallError::Cancelled) => Err(failed("was not asked, because the call was cancelled.")),

@@ -1,10 +1,14 @@
 //! Streamable HTTP: each POST is answered with JSON or with a stream of events.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+
+use tokio::time::timeout;
 
 use super::body::{RequestBody, read_message};
 use super::endpoint::Arrival;
@@ -14,7 +18,8 @@ use super::rejection::{Rejection, json_response};
 use super::request::Envelope;
 use super::session::ClientSession;
 use super::state::Edge;
-use crate::mcp::{Revision, RpcError, header};
+use super::streams::KEEP_ALIVE;
+use crate::mcp::{Revision, RpcError, header, sse};
 use crate::net::Body;
 
 #[derive(Clone, Copy)]
@@ -75,12 +80,22 @@ pub async fn serve(
             response
         }
         Served::Answer(status, answer) if accepts.wants_json(status) => json_response(status, answer),
-        Served::Running(mut call) => match call.next().await {
-            Some((Some(status), answer)) if accepts.wants_json(status) => json_response(status, answer),
-            first => {
-                events(stream::iter(first.map(|(_, message)| message)).chain(Served::Running(call).messages()).boxed())
-            }
-        },
+        Served::Running(mut call) => {
+            // Clients and proxies give up on a request that sends them nothing.
+            let first = match timeout(if accepts.events { KEEP_ALIVE } else { Duration::MAX }, call.next()).await {
+                Ok(Some((Some(status), answer))) if accepts.wants_json(status) => {
+                    return Ok(json_response(status, answer));
+                }
+                Ok(first) => first.map(|(_, message)| sse::message(&message)),
+                Err(_) => Some(Bytes::from_static(sse::KEEP_ALIVE).into()),
+            };
+            let rest = Served::Running(call).messages().map(|message| sse::message(&message));
+            edge.streams.of_events(
+                arrival.principal.clone(),
+                &arrival.endpoint,
+                stream::iter(first).chain(rest).boxed(),
+            )
+        }
         served => events(served.messages()),
     })
 }

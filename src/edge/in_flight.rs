@@ -74,6 +74,7 @@ impl InFlightCall {
             continuation,
             undoing: None,
             is_resumed: false,
+            asked: tokio::time::Instant::now(),
         };
         let mut this =
             Self { edge: edge.clone(), responder, key, session, running: None, unanswered: None, cancelled: None };

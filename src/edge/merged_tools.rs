@@ -129,7 +129,7 @@ fn definition(forms: &Forms<'_>, total: usize) -> Option<Value> {
     let levels = || forms.iter().flat_map(|(tool, _)| tool.rules.callable_levels());
     let (lowest, highest) = levels().min().zip(levels().max())?;
 
-    let mut tool = commonest.listing().definition;
+    let mut tool = commonest.listing();
     let members = tool.as_object_mut()?;
     // Sites answer in different shapes, and a fan-out in yet another, so no one schema could be promised.
     members.shift_remove("outputSchema");
@@ -156,19 +156,9 @@ fn definition(forms: &Forms<'_>, total: usize) -> Option<Value> {
 }
 
 fn add_argument(input: &mut schema::Keywords, key: &str, description: &str) {
-    // Model APIs refuse these at the root, and any of them could forbid our argument. What they say of
-    // single properties is kept.
-    for part in
-        ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| input.shift_remove(keyword)).collect::<Vec<_>>()
-    {
-        let found =
-            part.as_array().into_iter().flatten().filter_map(|form| form.get("properties")?.as_object()).flatten();
-        if let Some(properties) = schema::object_at(input, "properties") {
-            found.for_each(|(name, one)| _ = properties.entry(name).or_insert(one.clone()));
-        }
-    }
+    // These could forbid our argument.
     input.retain(|keyword, _| {
-        !["not", "enum", "const", "$ref", "maxProperties", "propertyNames"].contains(&keyword.as_str())
+        !["maxProperties", "propertyNames", "if", "then", "else", "dependentSchemas"].contains(&keyword.as_str())
     });
     if let Some(properties) = schema::object_at(input, "properties") {
         properties.shift_insert(0, key.into(), json!({"type": "string", "description": description}));

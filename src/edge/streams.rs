@@ -16,7 +16,7 @@ use crate::json::Rope;
 use crate::mcp::{RpcError, header, sse};
 use crate::net::Body;
 
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const MAX_STREAMS_PER_OWNER: usize = 16_384;
 
 pub(super) struct Streams {

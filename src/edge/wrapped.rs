@@ -28,13 +28,13 @@ pub(super) fn unwrap(request: &ClientCall, others: &[&str]) -> Result<(ClientCal
     let arguments = match given.get("arguments") {
         Some(arguments) if arguments.is_object() => Some(arguments.to_json()),
         // Some models write an object whose members are not declared as a string.
-        Some(text) if text.kind() == Kind::String && !text.is("") => {
+        Some(text) if text.kind() == Kind::String => {
             let strictly = Scan::strict(request.context.snapshot.config.limits.depth);
             text.as_str()
                 .and_then(|text| Json::parse(text.into_owned(), strictly).ok())
                 .filter(|json| json.value().is_object())
         }
-        Some(other) if other.kind() != Kind::Null && !other.is_empty() && !other.is("") => None,
+        Some(other) if !other.is_empty() => None,
         _ => Some(Json::empty_object()),
     };
     let arguments = arguments.ok_or_else(|| Refusal::invalid_argument("arguments", "must be a JSON object"))?;

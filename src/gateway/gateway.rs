@@ -86,7 +86,8 @@ impl Gateway {
         controls: ControlsCache,
         audit: Audit,
     ) -> anyhow::Result<Self> {
-        let resources = SiteResources::new(&config, storage)?;
+        let calls = TaskTracker::new();
+        let resources = SiteResources::new(&config, storage, &store, &calls)?;
         Ok(Self {
             node: audit::node_name(&config),
             snapshot: ArcSwap::from_pointee(Snapshot::new(config, &resources, None)),
@@ -100,7 +101,7 @@ impl Gateway {
             rates: Rates::default(),
             locks: Locks::default(),
             access_changed: watch::Sender::new(()),
-            calls: TaskTracker::new(),
+            calls,
             stopping: CancellationToken::new(),
             exports_spans: false,
         })

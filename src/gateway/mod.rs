@@ -8,6 +8,7 @@ mod maintenance;
 mod principal;
 mod rates;
 mod scrape;
+mod sessions;
 mod site;
 mod site_events;
 mod snapshot;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::snapshot::Snapshot;
-use crate::config::{Account, Caller, Person, TokenDigest, has_passed};
+use crate::config::{Account, Caller, Config, Person, TokenDigest, has_passed};
 use crate::store::controls::Controls;
 
 /// What a caller came in with.
@@ -34,6 +34,7 @@ pub fn owner_name(caller: &str, subject: Option<&str>) -> String {
 impl Principal {
     /// Whom a credential stands for under the current configuration.
     pub fn new(credential: Credential, snapshot: &Snapshot, controls: &Controls) -> Option<Self> {
+        let credential = credential.under(&snapshot.config)?;
         let (caller, owner) = match &credential {
             Credential::Token(digest) => snapshot.tokens.get(digest).cloned()?,
             Credential::Person(person) => {
@@ -113,6 +114,14 @@ impl Requester {
 }
 
 impl Credential {
+    /// `None` for a person whose issuer this configuration lacks.
+    pub fn under(self, config: &Config) -> Option<Self> {
+        match self {
+            Self::Token(_) => Some(self),
+            Self::Person(person) => config.vouch_for(person).map(Self::Person),
+        }
+    }
+
     pub fn person(&self) -> Option<&Person> {
         match self {
             Self::Token(_) => None,

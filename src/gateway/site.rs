@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
 use parking_lot::RwLock;
 use serde_json::json;
+use tokio_util::task::TaskTracker;
 
 use crate::catalog::{Catalog, CatalogCache, CatalogStorage};
 use crate::config::{Caller, Config, Mount, SiteConfig};
@@ -16,8 +17,8 @@ use crate::mcp::definition::{Definition, OWN_PREFIX};
 use crate::policy::{Layers, SITE_PROPERTY};
 use crate::queue::FairQueue;
 use crate::resolve::{CompiledCatalog, CompiledUpstream, Compiler};
-use crate::store::StoreError;
 use crate::store::controls::Controls;
+use crate::store::{Store, StoreError};
 use crate::telemetry::{Metrics, SiteMetrics};
 use crate::upstream::{Failure, FailureKind, HandshakeLock, HealthStatus, Upstream, UpstreamResources};
 
@@ -30,8 +31,8 @@ pub struct SiteResources {
 }
 
 impl SiteResources {
-    pub fn new(config: &Config, storage: CatalogStorage) -> anyhow::Result<Self> {
-        Ok(Self { storage, upstreams: UpstreamResources::new(&config.limits), metrics: Metrics::new()? })
+    pub fn new(config: &Config, storage: CatalogStorage, store: &Store, tasks: &TaskTracker) -> anyhow::Result<Self> {
+        Ok(Self { storage, upstreams: UpstreamResources::new(&config.limits, store, tasks), metrics: Metrics::new()? })
     }
 }
 

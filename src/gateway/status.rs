@@ -23,6 +23,9 @@ pub struct NodeStatus {
     /// `SEQ:HASH` of the newest audit record.
     pub audit_head: String,
     pub certificate_expires: Option<jiff::Timestamp>,
+    /// In seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate_lifetime: Option<u64>,
     pub sites: BTreeMap<String, SiteStatus>,
 }
 
@@ -56,6 +59,7 @@ impl NodeStatus {
                 .map(|(_, loss)| loss),
             audit_head: gateway.audit().head().to_string(),
             certificate_expires: gateway.metrics().certificate_expires(),
+            certificate_lifetime: gateway.metrics().certificate_lifetime(),
             sites: BTreeMap::new(),
         }
     }
@@ -78,12 +82,15 @@ impl NodeStatus {
                 "The files have mistakes, so only the changes that tighten are in force. `sitewarden check` shows them.",
             ),
         ];
-        let soon = jiff::Timestamp::now() + Duration::from_secs(7 * 86_400);
-        let expiring = self.certificate_expires.filter(|expires| *expires < soon);
+        // One that lasts only days is renewed with a third of them left.
+        let notice = self.certificate_lifetime.map_or(u64::MAX, |lifetime| lifetime / 4).min(7 * 86_400);
+        let expiring =
+            self.certificate_expires.filter(|expires| *expires < jiff::Timestamp::now() + Duration::from_secs(notice));
+        let about_certificate = |expires: jiff::Timestamp| match expires.as_second() {
+            0 => "There is no TLS certificate yet, so no client can connect. The log says why.".into(),
+            _ => format!("The TLS certificate expires at {expires:.0}."),
+        };
         let failed = checks.into_iter().filter(|(holds, _)| !holds).map(|(_, problem)| problem.into());
-        failed
-            .chain(self.store_loss.clone())
-            .chain(expiring.map(|expires| format!("The TLS certificate expires at {expires:.0}.")))
-            .collect()
+        failed.chain(self.store_loss.clone()).chain(expiring.map(about_certificate)).collect()
     }
 }

@@ -68,7 +68,7 @@ impl Json {
     )]
     fn spliced(text: Bytes, index_depth: usize) -> Self {
         // Each part is within the depth limit, and wrapping them adds a few levels.
-        Self::parse(text, Scan { depth: 2 * Scan::MAX_DEPTH, index_depth, unique_keys: false }).expect("valid JSON")
+        Self::parse(text, Scan { depth: 2 * Scan::MAX_DEPTH, ..Scan::to_depth(index_depth) }).expect("valid JSON")
     }
 
     /// Has a large index counted, once: what `reserve` returns for its size in bytes lives as long as the index.

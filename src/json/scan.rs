@@ -13,6 +13,8 @@ pub struct Scan {
     /// Values deeper than this are checked but not indexed. The root is at depth 0.
     pub index_depth: usize,
     pub unique_keys: bool,
+    /// Whether half a surrogate pair is a fault. JSON allows it, but many readers do not.
+    pub whole_characters: bool,
 }
 
 impl Scan {
@@ -21,12 +23,12 @@ impl Scan {
     pub const WHOLE: Self = Self::to_depth(usize::MAX);
 
     pub const fn to_depth(index_depth: usize) -> Self {
-        Self { depth: Self::MAX_DEPTH, index_depth, unique_keys: false }
+        Self { depth: Self::MAX_DEPTH, index_depth, unique_keys: false, whole_characters: false }
     }
 
     /// For what clients send. A duplicate key could be read one way here and another at the site.
     pub const fn strict(depth: usize) -> Self {
-        Self { depth, index_depth: usize::MAX, unique_keys: true }
+        Self { depth, index_depth: usize::MAX, unique_keys: true, whole_characters: false }
     }
 }
 
@@ -86,7 +88,7 @@ pub(super) fn skip_space(text: &[u8], mut at: usize) -> usize {
     at
 }
 
-fn syntax(at: usize) -> ScanError {
+pub(super) fn syntax(at: usize) -> ScanError {
     ScanError { fault: Fault::Syntax, at }
 }
 
@@ -101,7 +103,7 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn value(&mut self, start: usize, depth: usize) -> Result<usize, ScanError> {
         let (end, escaped) = match self.text.get(start) {
-            Some(b'"') => string::end(self.text, start + 1).map_err(syntax)?,
+            Some(b'"') => string::end(self.text, start + 1, self.scan.whole_characters)?,
             Some(b'{') => return self.container(start, depth, b'}'),
             Some(b'[') => return self.container(start, depth, b']'),
             Some(b't') => (self.word(start, b"true")?, false),

@@ -192,9 +192,13 @@ fn extend(container: &Bytes, more: &Bytes, out: &mut Rope) {
 impl Value<'_> {
     /// The object with only the members that `keep` accepts. Any other value becomes `{}`.
     pub fn retain(self, keep: impl Fn(&str) -> bool) -> Bytes {
+        self.retain_members(|key, _| key.as_str().is_some_and(|key| keep(&key)))
+    }
+
+    pub fn retain_members(self, keep: impl Fn(Self, Self) -> bool) -> Bytes {
         let mut out = Rope::new();
         out.push("{");
-        for (key, value) in self.members().filter(|(key, _)| key.as_str().is_some_and(|key| keep(&key))) {
+        for (key, value) in self.members().filter(|(key, value)| keep(*key, *value)) {
             out.comma().push(key.raw()).push(":").value(value);
         }
         out.push("}");

@@ -7,10 +7,12 @@ use std::borrow::Cow;
 
 use wide::u8x16;
 
+use super::scan::{Fault, ScanError, syntax};
+
 /// From just inside the opening quote, finds the offset after the closing one and whether the
-/// string has escapes. An error is the offset of the first byte that cannot stand there.
+/// string has escapes. An error is at the first byte that cannot stand there.
 #[inline]
-pub fn end(text: &[u8], mut at: usize) -> Result<(usize, bool), usize> {
+pub fn end(text: &[u8], mut at: usize, whole_characters: bool) -> Result<(usize, bool), ScanError> {
     loop {
         let lane = u8x16::from_array(padded(text, at));
         let stops = (equal(lane, b'"') | equal(lane, b'\\') | control(lane)).to_bitmask();
@@ -21,15 +23,15 @@ pub fn end(text: &[u8], mut at: usize) -> Result<(usize, bool), usize> {
         at += stops.trailing_zeros() as usize;
         return match text.get(at) {
             Some(b'"') => Ok((at + 1, false)),
-            Some(b'\\') => end_among_escapes(text, at).map(|end| (end, true)),
-            _ => Err(at),
+            Some(b'\\') => end_among_escapes(text, at, whole_characters).map(|end| (end, true)),
+            _ => Err(syntax(at)),
         };
     }
 }
 
-fn end_among_escapes(text: &[u8], mut at: usize) -> Result<usize, usize> {
+fn end_among_escapes(text: &[u8], mut at: usize, whole_characters: bool) -> Result<usize, ScanError> {
     const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
-    let mut starts_escaped = 0;
+    let (mut starts_escaped, mut second_half) = (0, 0);
     loop {
         let block: [u8; 64] = padded(text, at);
         let backslashes = bits(&block, |lane| equal(lane, b'\\'));
@@ -47,12 +49,20 @@ fn end_among_escapes(text: &[u8], mut at: usize) -> Result<usize, usize> {
         let in_string = stops ^ stops.wrapping_sub(1);
         let mut unusual = escaped & in_string & !(backslashes | delimiters | common);
         while unusual != 0 {
-            check_escape(text, at + unusual.trailing_zeros() as usize)?;
+            let letter = at + unusual.trailing_zeros() as usize;
+            check_escape(text, letter).map_err(syntax)?;
+            if whole_characters && letter != second_half {
+                match surrogates_at(text, letter - 1) {
+                    Surrogates::None => {}
+                    Surrogates::Pair => second_half = letter + ESCAPE_LEN,
+                    Surrogates::Half => return Err(ScanError { fault: Fault::Encoding, at: letter }),
+                }
+            }
             unusual &= unusual - 1;
         }
         if stops != 0 {
             at += stops.trailing_zeros() as usize;
-            return if text.get(at) == Some(&b'"') { Ok(at + 1) } else { Err(at) };
+            return if text.get(at) == Some(&b'"') { Ok(at + 1) } else { Err(syntax(at)) };
         }
         at += block.len();
     }
@@ -66,6 +76,47 @@ fn check_escape(text: &[u8], at: usize) -> Result<(), usize> {
         [b'u', cut @ ..] if cut.iter().all(u8::is_ascii_hexdigit) => Err(text.len()),
         _ => Err(at),
     }
+}
+
+const ESCAPE_LEN: usize = br"\uD83D".len();
+
+enum Surrogates {
+    None,
+    Pair,
+    Half,
+}
+
+/// What the escape at this backslash stands for.
+#[inline]
+fn surrogates_at(text: &[u8], at: usize) -> Surrogates {
+    // `Some(true)` for the first of a pair.
+    let half = |at| match text.get(at..)? {
+        [b'\\', b'u', b'd' | b'D', b'8' | b'9' | b'a' | b'b' | b'A' | b'B', ..] => Some(true),
+        [b'\\', b'u', b'd' | b'D', b'c'..=b'f' | b'C'..=b'F', ..] => Some(false),
+        _ => None,
+    };
+    match half(at) {
+        None => Surrogates::None,
+        Some(true) if half(at + ESCAPE_LEN) == Some(false) => Surrogates::Pair,
+        Some(_) => Surrogates::Half,
+    }
+}
+
+/// JSON with U+FFFD for each byte that is not UTF-8, and for each half of a surrogate pair that lacks the other.
+pub fn mend_characters(json: &[u8]) -> String {
+    let (mut text, mut at) = (String::from_utf8_lossy(json).into_owned(), 0);
+    while let Some(found) = text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += found;
+        at += match surrogates_at(text.as_bytes(), at) {
+            Surrogates::Pair => 2 * ESCAPE_LEN,
+            Surrogates::Half if text.get(at..at + ESCAPE_LEN).is_some() => {
+                text.replace_range(at..at + ESCAPE_LEN, r"\ufffd");
+                ESCAPE_LEN
+            }
+            Surrogates::Half | Surrogates::None => 2,
+        };
+    }
+    text
 }
 
 /// The next `N` bytes. Past the end of the text they are NULs, which end any string in an error.

@@ -59,6 +59,29 @@ fn large_values_are_shared_and_still_separated() {
     assert_eq!(patched.to_bytes(), to_bytes(&json!({"a": [large, 1], "b": large, "c": 2})));
 }
 
+#[test]
+fn half_characters_are_found_and_mended_wherever_they_stand() {
+    let whole = Scan { whole_characters: true, ..Scan::WHOLE };
+    let pieces = [
+        (r"\ud83d\ude00", "😀"),
+        (r"\uD83Dx", "\u{fffd}x"),
+        (r"x\ude00", "x\u{fffd}"),
+        (r"\\ud83d", r"\ud83d"),
+        (r"\ud83d\u00e9", "\u{fffd}é"),
+    ];
+    for ((first, second), padding) in pieces
+        .iter()
+        .flat_map(|a| pieces.iter().map(move |b| (a, b)))
+        .flat_map(|pair| (40..70).map(move |n| (pair, "-".repeat(n))))
+    {
+        let (text, meant) =
+            (format!(r#""\n{padding}{}{}""#, first.0, second.0), format!("\n{padding}{}{}", first.1, second.1));
+        let fault = Json::parse(text.clone(), whole).err().map(|error| error.fault);
+        assert_eq!(fault, meant.contains('\u{fffd}').then_some(Fault::Encoding), "{text}");
+        assert_eq!(serde_json::from_str::<String>(&string::mend_characters(text.as_bytes())).unwrap(), meant);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(512))]
 

@@ -43,7 +43,7 @@ pub fn mask(masker: &Masker, text: &str, nesting: usize) -> Option<String> {
             b',' => walk.next(),
             b':' | b' ' | b'\t' | b'\r' | b'\n' => {}
             b'"' => {
-                end = string::end(text.as_bytes(), end).map_or(text.len(), |(end, _)| end);
+                end = string::end(text.as_bytes(), end, false).map_or(text.len(), |(end, _)| end);
                 walk.string(at..end);
             }
             _ => {

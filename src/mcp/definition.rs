@@ -55,7 +55,12 @@ impl Definition {
             repairs.push("members of the wrong type were left out");
         }
         // Tasks are not offered, so no client must be told to use them.
-        tool.shift_remove("execution");
+        if tool
+            .shift_remove("execution")
+            .is_some_and(|execution| execution.get("taskSupport").is_some_and(|support| support == "required"))
+        {
+            return Err("it runs only as a task, and Sitewarden makes none");
+        }
         Ok((Self::new(Json::of(&tool).value()), repairs))
     }
 

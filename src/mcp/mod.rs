@@ -5,6 +5,7 @@ mod error;
 pub mod header;
 mod message;
 mod peer;
+pub mod portable;
 mod revision;
 pub mod schema;
 pub mod shorten;

@@ -25,6 +25,8 @@ const NESTED: [&str; 15] = [
 /// Keywords that hold schemas by name.
 const NAMED: [&str; 5] = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
 
+pub const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+
 /// Where a schema lies within its root.
 #[derive(Default)]
 pub struct SchemaLocation {
@@ -82,21 +84,41 @@ pub fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
     ["anyOf", "oneOf"].into_iter().filter_map(|keyword| schema.get(keyword)?.as_array()).flatten()
 }
 
+/// The JSON Pointer in a reference within the same schema.
+pub fn local_pointer(reference: &str) -> Option<String> {
+    let pointer = percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy();
+    (pointer.is_empty() || pointer.starts_with('/')).then(|| pointer.into())
+}
+
+/// What a schema's `$ref` leads to.
+pub fn referenced<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    root.pointer(&local_pointer(schema.get("$ref")?.as_str()?)?)
+}
+
+/// The schemas that must hold together with this one.
+pub fn parts<'a>(root: &'a Value, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
+    referenced(root, schema).into_iter().chain(schema.get("allOf").and_then(Value::as_array).into_iter().flatten())
+}
+
+/// A schema, and all its parts and alternatives.
+pub fn forms<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
+    const MAX_FORMS: usize = 256;
+    let (mut forms, mut next) = (vec![schema], 0);
+    while let Some(form) = forms.get(next).copied() {
+        for inner in parts(root, form).chain(alternatives(form)) {
+            if forms.len() < MAX_FORMS && !forms.iter().any(|known| std::ptr::eq(*known, inner)) {
+                forms.push(inner);
+            }
+        }
+        next += 1;
+    }
+    forms
+}
+
 /// The names of an object's properties, in any of its forms.
 pub fn declared_properties(root: &Value) -> Vec<String> {
-    const MAX_FORMS: usize = 256;
-    let (mut names, mut forms) = (Vec::new(), vec![root]);
-    for _ in 0..MAX_FORMS {
-        let Some(form) = forms.pop() else { break };
-        names.extend(
-            form.get("properties")
-                .and_then(Value::as_object)
-                .into_iter()
-                .flat_map(|properties| properties.keys().cloned()),
-        );
-        forms.extend(alternatives(form).chain(form.get("allOf").and_then(Value::as_array).into_iter().flatten()));
-        forms.extend(form.get("$ref").and_then(|to| root.pointer(to.as_str()?.strip_prefix('#')?)));
-    }
+    let declared = forms(root, root).into_iter().filter_map(|form| form.get("properties")?.as_object());
+    let mut names: Vec<_> = declared.flat_map(|properties| properties.keys().cloned()).collect();
     names.sort();
     names.dedup();
     names
@@ -149,28 +171,14 @@ pub fn repair(schema: &mut Value) -> bool {
     *schema != before
 }
 
-/// Makes room for one more property in an object's schema, unless the schema is too intricate to
-/// be sure that a value with that property still fits it.
-pub fn widen(schema: &mut Value, name: &str, property: Value) -> bool {
-    const INTRICATE: [&str; 12] = [
-        "$ref",
-        "allOf",
-        "anyOf",
-        "oneOf",
-        "not",
-        "if",
-        "const",
-        "enum",
-        "maxProperties",
-        "propertyNames",
-        "patternProperties",
-        "dependentSchemas",
-    ];
-    let Value::Object(keywords) = schema else { return false };
-    let is_plain = keywords.get("type").is_some_and(|kind| kind == "object")
-        && !INTRICATE.iter().any(|keyword| keywords.contains_key(*keyword))
-        && keywords.get("properties").is_none_or(|properties| properties.get(name).is_none());
-    is_plain && object_at(keywords, "properties").map(|properties| properties.insert(name.into(), property)).is_some()
+/// Takes out the keywords under which a part that admits more would make the whole admit less.
+pub fn relax(keywords: &mut Keywords) {
+    const INVERTING: [&str; 7] =
+        ["not", "if", "then", "else", "maxContains", "unevaluatedItems", "unevaluatedProperties"];
+    keywords.retain(|keyword, _| !INVERTING.contains(&keyword.as_str()));
+    if let Some(forms) = keywords.shift_remove("oneOf") {
+        keywords.entry("anyOf").or_insert(forms);
+    }
 }
 
 /// Before 2026-07-28, clients accept only objects as the schemas of a tool's arguments.

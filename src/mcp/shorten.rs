@@ -4,23 +4,15 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::schema::{holds_schemas, visit};
+use super::schema::{DEFINITIONS, holds_schemas, relax, visit};
 use crate::text::shorten;
-
-const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
-
-const INVERTING: [&str; 7] = ["not", "if", "then", "else", "maxContains", "unevaluatedItems", "unevaluatedProperties"];
 
 /// Collapses what lies `depth` schemas deep, and cuts descriptions to so many characters.
 pub fn collapse(root: &mut Value, depth: usize, description_len: usize) {
     visit(root, &mut |keywords, place| {
         let is_deepest = place.depth >= depth;
-        // Where less is asked of a part, these would admit less.
         if depth != usize::MAX {
-            keywords.retain(|keyword, _| !INVERTING.contains(&keyword.as_str()));
-            if let Some(forms) = keywords.shift_remove("oneOf") {
-                keywords.entry("anyOf").or_insert(forms);
-            }
+            relax(keywords);
         }
         keywords.retain(|keyword, _| match keyword.as_str() {
             "$schema" | "title" | "examples" => false,
@@ -29,10 +21,6 @@ pub fn collapse(root: &mut Value, depth: usize, description_len: usize) {
         });
         if let Some(Value::String(description)) = keywords.get_mut("description") {
             *description = shorten(description, description_len).into_owned();
-        }
-        // OpenAI refuses an array without `items`.
-        if is_deepest && keywords.get("type").is_some_and(|kind| kind == "array") {
-            keywords.insert("items".into(), json!({}));
         }
     });
     drop_unused_definitions(root);
@@ -54,7 +42,7 @@ fn references(value: &Value, found: &mut Vec<String>) {
     }
 }
 
-fn drop_unused_definitions(root: &mut Value) {
+pub(super) fn drop_unused_definitions(root: &mut Value) {
     let (mut used, mut due) = (HashSet::new(), Vec::new());
     let others = root.as_object().into_iter().flatten().filter(|(keyword, _)| !DEFINITIONS.contains(&keyword.as_str()));
     references(&others.map(|(keyword, value)| (keyword.clone(), value.clone())).collect(), &mut due);

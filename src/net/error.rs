@@ -28,6 +28,8 @@ pub enum ConnectError {
     Certificate(String),
     #[error("it does not speak TLS on this port")]
     NotTls,
+    #[error("the way through the proxy failed: {0}")]
+    Proxy(String),
     #[error("the connection timed out")]
     TimedOut,
     /// The fault is this machine's, not the other side's.
@@ -53,10 +55,14 @@ impl ConnectError {
     }
 
     fn recognize(cause: Cause<'_>) -> Option<Self> {
+        if let Some(error) = cause.downcast_ref::<Self>() {
+            return Some(error.clone());
+        }
         if let Some(error) = cause.downcast_ref::<LookupError>() {
             return Some(match error {
                 LookupError::Failed(cause) => Self::Dns(cause.clone()),
                 LookupError::Exhausted => Self::Exhausted,
+                LookupError::Forbidden => Self::Other(error.to_string()),
             });
         }
         if let Some(error) = cause.downcast_ref::<rustls::Error>() {
@@ -70,7 +76,7 @@ impl ConnectError {
             Some(error) if is_exhaustion(error) => Some(Self::Exhausted),
             Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => Some(Self::Refused),
             Some(error) if error.kind() == io::ErrorKind::TimedOut => Some(Self::TimedOut),
-            _ => cause.is::<tower::timeout::error::Elapsed>().then_some(Self::TimedOut),
+            _ => None,
         }
     }
 }

@@ -3,16 +3,27 @@
 mod body;
 mod client;
 mod coalesced;
+mod connection;
+mod connector;
 mod dns;
 mod error;
+mod incoming;
+mod keep_alive;
+mod origin;
 mod pool;
+mod proxy;
+mod tcp;
 
 pub use body::{Body, ReadError, gather};
-pub use client::{Client, ConnectOptions, Fetched, USER_AGENT};
+pub use client::{Client, ConnectOptions, Fetched, USER_AGENT, retry_after};
 pub use coalesced::Coalesced;
+pub use connector::port_of;
 pub use dns::{LookupError, lookup};
 pub use error::{ConnectError, SendError};
-pub use pool::Gate;
+pub use incoming::Incoming;
+pub use pool::{Gate, Resend};
+pub use proxy::proxy_for;
+pub use tcp::connect as connect_tcp;
 
 use std::sync::Arc;
 

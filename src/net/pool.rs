@@ -1,33 +1,25 @@
-//! Keeping HTTP/1.1 connections for the next request.
+//! Sending a request on a kept connection or a new one, and again where that is safe.
 //!
-//! hyper-util's pool starts a task for each request to take its connection back. Here a connection
-//! goes back as soon as the reply's head has come, and is passed over until its body has been read.
+//! hyper-util's pool has one idle timeout for all servers, and cannot keep a write off a connection that a
+//! read may still try.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Once, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use http::header::HOST;
-use http::uri::Scheme;
-use http::{HeaderValue, Request, Response, Uri};
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_rustls::MaybeHttpsStream;
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceExt};
+use http::{Request, Response, Uri};
+use parking_lot::RwLock;
 
-use super::{Body, Coalesced, ConnectError, SendError};
+use super::connector::{Connector, is_tls};
+use super::origin::{Lease, Origin};
+use super::{Body, ConnectError, Incoming, SendError};
 
-/// Below the five seconds after which Apache, Node and uvicorn close a connection. A write that
-/// crossed such a close could not be told from one that ran.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// A connection keeps its buffer while it is idle, and a read across the fleet leaves one for each site.
-const MAX_BUFFER: usize = 64 << 10;
-
-pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, BoxError>;
+const MAX_TRIES: usize = 3;
+/// Across all servers. Each holds a file descriptor and its buffers.
+const MAX_IDLE: usize = 1024;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// For how long an unused server's habits are remembered.
+const ORIGIN_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Decides at the last moment whether a request may still leave.
 #[async_trait::async_trait]
@@ -35,100 +27,103 @@ pub trait Gate: Sync {
     async fn is_open(&self) -> bool;
 }
 
-struct IdleConnection {
-    sender: SendRequest<Body>,
-    is_tls: bool,
-    since: Instant,
+/// Whether a request that may have arrived can be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resend {
+    Safe,
+    Never,
 }
+
+/// By host and port.
+type Origins = RwLock<HashMap<String, Arc<Origin>, foldhash::fast::RandomState>>;
 
 pub(super) struct Pool {
     connector: Connector,
-    /// By host and port, oldest first.
-    idle: Mutex<HashMap<String, Vec<IdleConnection>, foldhash::fast::RandomState>>,
+    plain: Origins,
+    secure: Origins,
     sweeper: Once,
 }
 
 impl Pool {
     pub fn new(connector: Connector) -> Arc<Self> {
-        Arc::new(Self { connector, idle: Mutex::default(), sweeper: Once::new() })
+        Arc::new(Self { connector, plain: Origins::default(), secure: Origins::default(), sweeper: Once::new() })
     }
 
     pub async fn send(
         self: &Arc<Self>,
-        mut request: Request<Body>,
+        build: impl Fn() -> Request<Body>,
+        resend: Resend,
         gate: Option<&dyn Gate>,
     ) -> Result<Response<Incoming>, SendError> {
-        let path = request.uri().path_and_query().cloned().map_or(Uri::from_static("/"), Uri::from);
-        let uri = std::mem::replace(request.uri_mut(), path);
-        let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-        let host = host.ok_or_else(|| ConnectError::Other("its URL has no host".into()))?;
-        let is_tls = uri.scheme() == Some(&Scheme::HTTPS);
-        if let http::header::Entry::Vacant(header) = request.headers_mut().entry(HOST) {
-            header.insert(HeaderValue::from_str(host).map_err(|error| ConnectError::of(&error))?);
-        }
+        let mut tries = 0;
         loop {
-            let (mut sender, is_new) = match self.take(host, is_tls) {
-                Some(sender) => (sender, false),
-                None => (Box::pin(self.connect(&uri)).await.map_err(|error| ConnectError::of(&*error))?, true),
+            tries += 1;
+            let request = build();
+            let origin = self.origin(request.uri())?;
+            // What has closed one kept connection has probably closed the others.
+            let lease = match (tries == 1).then(|| origin.take(resend)).flatten() {
+                Some(kept) => kept,
+                None => Box::pin(self.connect(&origin, request.uri())).await?,
             };
             if let Some(gate) = gate
                 && !gate.is_open().await
             {
                 return Err(SendError::Withheld);
             }
-            let mut error = match sender.try_send_request(request).await {
-                Ok(response) => {
-                    self.put_back(host, IdleConnection { sender, is_tls, since: Instant::now() });
-                    return Ok(response);
-                }
+            if resend == Resend::Never && lease.has_lapsed() {
+                continue;
+            }
+            let is_new = lease.is_new();
+            let error = match lease.send(request).await {
+                Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            // A request comes back only if none of it was written.
-            match error.take_message() {
-                Some(unsent) if !is_new => request = unsent,
-                Some(_) => return Err(ConnectError::of(&error.into_error()).into()),
-                None => return Err(SendError::Unanswered(error.into_error())),
+            // If a new connection fails too, the request itself is the likely cause.
+            let may_resend = error.is_unprocessed || (resend == Resend::Safe && (!is_new || error.rules_out_http2));
+            match (may_resend && tries < MAX_TRIES, error.is_unprocessed) {
+                (true, _) => {}
+                (false, true) => return Err(ConnectError::of(&error.cause).into()),
+                (false, false) => return Err(SendError::Unanswered(error.cause)),
             }
         }
     }
 
-    /// The newest, so that those which a burst has left over expire.
-    fn take(&self, host: &str, is_tls: bool) -> Option<SendRequest<Body>> {
-        let mut all = self.idle.lock();
-        let idle = all.get_mut(host)?;
-        let newest = idle.remove(idle.iter().rposition(|one| one.is_tls == is_tls && one.sender.is_ready())?);
-        (newest.since.elapsed() < IDLE_TIMEOUT).then_some(newest.sender)
+    fn origin(&self, uri: &Uri) -> Result<Arc<Origin>, ConnectError> {
+        let host = uri.authority().ok_or_else(|| ConnectError::Other("its URL has no host".into()))?.as_str();
+        let origins = if is_tls(uri) { &self.secure } else { &self.plain };
+        let known = origins.read().get(host).cloned();
+        Ok(known.unwrap_or_else(|| origins.write().entry(host.into()).or_default().clone()))
     }
 
-    fn put_back(&self, host: &str, connection: IdleConnection) {
-        let mut all = self.idle.lock();
-        match all.get_mut(host) {
-            Some(idle) => {
-                // A server that closes each connection must not leave a long row of them to look through.
-                idle.pop_if(|last| last.sender.is_closed());
-                idle.push(connection);
-            }
-            None => _ = all.insert(host.into(), vec![connection]),
+    async fn connect(self: &Arc<Self>, origin: &Arc<Origin>, uri: &Uri) -> Result<Lease, ConnectError> {
+        self.sweeper.call_once(|| _ = tokio::spawn(keep_sweeping(Arc::downgrade(self))));
+        let stream = self.connector.connect(uri, origin.offers_http2()).await?;
+        origin.adopt(stream).await.map_err(|error| ConnectError::of(&error))
+    }
+
+    fn sweep(&self) {
+        let all: Vec<_> = [&self.plain, &self.secure]
+            .iter()
+            .flat_map(|origins| Vec::from_iter(origins.read().values().cloned()))
+            .collect();
+        let mut idle_since: Vec<_> = all.iter().flat_map(|origin| origin.sweep(None)).collect();
+        if let Some(surplus) = idle_since.len().checked_sub(MAX_IDLE) {
+            let (_, oldest_kept, _) = idle_since.select_nth_unstable(surplus);
+            all.iter().for_each(|origin| _ = origin.sweep(Some(*oldest_kept)));
         }
-    }
-
-    async fn connect(self: &Arc<Self>, uri: &Uri) -> Result<SendRequest<Body>, BoxError> {
-        let stream = Coalesced(self.connector.clone().oneshot(uri.clone()).await?);
-        let (sender, connection) = http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
-        tokio::spawn(connection);
-        self.sweeper.call_once(|| _ = tokio::spawn(sweep(Arc::downgrade(self))));
-        Ok(sender)
+        drop(all);
+        for origins in [&self.plain, &self.secure] {
+            origins
+                .write()
+                .retain(|_, origin| Arc::strong_count(origin) > 1 || origin.was_used_within(ORIGIN_LIFETIME));
+        }
     }
 }
 
-/// A connection that is let go while its body is still being read lasts until the body ends.
-async fn sweep(pool: Weak<Pool>) {
+async fn keep_sweeping(pool: Weak<Pool>) {
     loop {
-        tokio::time::sleep(IDLE_TIMEOUT / 4).await;
+        tokio::time::sleep(SWEEP_INTERVAL).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.idle.lock().retain(|_, idle| {
-            idle.retain(|one| one.since.elapsed() < IDLE_TIMEOUT && !one.sender.is_closed());
-            !idle.is_empty()
-        });
+        pool.sweep();
     }
 }

@@ -75,11 +75,17 @@ pub struct ErrorPage {
     status: StatusCode,
     title: &'static str,
     text: String,
+    /// Where it leads, and what is shown for that.
+    link: Option<Box<(String, String)>>,
 }
 
 impl ErrorPage {
     pub fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
-        Self { status, title, text: text.into() }
+        Self { status, title, text: text.into(), link: None }
+    }
+
+    pub fn with_link(self, url: String, shown: String) -> Self {
+        Self { link: Some(Box::new((url, shown))), ..self }
     }
 }
 

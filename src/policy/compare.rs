@@ -266,6 +266,7 @@ impl Rules {
             within: _,
             questions: _,
             drops_call_id: _,
+            shape: _,
             declares_dry_run: _,
             is_counting_stated: _,
             // These change no decision, or exist only in a running server.

@@ -38,6 +38,11 @@ pub fn decide_call(
 }
 
 pub fn decide(rules: &Arc<Rules>, mut arguments: Json, facts: &Facts<'_>) -> Result<Decision, Refusal> {
+    if let Some(shape) = rules.shape.as_ref().filter(|_| !facts.is_undo)
+        && let Some(coerced) = shape.coerce_arguments(arguments.value(), facts.max_depth)
+    {
+        arguments = Json::own(coerced);
+    }
     if rules.drops_call_id && arguments.get(CALL_ID).is_some() {
         arguments = Json::own(arguments.value().retain(|key| key != CALL_ID));
     }

@@ -21,6 +21,10 @@ pub struct Facts<'a> {
     pub target: TargetState<'a>,
     /// Set for a call that has come back for its approval. It needs that, whatever has changed meanwhile.
     pub is_resumed: bool,
+    /// Set where the arguments are the site's own old values, in which `null` is meant.
+    pub is_undo: bool,
+    /// How deeply a request may nest, where that is configured.
+    pub max_depth: Option<usize>,
 }
 
 /// What is known of the state of a call's target.

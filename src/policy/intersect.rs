@@ -39,6 +39,7 @@ impl Rules {
             questions: _,
             reads_items: _,
             defaults: _,
+            shape: _,
             drops_call_id: _,
             declares_dry_run: _,
             is_counting_stated: _,

@@ -112,14 +112,23 @@ impl Policy {
         })
     }
 
-    /// The callers in its conditions.
-    pub fn callers_named(&self) -> impl Iterator<Item = (&str, &Range<usize>)> {
+    fn caller_names(&self) -> impl Iterator<Item = (&CallerName, &Range<usize>)> {
         self.clauses().flat_map(|clause| {
             let names = if let Clause::Caller(names) = &clause.value { &**names } else { &[] };
-            names.iter().filter_map(|name| {
-                if let CallerName::Caller(name) = name { Some((name.as_str(), &clause.span)) } else { None }
-            })
+            names.iter().map(|name| (name, &clause.span))
         })
+    }
+
+    /// The callers in its conditions.
+    pub fn callers_named(&self) -> impl Iterator<Item = (&str, &Range<usize>)> {
+        self.caller_names().filter_map(|(name, span)| {
+            if let CallerName::Caller(name) = name { Some((name.as_str(), span)) } else { None }
+        })
+    }
+
+    pub fn people_named(&self) -> impl Iterator<Item = (&crate::people::People, &Range<usize>)> {
+        self.caller_names()
+            .filter_map(|(name, span)| if let CallerName::People(people) = name { Some((people, span)) } else { None })
     }
 }
 

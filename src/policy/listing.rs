@@ -10,6 +10,7 @@ use super::grading::Case;
 use super::path::Argument;
 use super::{Counter, Facts, Level, Measure, Path, Rules};
 use crate::json::Json;
+use crate::mcp::portable;
 use crate::mcp::schema::{self, Keywords};
 use crate::text::{count, shorten};
 
@@ -39,14 +40,6 @@ pub struct Hints {
     /// What the budget counts, unless that is items.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget_counts: Option<String>,
-}
-
-/// A tool as one caller sees it.
-#[derive(Debug)]
-pub struct Listing {
-    pub definition: Value,
-    /// Whether the listed `outputSchema` has room for [`SITE_PROPERTY`].
-    pub names_site: bool,
 }
 
 impl Rules {
@@ -121,12 +114,12 @@ impl Rules {
     }
 
     /// `definition` is the site's own.
-    pub fn listing(&self, definition: Value) -> Listing {
+    pub fn listing(&self, definition: Value) -> Value {
         self.list(definition, self.compact)
     }
 
     /// The listing that `compact` has not shortened.
-    pub fn full_listing(&self, definition: Value) -> Listing {
+    pub fn full_listing(&self, definition: Value) -> Value {
         self.list(definition, false)
     }
 
@@ -138,10 +131,11 @@ impl Rules {
         spent.filter(move |budget| first.is_some_and(|first| first.measure == budget.measure))
     }
 
-    fn list(&self, mut definition: Value, is_compact: bool) -> Listing {
-        let Value::Object(tool) = &mut definition else { return Listing { definition, names_site: true } };
+    fn list(&self, mut definition: Value, is_compact: bool) -> Value {
+        let Value::Object(tool) = &mut definition else { return definition };
         let level = self.highest_callable();
-        tool.insert("name".into(), json!(self.name()));
+        tool.insert("name".into(), json!(self.listed_name()));
+        tool.get_mut("inputSchema").map(portable::mend_input);
         let unsaid = tool.get_mut("inputSchema").map(|input| self.narrow(input)).unwrap_or_default();
         self.describe(tool, unsaid, is_compact);
         annotate(tool, level);
@@ -153,18 +147,21 @@ impl Rules {
             tool.shift_remove("outputSchema");
             tool.get_mut("inputSchema").map(compact);
         }
-        let mut names_site = true;
+        tool.get_mut("inputSchema").map(portable::fill_gaps);
         if let Some(output) = tool.get_mut("outputSchema") {
-            if self.mask_replies.is_some() {
-                loosen(output);
-            }
-            names_site = schema::widen(output, SITE_PROPERTY, json!({"type": "string"}));
-            if let Some(super::Role::StatesLimits) = self.role {
-                schema::widen(output, LIMITS_PROPERTY, json!({"type": "object"}));
-            }
+            self.describe_output(output);
         }
+        definition
+    }
 
-        Listing { definition, names_site }
+    fn describe_output(&self, output: &mut Value) {
+        portable::describe_output(output);
+        let keywords = output.as_object_mut().filter(|keywords| keywords.contains_key("type"));
+        let Some(properties) = keywords.and_then(|keywords| schema::object_at(keywords, "properties")) else { return };
+        properties.insert(SITE_PROPERTY.into(), json!({"type": "string"}));
+        if let Some(super::Role::StatesLimits) = self.role {
+            properties.insert(LIMITS_PROPERTY.into(), json!({}));
+        }
     }
 
     fn describe(&self, tool: &mut Keywords, unsaid: Vec<String>, is_compact: bool) {
@@ -287,24 +284,6 @@ pub fn annotate(tool: &mut Keywords, level: Level) {
     if level.is_destructive() {
         annotations.insert("destructiveHint".into(), true.into());
     }
-}
-
-/// Lets an output schema admit masked values.
-fn loosen(output: &mut Value) {
-    schema::visit(output, &mut |keywords, _| {
-        keywords.retain(|keyword, _| !["not", "if", "then", "else", "maxContains"].contains(&keyword.as_str()));
-        if let Some(alternatives) = keywords.shift_remove("oneOf") {
-            keywords.entry("anyOf").or_insert(alternatives);
-        }
-        let exact = ["pattern", "format", "enum", "const", "minLength", "maxLength", "uniqueItems", "propertyNames"];
-        keywords.retain(|keyword, _| !exact.contains(&keyword.as_str()));
-        let mut types =
-            keywords.get("type").map(|own| own.as_array().cloned().unwrap_or(vec![own.clone()])).unwrap_or_default();
-        if types.iter().any(|kind| kind == "integer" || kind == "number") && !types.contains(&json!("string")) {
-            types.push("string".into());
-            keywords.insert("type".into(), types.into());
-        }
-    });
 }
 
 fn compact(input: &mut Value) {

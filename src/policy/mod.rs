@@ -6,6 +6,7 @@
 
 mod argument;
 mod before;
+mod coerce;
 mod compare;
 mod comparison;
 mod compile;
@@ -39,6 +40,7 @@ mod undo;
 mod when;
 
 pub use before::{Before, Field};
+pub use coerce::may_be_coerced;
 pub use compare::Difference;
 pub use counting::{Counter, Measure};
 pub use decide::{decide, decide_call};
@@ -50,7 +52,7 @@ pub use floor::Overreach;
 pub use layers::{LayerKind, LayerSpec, Layers, SiteStandIn};
 pub use level::{Level, MaxLevel};
 pub use library::{Library, Policy, Soundness};
-pub use listing::{Hints, LIMITS_PROPERTY, Listing, SITE_PROPERTY, annotate};
+pub use listing::{Hints, LIMITS_PROPERTY, SITE_PROPERTY, annotate};
 pub use named_rule::NamedRule;
 pub use path::Path;
 pub use permit::{ApprovalNeed, Decision, Permit, Ruling, Uncounted};

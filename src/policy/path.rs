@@ -10,7 +10,7 @@ use serde_json::Value as Schema;
 use super::argument::Literal;
 
 use crate::json::{Json, Kind, Value};
-use crate::mcp::schema::{alternatives, declared_properties, has_type};
+use crate::mcp::schema::{declared_properties, forms, has_type, referenced};
 use crate::refusal::Refusal;
 use crate::toml_schema::text_format;
 
@@ -88,6 +88,10 @@ impl Path {
         prune(root, &Vec::from_iter(paths.iter().map(|path| &*path.0)))
     }
 
+    pub(super) fn steps(&self) -> &[String] {
+        &self.0
+    }
+
     pub fn has_wildcard(&self) -> bool {
         self.0.iter().any(|step| step == EVERY_ELEMENT)
     }
@@ -139,16 +143,13 @@ impl Path {
 
     /// This path's schema, found through references and alternatives too.
     pub fn schema<'a>(&self, root: &'a Schema) -> Option<&'a Schema> {
-        let resolve = |schema: &'a Schema| {
-            schema.get("$ref").and_then(|to| root.pointer(to.as_str()?.strip_prefix('#')?)).unwrap_or(schema)
-        };
         let found = self.0.iter().try_fold(root, |schema, step| {
-            let mut forms = [schema].into_iter().chain(alternatives(schema)).map(resolve);
-            forms.find_map(
-                |form| if step == EVERY_ELEMENT { form.get("items") } else { form.get("properties")?.get(step) },
-            )
+            let below = |form: &'a Schema| {
+                if step == EVERY_ELEMENT { form.get("items") } else { form.get("properties")?.get(step) }
+            };
+            below(schema).or_else(|| forms(root, schema).into_iter().find_map(below))
         })?;
-        Some(if found.get("default").is_some() { found } else { resolve(found) })
+        Some(referenced(root, found).filter(|_| found.get("default").is_none()).unwrap_or(found))
     }
 
     /// For a path that the schema lacks: the paths that it has there. `None` where it leaves that part open.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::argument::{ArgumentCheck, Constraint, Literal, list};
+use super::coerce::Shape;
 use super::condition::Condition;
 use super::counting::{Cap, Count, Selection};
 use super::effect::Phrase;
@@ -39,6 +40,8 @@ pub struct Rules {
     pub remembered: Vec<Remembered>,
     /// Whether a condition reads the number of items.
     pub(super) reads_items: bool,
+    /// `None` for a prompt or a resource.
+    pub(super) shape: Option<Arc<Shape>>,
     pub(super) defaults: Vec<(Path, Bytes)>,
     pub(super) checks: Vec<ArgumentCheck>,
     pub(super) strict: Option<Strict>,
@@ -131,6 +134,10 @@ pub struct ArgumentUse<'a> {
 impl Rules {
     pub fn name(&self) -> &str {
         &self.target.name
+    }
+
+    pub fn listed_name(&self) -> &str {
+        self.target.listed_name.as_ref().unwrap_or(&self.target.name)
     }
 
     /// The level of a call that no case matches. `None` for an unclassified tool.

@@ -85,6 +85,8 @@ pub struct Target {
     pub kind: TargetKind,
     /// The name that the caller knows it by.
     pub name: String,
+    /// What lists call it, where clients would refuse its name.
+    pub listed_name: Option<String>,
     /// Every name that a selector may know it by.
     pub(super) names: Vec<String>,
 }
@@ -93,7 +95,7 @@ impl Target {
     /// `name` is the upstream's own, without the prefix.
     pub fn named(kind: TargetKind, prefix: &str, name: &str) -> Self {
         let listed = format!("{prefix}{name}");
-        Self { kind, names: vec![normalize(name), normalize(&listed)], name: listed }
+        Self { kind, names: vec![normalize(name), normalize(&listed)], name: listed, listed_name: None }
     }
 
     pub fn tool(name: &str) -> Self {
@@ -110,11 +112,16 @@ impl Target {
             names.push(spelling);
         }
         names.dedup();
-        Self { kind: TargetKind::Resource, name: uri.into(), names }
+        Self { kind: TargetKind::Resource, name: uri.into(), names, listed_name: None }
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
         self.names.contains(&normalize(name))
+    }
+
+    pub fn listed_as(mut self, listed_name: Option<String>) -> Self {
+        listed_name.iter().for_each(|name| self.add_name(name));
+        Self { listed_name, ..self }
     }
 
     pub fn add_name(&mut self, name: &str) {

@@ -9,7 +9,7 @@ use super::resolved::Resolved;
 use super::tool::CompiledTool;
 use crate::catalog::AbilitySchema;
 use crate::json::{self, Json};
-use crate::policy::{Describes, Lists, Role, Rules, TargetKind};
+use crate::policy::{Describes, Lists, Role, Rules, TargetKind, may_be_coerced};
 use crate::refusal::Refusal;
 
 const MAX_CACHED: usize = 512;
@@ -108,8 +108,11 @@ impl CompiledCatalog {
     }
 
     /// The tool to ask for the schema of the call's ability, if that schema could change the decision.
-    pub fn describer_to_ask(&self, resolved: &Resolved) -> Option<(&Arc<CompiledTool>, &Describes)> {
-        resolved.ability.as_ref().filter(|rules| rules.via.is_some() && rules.is_on() && rules.reads_arguments())?;
+    pub fn describer_to_ask(&self, resolved: &Resolved, arguments: &Json) -> Option<(&Arc<CompiledTool>, &Describes)> {
+        let rules = resolved.ability.as_ref().filter(|rules| rules.via.is_some() && rules.is_on())?;
+        if !rules.reads_arguments() && !may_be_coerced(arguments.value()) {
+            return None;
+        }
         self.describer(resolved.upstream)
     }
 

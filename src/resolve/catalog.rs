@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::resolved::Resolved;
 use super::tool::CompiledTool;
-use crate::catalog::{Catalog, ListEntry};
+use crate::catalog::{Catalog, ListEntry, Tool};
 use crate::json::Json;
 use crate::policy::{Layers, Policy, Role, Rules, Target, TargetKind};
 use crate::upstream::ServerInfo;
@@ -24,6 +24,10 @@ pub struct CompiledUpstream {
 impl CompiledUpstream {
     pub fn server(&self) -> Option<&ServerInfo> {
         self.catalog.as_ref().map(|catalog| &catalog.server)
+    }
+
+    pub(super) fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.catalog.iter().flat_map(|catalog| &catalog.tools)
     }
 
     pub(super) fn entries(&self, list: fn(&Catalog) -> &Vec<ListEntry>) -> &[ListEntry] {
@@ -99,6 +103,9 @@ impl CompiledCatalog {
             let next = by_name.len();
             *by_name.entry(tool.name().to_owned()).or_insert(next) == next
         });
+        for (index, (_, tool)) in tools.iter().enumerate().filter(|(_, (_, tool))| tool.listed_name() != tool.name()) {
+            by_name.entry(tool.listed_name().into()).or_insert(index);
+        }
         let refusal_windows: BTreeSet<_> =
             upstreams.iter().flat_map(|upstream| upstream.layers.refusal_windows()).collect();
         let dispatches = |(_, tool): &(_, Arc<CompiledTool>)| {

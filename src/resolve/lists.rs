@@ -43,7 +43,7 @@ impl CompiledCatalog {
 
     fn tool_entries(&self, is_stateless: bool) -> impl Iterator<Item = Bytes> {
         let listed = self.tools().filter(|tool| tool.is_listed()).map(move |tool| {
-            let mut definition = tool.listing().definition;
+            let mut definition = tool.listing();
             // Before 2026-07-28, one output schema of another type makes clients drop the whole list.
             if !is_stateless && let Some(members) = definition.as_object_mut() {
                 members.retain(|key, value| {

@@ -18,4 +18,4 @@ pub use lists::list_result;
 pub use own_tools::OwnTool;
 pub use reader::Reader;
 pub use resolved::Resolved;
-pub use tool::CompiledTool;
+pub use tool::{CompiledTool, Output};

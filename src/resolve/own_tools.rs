@@ -9,11 +9,11 @@ string_enum! {
     pub enum OwnTool {
         Context = "sitewarden_context",
         Read = "sitewarden_read",
-Resume = "sitewarden_resume",
+        Resume = "sitewarden_resume",
         Sites = "sitewarden_sites",
         Tools = "sitewarden_tools",
-Undo = "sitewarden_undo",
-Write = "sitewarden_write",
+        Undo = "sitewarden_undo",
+        Write = "sitewarden_write",
     }
 }
 
@@ -33,7 +33,8 @@ impl OwnTool {
         let text = |description: &str| json!({"type": "string", "description": description});
         let tool = text("A tool's name, to get its exact definition on this site too.");
         let sites = text("An id, \"id1,id2\", \"tag:NAME\" or \"all\".");
-        let (name, arguments) = (json!({"type": "string"}), json!({"type": "object", "additionalProperties": true}));
+        let (name, arguments) =
+            (json!({"type": "string"}), json!({"type": "object", "properties": {}, "additionalProperties": true}));
         let (description, properties, required) = match self {
             Self::Context => {
                 let description = "What you may do on a site: each tool's safety level, its limits on items, calls and budgets, \

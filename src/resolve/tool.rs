@@ -7,7 +7,8 @@ use serde_json::Value as Schema;
 use crate::catalog::Pin;
 use crate::mcp::definition::Definition;
 use crate::mcp::header::Mirror;
-use crate::policy::{Definitions, Layers, Listing, Rules, Target, TargetKind};
+use crate::mcp::schema::declared_properties;
+use crate::policy::{Definitions, Layers, Rules, Target, TargetKind};
 use crate::refusal::{Code, Refusal};
 
 pub struct CompiledTool {
@@ -18,27 +19,46 @@ pub struct CompiledTool {
     /// Whether it has arguments of its own with the names that route a call on the fleet endpoint.
     pub takes_site: bool,
     pub takes_target_site: bool,
-    /// `None` for a tool without an output schema, and else whether that has room for the site's name.
-    output: OnceLock<Option<bool>>,
+    output: OnceLock<Output>,
+}
+
+/// What a tool's listing promises of `structuredContent`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Nothing,
+    Anything,
+    Object,
 }
 
 impl CompiledTool {
-    pub(super) fn new(definition: &Arc<Definition>, pin: Pin, layers: &Layers, prefix: &str) -> Self {
+    pub(super) fn new(
+        definition: &Arc<Definition>,
+        pin: Pin,
+        layers: &Layers,
+        prefix: &str,
+        listed_name: Option<String>,
+    ) -> Self {
         let tree = definition.tree();
         let input = tree.get("inputSchema").unwrap_or(&Schema::Null);
+        let (target, declared) =
+            (Target::named(TargetKind::Tool, prefix, &definition.name), declared_properties(input));
         Self {
-            rules: Arc::new(layers.rules(&Target::named(TargetKind::Tool, prefix, &definition.name), Some(input))),
+            rules: Arc::new(layers.rules(&target.listed_as(listed_name), Some(input))),
             definition: definition.clone(),
             pin,
             // Invalid annotations were taken out when the definition was read.
             mirrors: Mirror::all_of(input).into_iter().flatten().collect(),
-            takes_site: input.pointer("/properties/site").is_some(),
-            takes_target_site: input.pointer("/properties/target_site").is_some(),
+            takes_site: declared.iter().any(|name| name == "site"),
+            takes_target_site: declared.iter().any(|name| name == "target_site"),
             output: OnceLock::new(),
         }
     }
 
-    /// As callers know it, with its upstream's prefix.
+    pub fn listed_name(&self) -> &str {
+        self.rules.listed_name()
+    }
+
+    /// As policies and records know it, with its upstream's prefix.
     pub fn name(&self) -> &str {
         self.rules.name()
     }
@@ -80,24 +100,15 @@ impl CompiledTool {
         }
     }
 
-    pub fn listing(&self) -> Listing {
+    pub fn listing(&self) -> Schema {
         self.rules.listing(self.trusted_definition())
     }
 
-    fn output(&self) -> Option<bool> {
-        *self.output.get_or_init(|| {
-            let listing = self.listing();
-            listing.definition.get("outputSchema").map(|_| listing.names_site)
+    pub fn output(&self) -> Output {
+        *self.output.get_or_init(|| match self.listing().get("outputSchema") {
+            None => Output::Nothing,
+            Some(schema) if schema.get("type").is_some() => Output::Object,
+            Some(_) => Output::Anything,
         })
-    }
-
-    /// Whether `structuredContent` may gain the site's name.
-    pub fn names_site(&self) -> bool {
-        self.output() != Some(false)
-    }
-
-    /// Whether the output schema says that `structuredContent` is an object.
-    pub fn promises_object(&self) -> bool {
-        self.output() == Some(true)
     }
 }

@@ -40,6 +40,8 @@ fn why_unready(gateway: &Gateway) -> Option<&'static str> {
         Some("stopping")
     } else if !gateway.knows_controls() {
         Some("the freezes and revocations have never been read from the store")
+    } else if gateway.metrics().lacks_certificate() {
+        Some("there is no TLS certificate yet")
     } else if !gateway.audit().is_available() {
         Some("the audit log cannot be written")
     } else {

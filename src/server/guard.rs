@@ -2,6 +2,7 @@
 //!
 //! 1. `Host` must be public_url's, or a loopback name where we listen on loopback. This stops DNS rebinding.
 //! 2. `Origin`, if there is one, must be public_url's own or in allowed_origins; on loopback, any loopback origin will do.
+//!    The hosted clients' will do for all but the console, and any for the public documents in `/.well-known`.
 //! 3. Only such an origin gets CORS headers, and never with credentials.
 //! 4. Nobody gets past a node that has never read the controls, since it cannot know what is revoked.
 //!
@@ -22,6 +23,10 @@ use crate::config::{Config, is_loopback, is_loopback_host};
 use crate::edge::Rejection;
 use crate::gateway::Gateway;
 use crate::mcp::RpcError;
+
+/// Their servers send these. A page there still needs a token, since no cookie opens an endpoint.
+const HOSTED_CLIENTS: [&str; 4] =
+    ["https://claude.ai", "https://claude.com", "https://chatgpt.com", "https://chat.openai.com"];
 
 pub struct GuardLayer(pub Arc<Gateway>);
 
@@ -97,12 +102,13 @@ fn check<B>(config: &Config, request: &Request<B>) -> Result<(), Rejection> {
             || config.allowed_origins.iter().any(is_same)
             || (config.listen.ip().is_loopback() && is_loopback(&origin))
     };
-    if !request
-        .headers()
-        .get_all(h::ORIGIN)
-        .iter()
-        .all(|origin| origin.to_str().ok().and_then(|origin| origin.parse().ok()).is_some_and(is_allowed))
-    {
+    let path = request.uri().path();
+    let may_call = |origin: &str| {
+        path.starts_with("/.well-known/")
+            || (HOSTED_CLIENTS.contains(&origin) && !path.starts_with("/console"))
+            || origin.parse().is_ok_and(is_allowed)
+    };
+    if !request.headers().get_all(h::ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(may_call)) {
         return forbidden("This Origin may not call: list it in allowed_origins");
     }
     Ok(())

@@ -65,6 +65,9 @@ impl Server {
         let (listener, admin) = (listen(config.listen, "listen")?, listen(config.admin_listen, "admin_listen")?);
         let only_one = claim(&config)?;
         let gateway = Gateway::for_server(config, sinks::Collector::from_env().is_some()).await?;
+        if let Err(error) = gateway.resume_sessions() {
+            tracing::info!(%error, "the last process's sessions with sites are not taken up");
+        }
         let certificates = tls::Certificates::new(&gateway);
         let reloader = reload::Reloader::new(paths, certificates.clone())?;
         Ok(Self { gateway, listener, admin, reloader, certificates, _only_one: only_one })
@@ -141,6 +144,9 @@ async fn drain(gateway: &Gateway, edge: &Edge, clients: &Connections) {
     // What is left is replies on their way, and clients that are in no hurry to take them.
     let _ = timeout(Duration::from_secs(5), clients.closed()).await;
     let _ = timeout(longest, gateway.calls().wait()).await;
+    if let Err(error) = gateway.suspend_sessions() {
+        tracing::info!(%error, "the sessions with sites are not kept for the next process");
+    }
     let goodbyes = snapshot.sites().map(|site| site.close_idle_sessions(Duration::ZERO));
     let _ = timeout(Duration::from_secs(1), join_all(goodbyes)).await;
 }

@@ -20,6 +20,7 @@ pub struct Certificates {
     current: ArcSwapOption<CertifiedKey>,
     pub challenge: ArcSwapOption<CertifiedKey>,
     expiry: prometheus::IntGaugeVec,
+    lifetime: prometheus::IntGaugeVec,
 }
 
 /// From when and until when a certificate is valid.
@@ -31,8 +32,14 @@ pub fn validity(certified: &CertifiedKey) -> Option<(Timestamp, Timestamp)> {
 
 impl Certificates {
     pub fn new(gateway: &Gateway) -> Arc<Self> {
-        let expiry = gateway.metrics().certificate_expiry.clone();
-        let certificates = Self { current: ArcSwapOption::empty(), challenge: ArcSwapOption::empty(), expiry };
+        let (expiry, lifetime) =
+            (gateway.metrics().certificate_expiry.clone(), gateway.metrics().certificate_lifetime.clone());
+        // Having none yet counts as having one that expired long ago, so that the same alert fires.
+        if gateway.snapshot().config.tls.is_some() {
+            expiry.with_label_values::<&str>(&[]).set(0);
+        }
+        let certificates =
+            Self { current: ArcSwapOption::empty(), challenge: ArcSwapOption::empty(), expiry, lifetime };
         certificates.take_from(&gateway.snapshot().config);
         Arc::new(certificates)
     }
@@ -44,7 +51,10 @@ impl Certificates {
     }
 
     pub fn serve(&self, certified: Arc<CertifiedKey>) {
-        validity(&certified).inspect(|(_, until)| self.expiry.with_label_values::<&str>(&[]).set(until.as_second()));
+        if let Some((from, until)) = validity(&certified) {
+            self.expiry.with_label_values::<&str>(&[]).set(until.as_second());
+            self.lifetime.with_label_values::<&str>(&[]).set(from.duration_until(until).as_secs());
+        }
         self.current.store(Some(certified));
     }
 

@@ -3,6 +3,7 @@
 //! A sink reads the log itself, at its own pace. So it can never slow a call, gets only what has been
 //! masked, and takes up after a restart where it left off.
 
+mod slack;
 mod spans;
 mod webhook;
 

@@ -1,7 +1,7 @@
 //! A span for each call, sent as OTLP over HTTP in its JSON encoding.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -10,9 +10,12 @@ use super::Reader;
 use crate::audit::{Event, Line};
 use crate::gateway::Gateway;
 use crate::json;
-use crate::net::{Client, ConnectOptions};
+use crate::net::{Client, Fetched, retry_after};
 
 const BATCH: usize = 512;
+/// Spans are for looking into the present, so those that cannot be sent for this long are dropped.
+const MAX_DELAY: Duration = Duration::from_secs(300);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 /// The collector that the standard `OTEL_` variables name.
 pub struct Collector {
@@ -55,7 +58,6 @@ impl Collector {
         })
     }
 
-    /// Spans are for looking into the present, so those that cannot be sent are not kept.
     pub async fn run(self, gateway: Arc<Gateway>) {
         if variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
             .or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"))
@@ -63,37 +65,62 @@ impl Collector {
         {
             tracing::warn!("spans are sent over HTTP, not gRPC: name the collector's HTTP port, usually 4318");
         }
-        let (mut reader, client) =
-            (Reader::after(&gateway, gateway.audit().head().seq), Client::shared(ConnectOptions::of(&self.url, &None)));
+        let (mut reader, client) = (Reader::after(&gateway, gateway.audit().head().seq), Client::trusting(&None));
         loop {
             reader.wait().await;
             let spans = reader.read(BATCH, span).await;
             if spans.is_empty() {
                 continue;
             }
-            let sent = self.send(&client, spans).await;
+            let started = Instant::now();
+            let result = self.send_until_taken(&client, &spans, &gateway).await;
             gateway
                 .metrics()
                 .deliveries
-                .with_label_values(&["traces", if sent.is_ok() { "ok" } else { "dropped" }])
+                .with_label_values(&["traces", if result.is_ok() { "ok" } else { "dropped" }])
                 .inc();
-            if let Err(error) = sent {
-                tracing::warn!(error = format!("{error:#}"), "spans could not be sent");
-                tokio::time::sleep(Duration::from_secs(5)).await;
-                reader = Reader::after(&gateway, gateway.audit().head().seq);
+            if let Err(error) = result {
+                tracing::warn!(error = format!("{error:#}"), "spans were dropped");
+                if started.elapsed() >= MAX_DELAY {
+                    reader = Reader::after(&gateway, gateway.audit().head().seq);
+                }
             }
         }
     }
 
-    async fn send(&self, client: &Client, spans: Vec<Value>) -> anyhow::Result<()> {
+    /// Tries again after the failures for which OTLP says so.
+    async fn send_until_taken(&self, client: &Client, spans: &[Value], gateway: &Gateway) -> anyhow::Result<()> {
+        let (started, mut pause) = (Instant::now(), Duration::from_secs(1));
+        loop {
+            let (error, may_pass, asked) = match self.send(client, spans).await {
+                Ok(reply) if reply.status().is_success() => return Ok(()),
+                Ok(reply) => {
+                    let may_pass = matches!(reply.status().as_u16(), 429 | 502..=504);
+                    (
+                        anyhow::anyhow!("the collector answered HTTP {}", reply.status()),
+                        may_pass,
+                        retry_after(reply.headers()),
+                    )
+                }
+                Err(error) => (error, true, None),
+            };
+            if !may_pass || started.elapsed() >= MAX_DELAY {
+                return Err(error);
+            }
+            tracing::warn!(error = format!("{error:#}"), "spans could not be sent yet");
+            gateway.metrics().deliveries.with_label_values(&["traces", "error"]).inc();
+            tokio::time::sleep(asked.map_or(pause, |asked| asked.clamp(pause, MAX_DELAY))).await;
+            pause = MAX_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn send(&self, client: &Client, spans: &[Value]) -> anyhow::Result<Fetched> {
         let resource = attributes(self.resource.iter().map(|(key, value)| (&**key, &**value)));
         let scope = json!({"name": "sitewarden", "version": env!("CARGO_PKG_VERSION")});
         let body = json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"scope": scope, "spans": spans}]}]});
         let request = http::Request::post(self.url.as_str()).header(http::header::CONTENT_TYPE, "application/json");
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let reply = client.fetch(request.body(json::to_bytes(&body).into())?, 1 << 20, Duration::from_secs(10)).await?;
-        anyhow::ensure!(reply.status().is_success(), "the collector answered HTTP {}", reply.status());
-        Ok(())
+        client.fetch(request.body(json::to_bytes(&body))?, 1 << 20, Duration::from_secs(10)).await
     }
 }
 
@@ -106,7 +133,8 @@ fn span(line: Line<'_>) -> Option<Value> {
     let start = end - (record.get("duration_ms").and_then(Value::as_f64).unwrap_or(0.0) * 1e6) as i128;
     let method = text("method")?;
     let tool = text("tool").filter(|_| method == "tools/call" && text("level").is_some());
-    let named = [("mcp.method.name", Some(method)), ("gen_ai.tool.name", tool), ("error.type", text("code"))];
+    let error = text("code").or(text("outcome").filter(|outcome| *outcome != "ok"));
+    let named = [("mcp.method.name", Some(method)), ("gen_ai.tool.name", tool), ("error.type", error)];
     let own = ["site", "caller", "level", "decision", "outcome", "rule", "request_id"]
         .map(|key| (format!("sitewarden.{key}"), text(key)));
     let all = named.into_iter().chain(own.iter().map(|(key, value)| (&**key, *value)));

@@ -1,6 +1,6 @@
 //! Webhooks: signed as the Standard Webhooks specification says, and delivered at least once.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
@@ -8,24 +8,29 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD as BASE64, STANDARD_PAD_INDIFFERENT};
 use bytes::Bytes;
 use futures_util::future::join_all;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use secrecy::ExposeSecret;
-use serde_json::json;
+
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use super::Reader;
+use super::{Reader, slack};
 use crate::audit::{Event, Line};
 use crate::config::{Webhook, WebhookEvent, WebhookFormat};
 use crate::disk::{self, Access};
 use crate::gateway::Gateway;
-use crate::json::{self, Json, Rope};
-use crate::net::{Client, ConnectOptions};
+use crate::json::{Json, Rope};
+use crate::net::{Client, retry_after};
 
 const CONCURRENCY: usize = 8;
+/// So many records may be summed up at once.
+const SLACK_BATCH: usize = 2000;
+const SLACK_INTERVAL: Duration = Duration::from_secs(1);
 const SAVE_EVERY: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// A receiver that rejects one event for what it is must not hold up all the later ones for good.
 const MAX_REJECTIONS: u32 = 8;
 
@@ -33,6 +38,15 @@ struct Delivery {
     id: String,
     body: Bytes,
 }
+
+impl Delivery {
+    fn about(record: &Json, body: Bytes) -> Option<Self> {
+        Some(Self { id: format!("msg_{}", record.value().str_at("hash")?.get(..32)?), body })
+    }
+}
+
+/// The receiver has said that the webhook is no more.
+struct Gone;
 
 /// The webhooks' names, in order. A name is keyed, because the URL may be a secret, and it outlives
 /// changes to everything but the URL.
@@ -63,17 +77,50 @@ pub async fn run(gateway: Arc<Gateway>, name: String, newest: u64) {
     let start = saved.filter(|saved| *saved <= newest).unwrap_or(newest);
     let (mut reader, mut saved_at) = (Reader::after(&gateway, start), Instant::now());
     let _ = save(start).await;
+    // The configuration under which it answered 410. Its events are dropped until the next reload.
+    let mut gone_under = Weak::new();
     loop {
         reader.wait().await;
-        let Some((_, hook)) = current(&gateway, &name) else { return };
-        let batch = reader.read(CONCURRENCY, move |line| delivery(&hook, line)).await;
-        join_all(batch.iter().map(|delivery| send_until_taken(&gateway, &name, delivery, reader.follower.seq))).await;
-        let has_caught_up = !batch.is_empty() && batch.len() < CONCURRENCY;
+        let Some((label, hook)) = current(&gateway, &name) else { return };
+        let (format, snapshot) = (hook.format, Arc::downgrade(&gateway.snapshot()));
+        let size = if format == WebhookFormat::Slack { SLACK_BATCH } else { CONCURRENCY };
+        let batch = reader.read(size, move |line| pick(&hook, line)).await;
+        let has_caught_up = !batch.is_empty() && batch.len() < size;
+        if gone_under.ptr_eq(&snapshot) {
+            gateway.metrics().deliveries.with_label_values(&[&label, "dropped"]).inc_by(batch.len() as u64);
+        } else if let Err(Gone) = deliver(&gateway, &name, format, batch, reader.follower.seq).await {
+            tracing::error!(sink = label, "a webhook is gone (HTTP 410), and gets nothing more until the next reload");
+            gone_under = snapshot;
+        }
         if has_caught_up || saved_at.elapsed() > SAVE_EVERY {
             saved_at = save(reader.follower.seq).await.map_or(saved_at, |()| Instant::now());
         }
         note_backlog(&gateway, &name, reader.follower.seq);
     }
+}
+
+async fn deliver(
+    gateway: &Gateway,
+    name: &str,
+    format: WebhookFormat,
+    batch: Vec<(WebhookEvent, Json)>,
+    seq: u64,
+) -> Result<(), Gone> {
+    if format == WebhookFormat::Json {
+        let deliveries: Vec<_> = batch.iter().filter_map(|(event, record)| as_json(*event, record)).collect();
+        return join_all(deliveries.iter().map(|delivery| send_until_taken(gateway, name, delivery, seq)))
+            .await
+            .into_iter()
+            .collect();
+    }
+    let records: Vec<_> = batch.into_iter().map(|(_, record)| record).collect();
+    for delivery in
+        Vec::from_iter(slack::messages(&records).into_iter().filter_map(|(first, body)| Delivery::about(first, body)))
+    {
+        send_until_taken(gateway, name, &delivery, seq).await?;
+        sleep(SLACK_INTERVAL).await;
+    }
+    Ok(())
 }
 
 fn note_backlog(gateway: &Gateway, name: &str, done: u64) {
@@ -86,7 +133,8 @@ fn note_backlog(gateway: &Gateway, name: &str, done: u64) {
     }
 }
 
-fn delivery(hook: &Webhook, line: Line<'_>) -> Option<Delivery> {
+/// A record that this webhook wants, and the event that it is to it.
+fn pick(hook: &Webhook, line: Line<'_>) -> Option<(WebhookEvent, Json)> {
     let event = match line.event()? {
         Event::Call if line.word("decision") == Some("refused") || line.word("code").is_some() => WebhookEvent::Refusal,
         Event::Call => WebhookEvent::Call,
@@ -97,50 +145,32 @@ fn delivery(hook: &Webhook, line: Line<'_>) -> Option<Delivery> {
         (line.word("decision") == Some("allowed") && event == WebhookEvent::Refusal).then_some(WebhookEvent::Call);
     let event = [Some(event), also].into_iter().flatten().find(|event| hook.events.contains(event))?;
     let record = Json::shallow(line.text.to_vec());
-    let body = match hook.format {
-        WebhookFormat::Slack => {
-            json::to_bytes(&json!({"text": sentence(&record), "mrkdwn": false, "unfurl_links": false}))
-        }
-        WebhookFormat::Json => {
-            let mut body = Rope::new();
-            body.push("{").key("type").quote(event.as_str()).key("timestamp").push("\"").push(line.time).push("\"");
-            body.key("data").push(record.value().retain(|key| !["salt", "digest", "erased"].contains(&key))).push("}");
-            body.into_bytes()
-        }
-    };
-    Some(Delivery { id: format!("msg_{}", record.value().str_at("hash")?.get(..32)?), body })
+    // Slack is shown no arguments or output, and many of its records are held at once.
+    let is_wanted = |key: &str| !["arguments", "output"].contains(&key);
+    Some((
+        event,
+        if hook.format == WebhookFormat::Slack { Json::shallow(record.value().retain(is_wanted)) } else { record },
+    ))
 }
 
-/// For Slack, where `<` and `&` would let an agent's text mention people or hide a link.
-fn sentence(record: &Json) -> String {
-    let at = |key| record.value().str_at(key);
-    let text = match (at("event").as_deref(), at("detail")) {
-        (Some("call"), _) | (_, None) => {
-            let actor = at("subject").or(at("caller")).unwrap_or_default();
-            let result = at("code").or(at("outcome")).unwrap_or_default();
-            format!(
-                "{actor} called {} on {}: {result}",
-                at("tool").unwrap_or_default(),
-                at("site").unwrap_or("the fleet".into())
-            )
-        }
-        (_, Some(detail)) => {
-            at("approval_url").map_or_else(|| detail.to_string(), |url| format!("{detail} Decide at {url}"))
-        }
-    };
-    crate::text::visible(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+fn as_json(event: WebhookEvent, record: &Json) -> Option<Delivery> {
+    let mut body = Rope::new();
+    body.push("{").key("type").quote(event.as_str()).key("timestamp").value(record.get("time")?);
+    body.key("data").push(record.value().retain(|key| !["salt", "digest", "erased"].contains(&key))).push("}");
+    Delivery::about(record, body.into_bytes())
 }
 
-async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, seq: u64) {
+async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, seq: u64) -> Result<(), Gone> {
     let (mut pause, mut rejections) = (Duration::from_secs(1), 0);
     while let Some((label, hook)) = current(gateway, name) {
         let outcome = send(&hook, delivery).await;
         let is_taken = outcome.as_ref().is_ok_and(|reply| reply.status().is_success());
         rejections +=
             u32::from(outcome.as_ref().is_ok_and(|reply| matches!(reply.status().as_u16(), 400 | 413 | 415 | 422)));
+        let is_gone = outcome.as_ref().is_ok_and(|reply| reply.status() == StatusCode::GONE);
         let result = if is_taken {
             "ok"
-        } else if rejections >= MAX_REJECTIONS {
+        } else if is_gone || rejections >= MAX_REJECTIONS {
             "dropped"
         } else {
             "error"
@@ -153,16 +183,14 @@ async fn send_until_taken(gateway: &Gateway, name: &str, delivery: &Delivery, se
             tracing::warn!(sink = label, cause, result, "a webhook was not delivered");
         }
         if result != "error" {
-            return;
+            return if is_gone { Err(Gone) } else { Ok(()) };
         }
         note_backlog(gateway, name, seq.saturating_sub(1));
-        let asked = outcome
-            .ok()
-            .and_then(|reply| reply.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok())
-            .map(Duration::from_secs);
-        sleep(asked.unwrap_or_default().max(pause).min(5 * MAX_BACKOFF)).await;
+        let asked = outcome.ok().and_then(|reply| retry_after(reply.headers()));
+        sleep(asked.unwrap_or_default().max(pause).min(MAX_RETRY_AFTER)).await;
         pause = MAX_BACKOFF.min(pause * 2);
     }
+    Ok(())
 }
 
 async fn send(hook: &Webhook, Delivery { id, body }: &Delivery) -> anyhow::Result<crate::net::Fetched> {
@@ -174,9 +202,7 @@ async fn send(hook: &Webhook, Delivery { id, body }: &Delivery) -> anyhow::Resul
         let signature = hmac::sign(&key, &[format!("{id}.{timestamp}.").as_bytes(), body].concat());
         request = request.header("webhook-signature", format!("v1,{}", BASE64.encode(signature)));
     }
-    Client::shared(ConnectOptions::of(&hook.url, &hook.roots))
-        .fetch(request.body(body.clone().into())?, 1 << 20, TIMEOUT)
-        .await
+    Client::trusting(&hook.roots).fetch(request.body(body.clone())?, 1 << 20, TIMEOUT).await
 }
 
 /// The specification's secrets are `whsec_` and Base64. Any other text is used as it is.

@@ -28,8 +28,10 @@ string_enum! {
         Locks = "locks",
         /// The old values of writes.
         Undo = "undo",
-Rollouts = "rollouts",
+        Rollouts = "rollouts",
         Grants = "grants",
+        /// Sitewarden's own OAuth tokens for sites.
+        SiteGrants = "site_grants",
         Certificates = "certificates",
         /// What each node knows of its own and its sites' health.
         Nodes = "nodes",
@@ -47,7 +49,16 @@ impl Table {
     /// Whether a write that a power cut undid could let something run that had been stopped or used up.
     pub fn needs_sync(self) -> bool {
         self.holds_controls()
-            || matches!(self, Self::Approvals | Self::Spent | Self::Grants | Self::Memory | Self::Undo | Self::Rollouts)
+            || matches!(
+                self,
+                Self::Approvals
+                    | Self::Spent
+                    | Self::Grants
+                    | Self::SiteGrants
+                    | Self::Memory
+                    | Self::Undo
+                    | Self::Rollouts
+            )
     }
 }
 

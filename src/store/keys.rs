@@ -25,7 +25,7 @@ string_enum! {
         RequestState = "request_state",
         Approval = "approval",
         Undo = "undo",
-Rollout = "rollout",
+        Rollout = "rollout",
         Client = "client",
         Consent = "consent",
         Login = "login",
@@ -35,6 +35,8 @@ Rollout = "rollout",
         RefreshToken = "refresh_token",
         Console = "console",
         Certificate = "certificate",
+        SiteGrant = "site_grant",
+        SiteSessions = "site_sessions",
     }
 }
 

@@ -49,6 +49,7 @@ pub struct Metrics {
     pub freezes: IntGauge,
     pub approvals: IntGauge,
     pub certificate_expiry: IntGaugeVec,
+    pub certificate_lifetime: IntGaugeVec,
 }
 
 impl Metrics {
@@ -134,7 +135,12 @@ impl Metrics {
             approvals: gauge("approvals_waiting", "Calls that wait for a person.")?,
             certificate_expiry: gauges(
                 "certificate_expiry_timestamp_seconds",
-                "When our TLS certificate expires.",
+                "When our TLS certificate expires; 0 while there is none.",
+                &[],
+            )?,
+            certificate_lifetime: gauges(
+                "certificate_lifetime_seconds",
+                "For how long our TLS certificate was issued.",
                 &[],
             )?,
             registry,
@@ -153,6 +159,14 @@ impl Metrics {
     pub fn certificate_expires(&self) -> Option<jiff::Timestamp> {
         let seconds = self.certificate_expiry.collect().first()?.get_metric().first()?.get_gauge().get_value();
         jiff::Timestamp::from_second(seconds as i64).ok()
+    }
+
+    pub fn certificate_lifetime(&self) -> Option<u64> {
+        Some(self.certificate_lifetime.collect().first()?.get_metric().first()?.get_gauge().get_value() as u64)
+    }
+
+    pub fn lacks_certificate(&self) -> bool {
+        self.certificate_expires() == Some(jiff::Timestamp::UNIX_EPOCH)
     }
 
     pub fn text(&self) -> prometheus::Result<String> {

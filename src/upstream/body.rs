@@ -8,11 +8,11 @@ use flate2::write::GzDecoder;
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 
 use super::failure::Failure;
 use crate::buffers::{Lease, Share};
 use crate::mcp::{header, sse};
+use crate::net::Incoming;
 
 /// Compressed input is taken in steps so small that one cannot inflate to more than a megabyte.
 const GZIP_STEP: usize = 1024;
@@ -66,6 +66,11 @@ pub(super) struct Events {
 impl Events {
     pub fn new(chunks: Chunks, buffers: &Arc<Share>, limit: usize) -> Self {
         Self { chunks, decoder: sse::Decoder::default(), lease: buffers.lease(limit), limit, has_ended: false }
+    }
+
+    /// For a stream that has said all that was wanted.
+    pub fn drain(self) {
+        self.chunks.body.drain();
     }
 
     pub async fn next(&mut self) -> Result<Option<sse::Event>, Failure> {

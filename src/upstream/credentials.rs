@@ -1,34 +1,41 @@
 //! How requests to an upstream are signed in.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use http::HeaderMap;
+use http::header::COOKIE;
+use http::{HeaderMap, HeaderValue};
 
 use super::failure::Failure;
-use crate::config::UpstreamConfig;
 
 #[async_trait]
 pub(super) trait Credentials: Send + Sync {
-    /// Adds what signs a request in. It is the last to set headers, so that no argument replaces one of its own.
-    async fn sign(&self, headers: &mut HeaderMap) -> Result<(), Failure>;
-}
+    async fn headers(&self) -> Result<Arc<HeaderMap>, Failure>;
 
-/// `None` for an upstream that needs no sign-in.
-pub(super) fn for_upstream(config: &UpstreamConfig) -> Option<Box<dyn Credentials>> {
-    if config.auth_headers.is_empty() {
-        return None;
+    /// Others to try, after the site has answered these with 401.
+    async fn replace(&self, _refused: &Arc<HeaderMap>) -> Result<Option<Arc<HeaderMap>>, Failure> {
+        Ok(None)
     }
-    Some(Box::new(StaticHeaders(config.auth_headers.clone())))
 }
 
 /// A password, a bearer token or a plugin's own header, as the configuration gives it.
-struct StaticHeaders(HeaderMap);
+pub(super) struct StaticHeaders(pub Arc<HeaderMap>);
 
 #[async_trait]
 impl Credentials for StaticHeaders {
-    async fn sign(&self, headers: &mut HeaderMap) -> Result<(), Failure> {
-        for (name, value) in &self.0 {
-            headers.insert(name, value.clone());
-        }
-        Ok(())
+    async fn headers(&self) -> Result<Arc<HeaderMap>, Failure> {
+        Ok(self.0.clone())
+    }
+}
+
+/// It is the last to set headers, so that no argument replaces a credential.
+pub(super) fn sign(headers: &mut HeaderMap, credentials: &HeaderMap) {
+    for (name, value) in credentials {
+        let with_sessions_cookies = || {
+            let cookies = headers.get(COOKIE).filter(|_| name == COOKIE)?;
+            HeaderValue::from_bytes(&[value.as_bytes(), cookies.as_bytes()].join(&b"; "[..])).ok()
+        };
+        let value = with_sessions_cookies().unwrap_or_else(|| value.clone());
+        headers.insert(name, value);
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, LOCATION};
+use http::header::{CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
 use http::response::Parts;
 
 use super::failure::{Diagnosis, Failure, FailureKind};
 use super::http::SiteClient;
+use super::obstacle::obstacle;
 use crate::json::Json;
 use crate::mcp::header;
 use crate::text::regex;
@@ -36,28 +37,23 @@ impl BadReply<'_> {
         Some(json.get("error").filter(|error| error.is_object()).unwrap_or(json.value()).str_at(key)?.into())
     }
 
+    pub fn obstacle(&self) -> Option<Failure> {
+        obstacle(self.head, self.body, self.json)
+    }
+
     pub fn diagnose(&self, client: &SiteClient) -> Failure {
-        use Diagnosis::{
-            EmptyBody, Firewall, LostSession, Maintenance, NoRoute, PlainPermalinks, Redirect, ServerError,
-        };
+        use Diagnosis::{EmptyBody, LostSession, Maintenance, NoRoute, PlainPermalinks, Redirect, ServerError};
         use FailureKind::{BadReply, NotRun, SessionGone, SessionInDoubt, SignIn};
 
+        if let Some(obstacle) = self.obstacle() {
+            return obstacle;
+        }
         let said =
             self.error_member("message").map_or(String::new(), |message| format!(" ({})", client.quote(&message)));
         let (status, is_html) = (self.head.status.as_u16(), self.is_html());
         let failure = |kind, cause: &str| Failure::new(kind, cause);
-        let is_challenge = ["sg-captcha", "cf-mitigated"]
-            .iter()
-            .any(|name| header::text(&self.head.headers, *name) == Some("challenge"));
+        let challenge = header::text(&self.head.headers, WWW_AUTHENTICATE).unwrap_or_default();
         match status {
-            _ if is_challenge => failure(
-                NotRun,
-                "its host answered with a challenge for browsers: is this server's address allowed there?",
-            )
-            .diagnosed(Firewall),
-            503 if is_html && memchr::memmem::find(self.body, b"Wordfence").is_some() => {
-                failure(NotRun, "Wordfence has locked this server out, often for failed logins").diagnosed(Firewall)
-            }
             300..=399 => {
                 let target = header::text(&self.head.headers, LOCATION).and_then(|to| client.config.url.join(to).ok());
                 let target = target.map_or("nowhere".into(), |target| client.quote(target.as_str()));
@@ -68,10 +64,12 @@ impl BadReply<'_> {
                 );
                 failure(if is_by_php { BadReply } else { NotRun }, &cause).diagnosed(Redirect)
             }
-            403 if is_html => {
-                let cause =
-                    "it answered HTTP 403 with an HTML page: is a firewall or security plugin blocking this server?";
-                failure(SignIn, cause).diagnosed(Firewall)
+            403 if challenge.contains("insufficient_scope") => {
+                failure(SignIn, &format!("it wants more scopes than were granted ({})", client.quote(challenge)))
+            }
+            401 if challenge.contains("resource_metadata") && client.config.oauth.is_none() => {
+                let question = "is the token current? It also offers to sign in by OAuth";
+                failure(SignIn, &format!("it answered HTTP 401{said}: {question}")).diagnosed(Diagnosis::OffersOAuth)
             }
             401 | 403 => {
                 let question = "is the password or token current, and does the host pass the Authorization header on?";

@@ -1,5 +1,7 @@
 //! What can go wrong at a site, sorted by what is known about whether the call ran.
 
+use std::time::Duration;
+
 use crate::buffers::Overflow;
 use crate::net::{ConnectError, SendError};
 use crate::refusal::{Code, Refusal};
@@ -11,6 +13,8 @@ pub enum FailureKind {
     /// The site turned the request away unread.
     NotRun,
     SignIn,
+    /// A firewall or a challenge stopped it on its way.
+    Blocked,
     /// The site no longer knows our session. It checks that before it runs a call.
     SessionGone,
     /// A bare 404, which a lost session gets, but which could also follow a call that ran.
@@ -44,7 +48,12 @@ impl FailureKind {
 pub enum Diagnosis {
     Tls,
     Redirect,
-    Firewall,
+    /// A security plugin refuses all that comes from our address.
+    LockedOut,
+    /// The upstream signs in with OAuth, and has no grant.
+    NeedsLogin,
+    /// The site has refused our credentials, and names an authorization server.
+    OffersOAuth,
     PlainPermalinks,
     NoRoute,
     /// A bare 404, from a server that is no WordPress.
@@ -70,6 +79,10 @@ pub struct Failure {
     /// Completes "The site failed: ...". It never holds the upstream's URL.
     pub cause: String,
     pub diagnosis: Option<Diagnosis>,
+    /// How long the site is to be left alone.
+    pub retry_after: Option<Duration>,
+    /// Whether it repeats an earlier request's failure, and the site was not asked.
+    pub is_remembered: bool,
 }
 
 impl From<SendError> for Failure {
@@ -96,7 +109,7 @@ impl From<Refusal> for Failure {
 
 impl Failure {
     pub fn new(kind: FailureKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), diagnosis: None }
+        Self { kind, cause: cause.into(), diagnosis: None, retry_after: None, is_remembered: false }
     }
 
     pub(super) fn diagnosed(self, diagnosis: Diagnosis) -> Self {
@@ -105,10 +118,19 @@ impl Failure {
 
     /// Whether it says nothing about the site.
     pub(super) fn is_ours(&self) -> bool {
-        matches!(
-            self.kind,
-            FailureKind::Withheld | FailureKind::Exhausted | FailureKind::NoRoom | FailureKind::Cancelled
-        )
+        self.is_remembered
+            || matches!(
+                self.kind,
+                FailureKind::Withheld | FailureKind::Exhausted | FailureKind::NoRoom | FailureKind::Cancelled
+            )
+    }
+
+    /// Whether the same request in another revision of MCP would fare no better.
+    pub(super) fn is_beyond_protocol(&self) -> bool {
+        self.is_ours()
+            || self.kind == FailureKind::Unreachable
+            || self.retry_after.is_some()
+            || matches!(self.diagnosis, Some(Diagnosis::Slow | Diagnosis::LockedOut | Diagnosis::NeedsLogin))
     }
 
     pub(super) fn bad_reply(cause: impl Into<String>) -> Self {
@@ -135,7 +157,7 @@ impl Failure {
     /// The failure of a step before the call itself, which therefore did not run.
     pub fn before_call(self) -> Self {
         let kind = match self.kind {
-            FailureKind::Unreachable | FailureKind::SignIn | FailureKind::Exhausted => self.kind,
+            FailureKind::Unreachable | FailureKind::SignIn | FailureKind::Blocked | FailureKind::Exhausted => self.kind,
             FailureKind::NoRoom => FailureKind::Exhausted,
             _ => FailureKind::NotRun,
         };
@@ -143,6 +165,13 @@ impl Failure {
     }
 
     pub fn refusal(&self, site: &str, is_write: bool) -> Refusal {
+        let mut refusal = self.explain(site, is_write);
+        let Some(wait) = self.retry_after else { return refusal };
+        refusal.text += &format!(" The site is left alone for {} s.", wait.as_millis().div_ceil(1000));
+        refusal.retry_after(wait)
+    }
+
+    fn explain(&self, site: &str, is_write: bool) -> Refusal {
         let cause = crate::text::sentence(&self.cause);
         match self.kind {
             kind if kind.may_have_run() && is_write => Refusal::new(
@@ -158,6 +187,13 @@ impl Failure {
                 format!("The call was sent to {site}, but {cause} It changes nothing, so it is safe to try again."),
             ),
             FailureKind::Exhausted => Refusal::overloaded(&format!("The call was not sent to {site}, because {cause}")),
+            FailureKind::Blocked => Refusal::new(
+                Code::SiteBlocked,
+                format!(
+                    "The call to {site} was stopped on its way: {cause} It did not run, and the password is not at fault. \
+         Do not reword the call to get past this; tell the user."
+                ),
+            ),
             FailureKind::SignIn => Refusal::new(
                 Code::SiteAuthFailed,
                 format!(

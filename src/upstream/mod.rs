@@ -4,17 +4,23 @@
 //! runs no tool. It hands both to a transport, which builds each request anew from its parts and sends
 //! one again only where the site has said that it did not run.
 
+mod backoff;
 mod body;
 mod changes;
+mod cookies;
 mod credentials;
 mod diagnose;
 mod failure;
 mod health;
 mod http;
+mod masking;
 mod mcp;
+pub mod oauth;
+mod obstacle;
 mod peer;
 mod request;
 mod rest;
+mod saved_session;
 mod server;
 mod server_info;
 mod shared;
@@ -30,6 +36,7 @@ pub use health::HealthStatus;
 pub use mcp::HandshakeLock;
 pub use peer::{ANSWER_TIMEOUT, Answer, Interim, Peer, Question};
 pub use request::{CallOptions, Introspection};
+pub use saved_session::SavedSession;
 pub use server_info::ServerInfo;
 pub use shared::UpstreamResources;
 pub use upstream::Upstream;

@@ -15,7 +15,7 @@ use crate::mask::Masker;
 use crate::mcp::definition::Definition;
 use crate::mcp::header::Mirror;
 use crate::mcp::{ListKind, Method};
-use crate::net::Gate;
+use crate::net::{Gate, Resend};
 use crate::toml_schema::Period;
 
 /// What Sitewarden may ask a site without admission. None of it runs a tool.
@@ -36,6 +36,8 @@ pub struct CallOptions<'a> {
     pub masker: Option<&'a Masker>,
     /// A deadline that may come before the upstream's own timeout.
     pub deadline: Option<Instant>,
+    /// When the client must have its answer, unless it hears of the call meanwhile.
+    pub answer_by: Instant,
     /// Asked just before the call leaves, however long the handshake and the connection have taken.
     pub gate: &'a dyn Gate,
 }
@@ -48,6 +50,7 @@ pub(super) struct Request<'a> {
     /// `None` for the protocol's own requests.
     call: Option<(&'a Ticket, &'a CallOptions<'a>)>,
     has_left: AtomicBool,
+    is_client_patient: AtomicBool,
 }
 
 impl<'a> Request<'a> {
@@ -59,12 +62,13 @@ impl<'a> Request<'a> {
             params: options.params,
             call,
             has_left: false.into(),
+            is_client_patient: false.into(),
         }
     }
 
     /// A request that has no arguments, and so can run no tool.
     pub fn protocol(method: Method, name: Option<&'a str>, params: &'a [(&'static str, Bytes)]) -> Self {
-        Self { method, name, params, call: None, has_left: false.into() }
+        Self { method, name, params, call: None, has_left: false.into(), is_client_patient: false.into() }
     }
 
     pub fn options(&self) -> Option<&'a CallOptions<'a>> {
@@ -87,6 +91,15 @@ impl<'a> Request<'a> {
     /// A write runs to its reply even if the client goes, because PHP does too.
     pub fn is_write(&self) -> bool {
         self.call.is_some_and(|(ticket, _)| ticket.permit().level.is_write())
+    }
+
+    pub fn resend(&self) -> Resend {
+        if self.is_write() { Resend::Never } else { Resend::Safe }
+    }
+
+    /// The client has had progress or a question, and so knows that the call is alive.
+    pub fn mark_client_patient(&self) {
+        self.is_client_patient.store(true, Ordering::Relaxed);
     }
 
     /// The site has begun to wait for a person, so its place can go to another call.
@@ -113,7 +126,9 @@ impl<'a> Request<'a> {
     }
 
     pub fn deadline(&self, start: Instant, timeout: Duration) -> Instant {
-        self.options().and_then(|options| options.deadline).map_or(start + timeout, |given| given.min(start + timeout))
+        let Some(options) = self.options() else { return start + timeout };
+        let answer_by = Some(options.answer_by).filter(|_| !self.is_client_patient.load(Ordering::Relaxed));
+        answer_by.into_iter().chain(options.deadline).fold(start + timeout, Ord::min)
     }
 
     pub async fn within<T>(

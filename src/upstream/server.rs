@@ -74,6 +74,8 @@ async fn address_of(url: &Url) -> Option<IpAddr> {
     match url.host()? {
         Host::Ipv4(address) => Some(address.into()),
         Host::Ipv6(address) => Some(address.into()),
+        // A proxy does its own resolving.
+        Host::Domain(_) if net::proxy_for(&url.as_str().parse().ok()?).ok()?.is_some() => None,
         Host::Domain(name) => {
             let addresses = timeout(LOOKUP_PATIENCE, net::lookup(name.into())).await.ok()?.ok()?;
             addresses.iter().map(|address| address.ip()).min()

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::failure::Failure;
 use super::peer::Answer;
 use super::request::Request;
+use super::saved_session::SavedSession;
 use super::server_info::ServerInfo;
 use crate::json::Json;
 use crate::mcp::definition::Definition;
@@ -59,4 +60,12 @@ pub(super) trait Transport: Send + Sync {
     async fn unsubscribe(&self, _uri: &str) {}
 
     async fn close_idle_sessions(&self, _idle: Duration) {}
+
+    fn assume(&self, _server: &ServerInfo) {}
+
+    fn suspend_sessions(&self) -> Vec<SavedSession> {
+        Vec::new()
+    }
+
+    fn resume_sessions(&self, _sessions: Vec<SavedSession>) {}
 }

@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::backoff::Traffic;
 use super::failure::{Failure, FailureKind};
+use super::health::Health;
 use super::transport::{Listened, Transport};
 
 const MAX_WATCHES: usize = 256;
@@ -35,7 +37,12 @@ impl Watch {
 pub(super) struct Watches(Arc<Mutex<HashMap<Option<String>, Weak<Watch>>>>);
 
 impl Watches {
-    pub fn watch(&self, transport: &Arc<dyn Transport>, uri: Option<&str>) -> Result<Arc<Watch>, Failure> {
+    pub fn watch(
+        &self,
+        transport: &Arc<dyn Transport>,
+        health: &Arc<Health>,
+        uri: Option<&str>,
+    ) -> Result<Arc<Watch>, Failure> {
         let (mut watches, uri) = (self.0.lock(), uri.map(String::from));
         if let Some(watch) = watches.get(&uri).and_then(Weak::upgrade) {
             return Ok(watch);
@@ -50,9 +57,9 @@ impl Watches {
         let (established, stop) = (CancellationToken::new(), CancellationToken::new());
         let watch = Arc::new(Watch { established: established.clone(), _stop: stop.clone().drop_guard() });
         watches.insert(uri.clone(), Arc::downgrade(&watch));
-        let (all, transport) = (self.clone(), transport.clone());
+        let (all, transport, health) = (self.clone(), transport.clone(), health.clone());
         tokio::spawn(async move {
-            stop.run_until_cancelled(keep_listening(&*transport, uri.as_deref(), &established)).await;
+            stop.run_until_cancelled(keep_listening(&*transport, &health, uri.as_deref(), &established)).await;
             let is_wanted_again = all.0.lock().get(&uri).is_some_and(|watch| watch.strong_count() > 0);
             if !is_wanted_again && let Some(uri) = uri {
                 transport.unsubscribe(&uri).await;
@@ -62,11 +69,23 @@ impl Watches {
     }
 }
 
-async fn keep_listening(transport: &dyn Transport, uri: Option<&str>, established: &CancellationToken) {
+async fn keep_listening(
+    transport: &dyn Transport,
+    health: &Health,
+    uri: Option<&str>,
+    established: &CancellationToken,
+) {
     let mut backoff = MIN_BACKOFF;
     loop {
         let started = Instant::now();
-        let listened = transport.listen(uri, established).await;
+        let mut listened = async {
+            health.backoff.check()?;
+            transport.listen(uri, established).await
+        }
+        .await;
+        if let Err(failure @ Failure { kind: FailureKind::SignIn, .. }) = &mut listened {
+            health.record_failure(failure, Traffic::Introspection);
+        }
         established.cancel();
         if listened == Ok(Listened::Unsupported) {
             return;

@@ -33,7 +33,7 @@ impl<'a> Flow<'a> {
         ))
     }
 
-    fn consent(&self, token: &str, has_cookie: bool) -> Answer {
+    pub fn consent(&self, token: &str, has_cookie: bool) -> Answer {
         let page = self.consent_page(BACK, "S256");
         let request = between(&page.text, "name=\"request\" value=\"", "\"");
         self.proxy.form(
@@ -120,7 +120,10 @@ fn no_code_goes_to_a_foreign_address_or_without_consent() {
         let page = flow.consent_page(back, "S256");
         assert_eq!((page.status, page.header("location")), (400, ""));
     }
-    assert!(flow.consent_page(BACK, "plain").header("location").contains("error=invalid_request"));
+    let page = flow.consent_page(BACK, "plain");
+    assert!(
+        page.status == 400 && page.header("location").is_empty() && page.text.contains("back?error=invalid_request")
+    );
     assert_eq!([flow.consent("wrong", true).status, flow.consent(TOKEN, false).status], [403, 403]);
     assert!(!flow.consent_page(BACK, "S256").text.contains("<b>"));
     let script = json!({"redirect_uris": ["javascript:alert(1)"]});

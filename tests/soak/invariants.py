@@ -12,7 +12,7 @@ from rig.report import Report
 from workload import MAX_PER_CALL, SITES, CallRecord, Ledger
 
 MAY_HAVE_RUN = {"ok", "outcome_unknown", "site_bad_reply", "node killed", "unanswered"}
-MAY_PRECEDE_POLICY = {"node killed", "site_unavailable", "HTTP 401", "HTTP 503"}
+MAY_PRECEDE_POLICY = {"node killed", "site_unavailable", "access withdrawn", "HTTP 401", "HTTP 503"}
 # How long a freeze or a revocation may take to hold everywhere, in seconds.
 GRACE = 1
 

@@ -11,6 +11,9 @@ from rig.proxy import Proxy, token_of
 from rig.raw_http import CONNECTION_ERRORS, Connection, encode_request
 from workload import CallRecord, Ledger, Workload
 
+# The error of a call whose token was revoked while it waited.
+ACCESS_WITHDRAWN = -31001
+
 
 async def run_client(
     ledger: Ledger, workload: Workload, nodes: list[Proxy], is_done: Callable[[], bool], pause: float = 0
@@ -57,6 +60,9 @@ async def make_call(ledger: Ledger, call: CallRecord, node: Proxy, connection: C
         hang_up(connection)
         return
     reply = json.loads(body)
+    if reply.get("error", {}).get("code") == ACCESS_WITHDRAWN:
+        call.outcome = "access withdrawn"
+        return
     call.outcome = mcp.refusal_code(reply) or ("ok" if "result" in reply else "protocol error")
     if not is_reply_to(marker, call, reply):
         ledger.misanswered.append((marker, reply))

@@ -98,12 +98,10 @@ class Drills:
                 await start([server])
 
     async def slow_dns(self) -> None:
-        # With no connection to reuse, each call to these sites needs a lookup.
-        named = replace(self.workload, sites=NAMED_SITES, faults=["no keep-alive"], fault_rate=1)
-        async with self.clients(named):
-            await asyncio.sleep(HOLD)
-            began = time.monotonic()
-            with self.dns.slowed():
+        # No call has gone to these sites yet, so each needs a lookup.
+        named, began = replace(self.workload, sites=NAMED_SITES), time.monotonic()
+        with self.dns.slowed():
+            async with self.clients(named):
                 await asyncio.sleep(GRACE)
                 async with self.frozen():
                     await asyncio.sleep(DNS_DELAY)

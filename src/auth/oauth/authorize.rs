@@ -16,7 +16,7 @@ use super::client::{client_digest, find_client};
 use super::params::{OAuthError, Params};
 use super::resource::endpoint_of;
 use super::sealed::{AuthorizationRequest, CODE_PREFIX, Code};
-use crate::auth::login::{Callback, LoginPurpose, begin_login, finish_login, sign_in_failed};
+use crate::auth::login::{Callback, FinishedLogin, LoginPurpose, begin_login, finish_login, sign_in_failed};
 use crate::auth::operator::open_session;
 use crate::auth::origin::{RequestInfo, base_url};
 use crate::auth::state::Auth;
@@ -87,17 +87,24 @@ pub(super) async fn show(
         let endpoint = params.get("resource").map_or(Some(None), |resource| endpoint_of(config, resource));
         endpoint.ok_or_else(|| OAuthError::new("invalid_target", "The resource is not an MCP endpoint of this server"))
     };
-    request.endpoint = match checked {
-        Ok(endpoint) => endpoint,
-        Err(error) => {
-            return Ok(send_back(
-                &auth,
-                &request,
-                &headers,
-                &[("error", error.code), ("error_description", &error.description)],
-            ));
-        }
-    };
+    request.endpoint =
+        match checked {
+            Ok(endpoint) => endpoint,
+            Err(error) => {
+                let back = way_back(
+                    &auth,
+                    &request,
+                    &headers,
+                    &[("error", error.code), ("error_description", &error.description)],
+                );
+                // Anyone can register any address, so a link to us must not lead there by itself.
+                return match Url::parse(&back).is_ok_and(|url| url.scheme() == "http" && is_loopback(&url)) {
+                    true => Ok(pages::redirect(&back)),
+                    false => Err(refuse(format!("{} ({}).", error.description, error.code))
+                        .with_link(back, request.redirect_uri)),
+                };
+            }
+        };
     // The form is good only with this cookie, which a page on another site can neither read nor send.
     let tie = browser().get(config, &headers).map_or_else(|| random_token(""), String::from);
     let sealed = auth.keys().seal(Purpose::Consent, &[&tie], &request);
@@ -155,23 +162,23 @@ pub(super) async fn after_login(
 }
 
 async fn finish(auth: &Auth, ip: IpAddr, headers: &HeaderMap, callback: &Callback) -> Result<Response, ErrorPage> {
-    let (purpose, person) = finish_login(auth, headers, callback).await.map_err(|error| {
+    let FinishedLogin { purpose, person, doubts } = finish_login(auth, headers, callback).await.map_err(|error| {
         auth.note_failure(ip, &format!("A sign-in failed: {error}."));
         sign_in_failed(error)
     })?;
-    let (subject, is_verified) = (person.subject().to_owned(), person.email.is_some());
+    let subject = person.subject().to_owned();
     let response = match purpose {
         LoginPurpose::Consent(request) => grant(auth, &request, Credential::Person(person), headers),
         LoginPurpose::Console(path) => open_session(&auth.gateway, Credential::Person(person), &path, ip).await,
     };
     response.ok_or_else(|| {
-        auth.note_failure(ip, &format!("{subject} signed in, but has no access."));
-        let hint = if is_verified { "" } else { " Your provider did not confirm an email address for you." };
+        auth.note_failure(ip, &format!("{subject} signed in, but has no access.{doubts}"));
+
         ErrorPage::new(
             StatusCode::FORBIDDEN,
             "You have no access",
             format!(
-                "You are signed in as {subject}, who has not been given access to this.{hint} Ask your administrator."
+                "You are signed in as {subject}, who has not been given access to this.{doubts} Ask your administrator."
             ),
         )
     })
@@ -225,16 +232,15 @@ fn grant(auth: &Auth, request: &AuthorizationRequest, credential: Credential, he
 }
 
 fn send_back(auth: &Auth, request: &AuthorizationRequest, headers: &HeaderMap, params: &[(&str, &str)]) -> Response {
+    pages::redirect(&way_back(auth, request, headers, params))
+}
+
+fn way_back(auth: &Auth, request: &AuthorizationRequest, headers: &HeaderMap, params: &[(&str, &str)]) -> String {
     let issuer = base_url(&auth.gateway.snapshot().config, headers);
     let mut query = url::form_urlencoded::Serializer::new(String::new());
     query
         .extend_pairs(params)
         .extend_pairs(request.state.as_ref().map(|state| ("state", state)))
         .append_pair("iss", &issuer);
-    pages::redirect(&format!(
-        "{}{}{}",
-        request.redirect_uri,
-        if request.redirect_uri.contains('?') { '&' } else { '?' },
-        query.finish()
-    ))
+    format!("{}{}{}", request.redirect_uri, if request.redirect_uri.contains('?') { '&' } else { '?' }, query.finish())
 }

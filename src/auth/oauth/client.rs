@@ -20,6 +20,7 @@ use crate::auth::origin::RequestInfo;
 use crate::auth::state::Auth;
 use crate::mcp::header;
 use crate::store::Purpose;
+use crate::text::shorten;
 
 /// Dynamic registration. The id is the registration itself, sealed, so it is kept for good at no cost.
 pub(super) async fn register(
@@ -58,11 +59,18 @@ fn client_secret(auth: &Auth, id: &str) -> String {
 
 pub(super) async fn find_client(auth: &Auth, id: &str, ip: IpAddr) -> Result<OAuthClient, String> {
     if id.starts_with("https://") {
-        return auth
-            .documents
-            .client(id, || auth.throttle.may_fetch(ip))
-            .await
-            .map_err(|error| format!("Its metadata document cannot be used: {error:#}."));
+        if !auth.gateway.snapshot().config.reads_client_documents {
+            return Err(
+                "Metadata documents are not read here. Remove the connection in the client, and add it again.".into()
+            );
+        }
+        return auth.documents.client(id, || auth.throttle.may_fetch(ip)).await.map_err(|error| {
+    auth.note_failure(ip, &format!("The metadata document {} cannot be used: {error:#}.", shorten(id, 200)));
+    format!(
+        "Its metadata document cannot be used: {error:#}. If this server cannot reach it, an administrator can set \
+         `client_documents = false`; then add the connection again."
+    )
+});
     }
     auth.keys()
         .open(Purpose::Client, &[], id)

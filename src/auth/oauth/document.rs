@@ -5,7 +5,8 @@
 //!    addresses that were checked are the ones connected to.
 //! 3. No redirects, at most 16 KiB and 5 seconds, and only a few fetches at a time.
 //!
-//! Blind spot: a service on a public address that trusts this server's address.
+//! Blind spots: a service on a public address that trusts this server's address; and behind `HTTPS_PROXY`, a name
+//! that the proxy resolves differently.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{LazyLock, OnceLock};
@@ -23,8 +24,20 @@ use crate::net::{self, ConnectOptions, LookupError};
 const MAX_BYTES: usize = 16 << 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP: Duration = Duration::from_secs(600);
+/// For how long a document that was read stands in for one that cannot be.
+const STALE_LIFETIME: Duration = Duration::from_secs(86_400);
 const MAX_CACHED: usize = 1000;
 const CONCURRENCY: usize = 16;
+
+/// Claude's host refuses its documents to some data centres. These are the addresses that they name.
+const KNOWN_CLIENTS: [(&str, &str, &[&str]); 2] = [
+    ("https://claude.ai/oauth/mcp-oauth-client-metadata", "Claude", &["https://claude.ai/api/mcp/auth_callback"]),
+    (
+        "https://claude.ai/oauth/claude-code-client-metadata",
+        "Claude Code",
+        &["http://localhost/callback", "http://127.0.0.1/callback"],
+    ),
+];
 
 pub struct Documents {
     http: OnceLock<net::Client>,
@@ -49,7 +62,7 @@ fn is_public(ip: IpAddr) -> bool {
 
 /// A client that connects only where `is_allowed` accepts every address of the name.
 fn guarded<F>(
-    options: &ConnectOptions,
+    options: ConnectOptions,
     resolve: impl Fn(String) -> F + Clone + Send + Sync + 'static,
     is_allowed: fn(IpAddr) -> bool,
 ) -> net::Client
@@ -61,7 +74,7 @@ where
         async move {
             Some(addresses.await?)
                 .filter(|all| all.iter().all(|one| is_allowed(one.ip())))
-                .ok_or_else(|| LookupError::Failed("not a public address".into()))
+                .ok_or(LookupError::Forbidden)
         }
     })
 }
@@ -87,8 +100,20 @@ impl Documents {
             .ok()
             .filter(|_| may_fetch())
             .ok_or_else(|| anyhow!("too many are being fetched; try again in a minute"))?;
-        let http = self.http.get_or_init(|| guarded(&ConnectOptions::of(&url, &None), net::lookup, is_public));
-        let described: ClientMetadata = http.get_json(id, MAX_BYTES, TIMEOUT).await?;
+        let http = self.http.get_or_init(|| guarded(ConnectOptions::trusting(&None), net::lookup, is_public));
+        let described: ClientMetadata = match http.get_json(id, MAX_BYTES, TIMEOUT).await {
+            Ok(described) => described,
+            Err(error) => {
+                let stand_in = self.stand_in(id);
+                tracing::warn!(
+                    url = id,
+                    error = format!("{error:#}"),
+                    is_known = stand_in.is_some(),
+                    "a client's metadata document cannot be fetched"
+                );
+                return stand_in.ok_or(error);
+            }
+        };
         ensure!(described.client_id.as_deref() == Some(id), "its client_id is not its own URL");
         let client = OAuthClient::new(&described).map_err(|error| anyhow!(error.description))?;
         if self.known.len() >= MAX_CACHED {
@@ -96,6 +121,19 @@ impl Documents {
         }
         self.known.insert(id.into(), (client.clone(), Instant::now()));
         Ok(client)
+    }
+
+    fn stand_in(&self, id: &str) -> Option<OAuthClient> {
+        let last_read =
+            self.known.get(id).filter(|known| known.1.elapsed() < STALE_LIFETIME).map(|known| known.0.clone());
+        last_read.or_else(|| {
+            let (_, name, uris) = KNOWN_CLIENTS.into_iter().find(|(url, ..)| *url == id)?;
+            Some(OAuthClient {
+                name: name.into(),
+                redirect_uris: uris.iter().map(|uri| (*uri).into()).collect(),
+                has_secret: false,
+            })
+        })
     }
 }
 
@@ -136,12 +174,9 @@ mod tests {
                 let _ = stream.shutdown().await;
             }
         });
-        let options = ConnectOptions {
-            is_tls: true,
-            roots: Some([identity.cert.der().clone()].into()),
-            connect_timeout: TIMEOUT,
-        };
-        let http = guarded(&options, move |_| std::future::ready(Ok(vec![address])), is_allowed);
+        let options =
+            ConnectOptions { is_direct: true, ..ConnectOptions::trusting(&Some([identity.cert.der().clone()].into())) };
+        let http = guarded(options, move |_| std::future::ready(Ok(vec![address])), is_allowed);
         (Documents { http: http.into(), ..Documents::default() }, base, connections)
     }
 
@@ -168,6 +203,17 @@ mod tests {
         );
         assert!(documents.client(&format!("{base}/throttled"), || false).await.is_err());
         assert_eq!(connections.load(Ordering::Relaxed), 4);
+    }
+
+    #[tokio::test]
+    async fn claude_is_known_where_its_document_cannot_be_fetched() {
+        let options = ConnectOptions { is_direct: true, ..ConnectOptions::trusting(&None) };
+        let http = guarded(options, |_| std::future::ready(Err(LookupError::Failed("unknown".into()))), is_public);
+        let documents = Documents { http: http.into(), ..Documents::default() };
+        let claude = documents.client(KNOWN_CLIENTS[0].0, || true).await.unwrap();
+        assert!(claude.redirect(Some("https://claude.ai/api/mcp/auth_callback")).is_some());
+        assert!(claude.redirect(Some("https://claude.ai/other")).is_none());
+        assert!(documents.client("https://claude.ai/other.json", || true).await.is_err());
     }
 
     #[test]

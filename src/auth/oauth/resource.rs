@@ -28,12 +28,22 @@ pub(super) async fn resource_metadata(State(auth): State<Arc<Auth>>, uri: Uri, h
         config.issuers.iter().filter(move |issuer| issuer.is_preferred == is_preferred).map(|issuer| &issuer.issuer)
     };
     let servers: Vec<_> = issuers(true).chain([&base]).chain(issuers(false)).collect();
-    let metadata = json!({"resource": format!("{base}{path}"), "authorization_servers": servers, "bearer_methods_supported": ["header"], "resource_name": "Sitewarden"});
+    let mut metadata = json!({"resource": format!("{base}{path}"), "authorization_servers": servers, "bearer_methods_supported": ["header"], "resource_name": "Sitewarden"});
+    if let (Some(members), Some(scopes)) = (metadata.as_object_mut(), scopes_to_ask_for(config)) {
+        members.insert("scopes_supported".into(), scopes.into());
+    }
     Json(metadata).into_response()
 }
 
+/// Clients sign in at the first server that they are told of. Our own has no scopes, and ignores any.
+pub fn scopes_to_ask_for(config: &Config) -> Option<&[String]> {
+    let first = config.issuers.iter().find(|issuer| issuer.is_preferred).or(config.issuers.first());
+    first.map(|issuer| &*issuer.scopes).filter(|scopes| !scopes.is_empty())
+}
+
 pub(super) async fn server_metadata(State(auth): State<Arc<Auth>>, headers: HeaderMap) -> Response {
-    let base = base_url(&auth.gateway.snapshot().config, &headers);
+    let config = &auth.gateway.snapshot().config;
+    let base = base_url(config, &headers);
     let metadata = json!({
         "issuer": base,
         "authorization_endpoint": format!("{base}/oauth/authorize"),
@@ -46,7 +56,7 @@ pub(super) async fn server_metadata(State(auth): State<Arc<Auth>>, headers: Head
         "code_challenge_methods_supported": ["S256"],
         "token_endpoint_auth_methods_supported": AUTH_METHODS,
         "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
-        "client_id_metadata_document_supported": true,
+        "client_id_metadata_document_supported": config.reads_client_documents,
         "authorization_response_iss_parameter_supported": true,
     });
     Json(metadata).into_response()

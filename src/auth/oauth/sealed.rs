@@ -1,9 +1,6 @@
 //! What the OAuth server seals and hands to clients.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::gateway::Credential;
 
@@ -41,7 +38,3 @@ pub(super) struct AccessToken(pub String, pub String, pub Credential, pub Option
 /// The grant and the token's generation.
 #[derive(Serialize, Deserialize)]
 pub(super) struct RefreshToken(pub String, pub u64);
-
-pub fn pkce_challenge(verifier: &str) -> String {
-    URL_SAFE_NO_PAD.encode(Sha256::digest(verifier))
-}

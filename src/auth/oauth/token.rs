@@ -14,13 +14,14 @@ use serde_json::json;
 use super::client::authenticate_client;
 use super::params::{OAuthError, Params};
 use super::resource::endpoint_of;
-use super::sealed::{ACCESS_PREFIX, AccessToken, CODE_PREFIX, Code, REFRESH_PREFIX, RefreshToken, pkce_challenge};
+use super::sealed::{ACCESS_PREFIX, AccessToken, CODE_PREFIX, Code, REFRESH_PREFIX, RefreshToken};
 use crate::audit::{Entry, Event};
 use crate::auth::error::AuthError;
 use crate::auth::origin::RequestInfo;
 use crate::auth::state::Auth;
 use crate::clock::now_ms;
 use crate::gateway::{Credential, Principal, Snapshot};
+use crate::oauth::pkce_challenge;
 use crate::store::grants::{ACCESS_LIFETIME, FLEET, Grant, Refreshed};
 use crate::store::{self, Purpose, Table};
 

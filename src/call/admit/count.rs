@@ -2,7 +2,7 @@
 
 use crate::call::authorize::Target;
 use crate::call::outcome::CallError;
-use crate::call::request::Purpose;
+use crate::call::request::{Call, Purpose};
 use crate::call::service::run;
 use crate::catalog::data_of;
 use crate::policy::{Permit, Uncounted};
@@ -11,7 +11,7 @@ use crate::refusal::{Code, Refusal};
 pub(super) async fn count(target: &Target, uncounted: &Uncounted) -> Result<Permit, CallError> {
     let (call, permit) = (&target.call, uncounted.dry_run());
     let dry_run = call.sub_call(&call.site, permit.arguments.clone(), Purpose::Count(permit), call.deadline());
-    let data = match run(dry_run).await {
+    let data = match run(Call { answer_by: call.answer_by, ..dry_run }).await {
         Ok(reply) => data_of(reply.result.base().value()),
         Err(CallError::Rpc(error)) if error.code != crate::mcp::RpcError::UNAUTHORIZED => None,
         Err(CallError::Refused(refusal)) if refusal.code == Code::OutcomeUnknown => {

@@ -58,7 +58,7 @@ pub(super) async fn admit(authorized: Authorized) -> Result<Admitted, BoxError> 
         }
     };
     let name = target.upstream_name();
-    let name = if name.len() == target.call.name.len() { target.call.name.clone() } else { name.into() };
+    let name = if name == &*target.call.name { target.call.name.clone() } else { name.into() };
     let ticket = Ticket::new(target.call.method, name, permit, place);
     let mut admitted = Admitted { target, ticket, charges, keeping, intent: None, queued_for, watched: None };
     match admitted.commit().await {
@@ -92,7 +92,7 @@ async fn wait_for_turn(target: &Target, permit: &Permit) -> Result<(Charges, Con
         QueueEntry::Full => Err(busy().into()),
         QueueEntry::Waiting(turn) => {
             let arrived = Instant::now();
-            let deadline = call.deadline().unwrap_or(arrived + target.cache.upstream.config.timeout.min(QUEUE_TIMEOUT));
+            let deadline = call.wait_until(target.cache.upstream.config.timeout.min(QUEUE_TIMEOUT));
             let waiting = async {
                 tokio::select! {
                     biased;

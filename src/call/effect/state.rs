@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use crate::call::authorize::Target;
 use crate::call::lookup::Lookup;
@@ -82,10 +82,10 @@ async fn lock(target: &Target, key: String) -> Result<Lock, CallError> {
     if !gateway.is_store_up() {
         return Err(Refusal::store_unavailable().into());
     }
-    let deadline = Instant::now() + target.cache.upstream.config.timeout.min(LOCK_TIMEOUT);
+    let deadline = call.wait_until(target.cache.upstream.config.timeout.min(LOCK_TIMEOUT));
     let locking = gateway.locks().acquire(gateway.store(), key, gateway.calls());
     tokio::select! {
-        locked = timeout_at(call.deadline().unwrap_or(deadline), locking) => match locked {
+        locked = timeout_at(deadline, locking) => match locked {
             Ok(lock) => Ok(lock?),
             Err(_) => Err(Refusal::overloaded("Other changes to the same target are under way, so this one did not run.").into()),
         },

@@ -17,7 +17,7 @@ use crate::cli::{BOLD, GOOD, QUIET, WARN};
 use crate::config::Config;
 use crate::connect;
 use crate::gateway::Gateway;
-use crate::net::{Client, ConnectOptions};
+use crate::net::Client;
 use crate::store::approvals::Approval;
 use crate::store::waiting_call::WaitingCall;
 use crate::text::{count, shorten};
@@ -34,9 +34,7 @@ impl Agent<'_> {
             http::Request::post(format!("{}/mcp", self.config.base_url())).header(CONTENT_TYPE, "application/json");
         let request =
             request.header(AUTHORIZATION, format!("Bearer {}", self.token)).body(message.to_string().into())?;
-        let reply = Client::shared(ConnectOptions::of(&self.config.public_url, &None))
-            .fetch(request, 1 << 20, Duration::from_secs(10))
-            .await?;
+        let reply = Client::local().fetch(request, 1 << 20, Duration::from_secs(10)).await?;
         serde_json::from_slice::<Value>(reply.body())?
             .get_mut("result")
             .map(Value::take)

@@ -83,7 +83,7 @@ impl Explain {
             now: Some(now),
             answers: &answers,
             target,
-            is_resumed: false,
+            ..Facts::default()
         };
         let evaluation = evaluator.evaluate(&self.tool, self.arguments.clone(), self.matched, &facts)?;
         let (rules, permit) = (&evaluation.rules, evaluation.outcome.as_ref().ok());

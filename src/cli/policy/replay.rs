@@ -221,7 +221,7 @@ fn judge_again(evaluator: &Evaluator, record: &Record, was_counted: bool, histor
     };
     let target = state.as_ref().filter(is_whole).map_or(TargetState::Unread, TargetState::Read);
     let facts =
-        Facts { person: person.as_ref(), ip, now: Some(record.time), answers: &answers, target, is_resumed: false };
+        Facts { person: person.as_ref(), ip, now: Some(record.time), answers: &answers, target, ..Facts::default() };
     let evaluation = evaluate(evaluator, &rules, record, record.items.filter(|_| was_counted), &facts);
     match evaluation.as_ref().map(|evaluation| &evaluation.outcome) {
         Some(Err(refusal)) if refusal.code.is_policy_refusal() => history.note_refusal(record.time),

@@ -151,7 +151,7 @@ impl<'a> Runner<'a> {
             now: Some(now),
             answers: &answers,
             target,
-            is_resumed: false,
+            ..Facts::default()
         };
         evaluator.evaluate(&test.tool, arguments, test.matched, &facts)
     }

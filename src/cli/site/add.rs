@@ -10,12 +10,13 @@ use serde_json::json;
 use super::authorize::authorize;
 use super::discover::{DiscoverError, ServerKind};
 use super::index::RestIndex;
+use super::login::log_in;
 use super::onboard::{Onboarded, Outcome, onboard, roots_for, stored_password};
 use super::spec::{Credentials, Password, SiteSpec, address, clean_name, home_of, route_of};
 use crate::cli::context::{CommandContext, find_site, visit};
 use crate::cli::output::{self, ask, outln, plain, some_of};
 use crate::cli::{BOLD, CommandResult, Exit, GOOD, Global, WARN, load};
-use crate::config::SiteId;
+use crate::config::{OAuthConfig, SiteId, UpstreamConfig};
 use crate::gateway::Site;
 use crate::policy::Rules;
 use crate::resolve::CompiledCatalog;
@@ -44,6 +45,9 @@ pub struct Add {
     /// The header that holds the token [default: the plugin's own, or else Authorization: Bearer]
     #[arg(long, value_name = "NAME")]
     header: Option<http::HeaderName>,
+    /// Sign in with OAuth, in a browser. The URL is then that of the MCP server
+    #[arg(long, conflicts_with_all = ["token", "header"])]
+    oauth: bool,
     /// For reaching sites by group, as in sites = ["tag:retail"]
     #[arg(long, value_delimiter = ',')]
     tags: Vec<String>,
@@ -127,6 +131,9 @@ impl Add {
     }
 
     fn given_credentials(&self) -> anyhow::Result<Credentials> {
+        if self.oauth {
+            return Ok(Credentials { uses_oauth: true, ..Credentials::default() });
+        }
         let has_token =
             self.token || self.header.is_some() || (self.user.is_none() && std::env::var(TOKEN_VARIABLE).is_ok());
         let password = std::env::var(PASSWORD_VARIABLE).ok();
@@ -139,6 +146,7 @@ impl Add {
             password: password.map(|(user, password)| Password { user, password }),
             token: has_token.then(|| secret(TOKEN_VARIABLE, "Token: ")).transpose()?,
             header: self.header.clone().filter(|header| header != http::header::AUTHORIZATION),
+            uses_oauth: false,
         })
     }
 
@@ -148,6 +156,12 @@ impl Add {
         context: &CommandContext,
         global: &Global,
     ) -> anyhow::Result<Onboarded> {
+        if self.oauth {
+            let url = spec.home.clone().context("a site needs a url")?;
+            let upstream = UpstreamConfig { roots: roots_for(spec, context)?, ..UpstreamConfig::new(url) };
+            log_in(context, &spec.id, &upstream, &OAuthConfig::default(), None, global).await?;
+            return Ok(onboard(spec, true, context).await?);
+        }
         let stored = context.config().sites.get(&spec.id).and_then(|site| stored_password(site));
         let has_sign_in = spec.credentials.password.is_some()
             || spec.credentials.token.is_some()

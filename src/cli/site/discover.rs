@@ -66,6 +66,8 @@ pub struct Existing {
 pub enum DiscoverError {
     #[error("the site asks for a sign-in: give a user and its Application Password, or a token")]
     NeedsSignIn,
+    #[error("the server signs in with OAuth: run `sitewarden site add` with its own URL and --oauth")]
+    NeedsOAuth,
     #[error("the site refused the sign-in: {0}")]
     Refused(Failure),
     #[error("the site cannot be reached: {0}")]
@@ -107,6 +109,7 @@ impl<'a> Prober<'a> {
             .ok_or_else(|| anyhow!("a site needs a url or an upstream"))?;
         let (home, is_new_site) = (home_of(url), self.existing.urls.is_empty());
         let may_be_server = self.spec.upstream.is_some()
+            || self.credentials.uses_oauth
             || route_of(url).map_or(may_name_a_server(url, &home), |route| !route.is_empty());
         if may_be_server && self.try_given(url).await? {
             self.found.home = self.spec.home.clone().filter(|_| self.spec.upstream.is_some());
@@ -129,6 +132,12 @@ impl<'a> Prober<'a> {
 
     fn explain(&self, failure: Failure) -> DiscoverError {
         match failure.kind {
+            FailureKind::SignIn if self.credentials.uses_oauth => DiscoverError::Refused(failure),
+            FailureKind::SignIn
+                if self.credentials.token.is_none() && failure.diagnosis == Some(Diagnosis::OffersOAuth) =>
+            {
+                DiscoverError::NeedsOAuth
+            }
             FailureKind::SignIn if self.credentials.password.is_none() && self.credentials.token.is_none() => {
                 DiscoverError::NeedsSignIn
             }
@@ -158,7 +167,12 @@ impl<'a> Prober<'a> {
                 self.found.notes.push(format!("it was added, but does not answer yet: {failure}"));
                 Offered::default()
             }
-            Err(failure) if is_plugin || self.spec.upstream.is_some() || url.as_str().contains("mcp") => {
+            Err(failure)
+                if is_plugin
+                    || self.credentials.uses_oauth
+                    || self.spec.upstream.is_some()
+                    || url.as_str().contains("mcp") =>
+            {
                 return Err(self.explain(failure));
             }
             Err(_) => return Ok(false),
@@ -245,7 +259,7 @@ impl<'a> Prober<'a> {
             Err(failure) if failure.kind == FailureKind::Unreachable && self.spec.upstream.is_none() => {
                 return Err(self.explain(failure));
             }
-            Err(failure) if failure.kind == FailureKind::SignIn && failure.diagnosis.is_none() => {
+            Err(failure) if failure.kind == FailureKind::SignIn || failure.diagnosis == Some(Diagnosis::LockedOut) => {
                 return Err(self.explain(failure));
             }
             Err(failure) if failure.diagnosis == Some(Diagnosis::NoRestApi) => {}
@@ -302,7 +316,8 @@ impl<'a> Prober<'a> {
 
     fn note_failure(&mut self, failure: Failure) {
         let is_telling = failure.kind == FailureKind::SignIn
-            || (self.failure.is_none() && matches!(failure.diagnosis, Some(Diagnosis::Redirect | Diagnosis::Firewall)));
+            || (self.failure.is_none()
+                && (failure.kind == FailureKind::Blocked || failure.diagnosis == Some(Diagnosis::Redirect)));
         if is_telling && self.failure.as_ref().is_none_or(|known| known.kind != FailureKind::SignIn) {
             self.failure = Some(failure);
         }
@@ -310,7 +325,10 @@ impl<'a> Prober<'a> {
 
     /// The ways of signing in to try at a URL, likeliest first.
     fn auths(&self, url: &Url) -> Vec<Auth> {
-        let Credentials { password, token, header } = self.credentials;
+        let Credentials { password, token, header, uses_oauth } = self.credentials;
+        if *uses_oauth {
+            return vec![Auth::OAuth];
+        }
         let server = known_server(self.library(), url)
             .map(|(_, server)| server)
             .filter(|server| server.sign_in != SignIn::Password);

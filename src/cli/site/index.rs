@@ -7,7 +7,7 @@ use url::Url;
 
 use super::spec::clean_name;
 use crate::config::Roots;
-use crate::net::{Client, ConnectOptions};
+use crate::net::Client;
 use crate::upstream::rest_roots;
 
 pub const TIMEOUT: Duration = Duration::from_secs(20);
@@ -24,7 +24,7 @@ pub struct RestIndex {
 impl RestIndex {
     /// `None` for a site that is no WordPress, or hides its index. Whatever is wrong, trying its servers says.
     pub async fn find(home: &Url, roots: &Roots) -> Option<Self> {
-        let client = Client::shared(ConnectOptions::of(home, roots));
+        let client = Client::trusting(roots);
         let page =
             client.fetch(http::Request::get(home.as_str()).body(Default::default()).ok()?, MAX_BYTES, TIMEOUT).await;
         for root in rest_roots(home, page.as_ref().map_or(&http::HeaderMap::new(), |page| page.headers())) {

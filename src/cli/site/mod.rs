@@ -2,10 +2,12 @@
 
 mod add;
 mod authorize;
+mod browser;
 mod changes;
 mod discover;
 mod import;
 mod index;
+mod login;
 mod onboard;
 mod plugins;
 mod probe;
@@ -49,6 +51,8 @@ pub enum Command {
         #[arg(long)]
         add_new: bool,
     },
+    /// Sign in to the upstreams of a site that use OAuth. The tokens are kept in the store, and renewed
+    Login(login::Login),
     /// List the sites
     List,
     /// Remove a site, with the secrets that `site add` wrote for it. Its audit records stay
@@ -73,6 +77,7 @@ impl Command {
             Self::Import { file, add_new } => {
                 import::run(&CommandContext::without_mistakes(global).await?, &file, add_new, global).await
             }
+            Self::Login(login) => login.run(&CommandContext::without_mistakes(global).await?, global).await,
             Self::List => list(&CommandContext::despite_mistakes(global).await?, global).await,
             Self::Remove { id } => remove(&CommandContext::despite_mistakes(global).await?, &id, global).await,
             Self::Review(review) => review.run(&CommandContext::without_mistakes(global).await?, global).await,
@@ -139,6 +144,7 @@ async fn remove(context: &CommandContext, id: &str, global: &Global) -> CommandR
     let secrets = write::remove_secrets(config, id, &still_used)?;
     let done = format!("Removed the site {id} and {}.", count(secrets, "secret file"));
     context.gateway.catalog_storage().forget_site(id).await?;
+    crate::upstream::oauth::forget_site(context.store(), id).await?;
     let naming: Vec<_> = config
         .accounts()
         .filter(|account| account.sites.0.iter().any(|entry| entry.value == id))

@@ -162,8 +162,12 @@ fn spec(record: &StringRecord, columns: &HashMap<Column, usize>, width: usize) -
         (_, None) => None,
     };
     let header = cell(Column::Header).map(str::parse).transpose().context("its header is no header's name")?;
-    let credentials =
-        Credentials { password, token, header: header.filter(|header| header != http::header::AUTHORIZATION) };
+    let credentials = Credentials {
+        password,
+        token,
+        header: header.filter(|header| header != http::header::AUTHORIZATION),
+        uses_oauth: false,
+    };
     let (name, tags, policies) =
         (cell(Column::Name).and_then(clean_name), list(cell(Column::Tags)), list(cell(Column::Policies)));
     Ok(SiteSpec { id, name, home, upstream, credentials, tags, policies, ca_file: None })

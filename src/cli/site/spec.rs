@@ -10,7 +10,7 @@ use http::HeaderName;
 use http::header::AUTHORIZATION;
 use url::Url;
 
-use crate::config::{Config, SiteConfig, SiteId, TransportConfig, UpstreamConfig, is_loopback};
+use crate::config::{Config, OAuthConfig, SiteConfig, SiteId, TransportConfig, UpstreamConfig, is_loopback};
 use crate::text::{shorten, visible};
 
 pub struct SiteSpec {
@@ -68,6 +68,8 @@ pub struct Credentials {
     pub token: Option<String>,
     /// The header for the token, where the user has named one.
     pub header: Option<HeaderName>,
+    /// Whether `site login` has been done for the URL.
+    pub uses_oauth: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -83,11 +85,13 @@ pub enum Auth {
     Password,
     Bearer,
     Header(HeaderName),
+    OAuth,
 }
 
 impl Auth {
     pub fn of(upstream: &UpstreamConfig) -> Self {
         match upstream.auth_headers.keys().next() {
+            _ if upstream.oauth.is_some() => Self::OAuth,
             _ if Password::of(upstream).is_some() => Self::Password,
             _ if upstream.auth_headers.contains_key(AUTHORIZATION) => Self::Bearer,
             Some(name) => Self::Header(name.clone()),
@@ -113,6 +117,10 @@ impl Credentials {
     pub fn sign_in(&self, upstream: &mut UpstreamConfig, auth: &Auth) -> anyhow::Result<()> {
         let is_sendable = match (auth, &self.password, &self.token) {
             (Auth::Password, Some(Password { user, password }), _) => upstream.sign_in_as(user, password),
+            (Auth::OAuth, ..) => {
+                upstream.oauth = Some(OAuthConfig::default());
+                true
+            }
             (Auth::Bearer, _, Some(token)) => upstream.sign_in_with(token),
             (Auth::Header(name), _, Some(token)) => upstream.add_header(name.clone(), token),
             _ => true,

@@ -204,6 +204,7 @@ impl SiteFile<'_> {
                     ]),
                 )
             }
+            (Auth::OAuth, _) => table.insert("auth", inline(vec![("oauth".into(), InlineTable::new().into())])),
             (Auth::Bearer, _) => table.insert("auth", inline(vec![("bearer".into(), token()?)])),
             (Auth::Header(name), _) => table.insert("headers", inline(vec![(name.as_str().to_uppercase(), token()?)])),
         };

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Schema;
 
+use super::coerce::Shape;
 use super::condition::{Bindings, Condition};
 use super::entries::{EntryChain, EntryPart, MergedEntry, merge};
 use super::file::ToolEntry;
@@ -136,6 +137,7 @@ impl<'a> Compiler<'a> {
             before: self.before(own_level),
             undo: self.undo(own_level, &defaults),
             phrases: self.phrases(),
+            shape: (self.target.kind == TargetKind::Tool).then(|| Shape::of_arguments(self.schema, &self.within)),
             defaults,
             checks,
             strict: self.strict(highest),

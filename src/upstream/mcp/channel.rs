@@ -1,19 +1,21 @@
 //! Where a session's messages go, and their form on the wire.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, COOKIE, HOST, SET_COOKIE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Uri};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::buffers::Share;
 use crate::json::{self, Json, Patched, Rope};
 use crate::mcp::{self, Capabilities, IMPLEMENTATION, Message, Revision, RpcError, header, meta};
-use crate::net::Body;
+use crate::net::{Body, Gate, Incoming, Resend};
 use crate::upstream::changes::Notifier;
+use crate::upstream::cookies::Cookies;
 use crate::upstream::failure::{Failure, FailureKind};
 use crate::upstream::http::SiteClient;
 use crate::upstream::request::Request;
@@ -27,11 +29,12 @@ pub(super) struct Channel {
     pub revision: Revision,
     pub uri: Uri,
     pub headers: HeaderMap,
+    pub cookies: Arc<Mutex<Cookies>>,
 }
 
-/// Small, because PHP alters large ids.
+/// Small, because PHP alters large ids. They start anywhere, because a session may outlive this process.
 pub(super) fn next_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
+    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| rand::random_range(1..1 << 30).into());
     NEXT.fetch_add(1, Ordering::Relaxed) % (1 << 31)
 }
 
@@ -60,7 +63,13 @@ impl Channel {
         if revision.is_stateless() {
             headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
         }
-        Ok(Self { client, notifier, revision, uri, headers })
+        Ok(Self { client, notifier, revision, uri, headers, cookies: Arc::default() })
+    }
+
+    /// Once the revision has been agreed.
+    pub fn enter_session(&mut self, id: Option<HeaderValue>) {
+        self.headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(self.revision.as_str()));
+        self.headers.extend(id.map(|id| (header::SESSION_ID, id)));
     }
 
     pub fn has_session_id(&self) -> bool {
@@ -71,7 +80,22 @@ impl Channel {
         let mut request = http::Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (method, self.uri.clone(), self.headers.clone());
+        request.headers_mut().extend(self.cookies.lock().header().map(|cookies| (COOKIE, cookies)));
         request
+    }
+
+    pub async fn send(
+        &self,
+        build: impl Fn() -> http::Request<Body>,
+        resend: Resend,
+        gate: Option<&dyn Gate>,
+    ) -> Result<http::Response<Incoming>, Failure> {
+        let reply = self.client.send(build, resend, gate).await?;
+        // A stateless server's channel is shared by all callers, and must carry nothing from one to the next.
+        if !self.revision.is_stateless() && reply.headers().contains_key(SET_COOKIE) {
+            self.cookies.lock().update(reply.headers());
+        }
+        Ok(reply)
     }
 
     /// A request for the server's own stream of events.
@@ -143,7 +167,11 @@ impl Channel {
 
     /// Sends a notification or a response.
     pub async fn notify(&self, message: Rope) {
-        self.send_unheeded(self.request(http::Method::POST, message.into()), self.client.config.timeout).await;
+        self.send_unheeded(http::Method::POST, message, self.client.config.timeout).await;
+    }
+
+    pub async fn notify_initialized(&self) {
+        self.notify(mcp::notification("notifications/initialized", &Bytes::from_static(b"{}"))).await;
     }
 
     /// Answers a request of the server's that no client will see.
@@ -155,14 +183,17 @@ impl Channel {
 
     pub async fn delete_session(&self) {
         if self.has_session_id() {
-            self.send_unheeded(self.request(http::Method::DELETE, Body::default()), DELETE_TIMEOUT).await;
+            self.send_unheeded(http::Method::DELETE, Rope::default(), DELETE_TIMEOUT).await;
         }
     }
 
     /// Nothing depends on the reply. It is read so that the connection can be used again.
-    async fn send_unheeded(&self, request: http::Request<Body>, limit: Duration) {
+    async fn send_unheeded(&self, method: http::Method, message: Rope, limit: Duration) {
         let exchange = async {
-            let (head, body) = self.client.send(request, None).await?.into_parts();
+            let (head, body) = self
+                .send(|| self.request(method.clone(), message.clone().into()), Resend::Safe, None)
+                .await?
+                .into_parts();
             self.client.read_body(&head.headers, body, &self.client.buffers(None)).await
         };
         let _ = timeout(limit, exchange).await;

@@ -16,6 +16,7 @@ use super::session::Session;
 use crate::buffers::Share;
 use crate::json::{Json, Patched};
 use crate::mcp::{self, Message, Method, RpcError, header};
+use crate::net::Resend;
 use crate::upstream::body::{Events, is_event_stream};
 use crate::upstream::diagnose::{ABOUT_SESSION, BadReply};
 use crate::upstream::failure::{Diagnosis, Failure, FailureKind};
@@ -25,6 +26,8 @@ use crate::upstream::request::Request;
 /// A client that takes nothing for this long gets no more notifications, so that the call can go on.
 const SLOW_CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_OPEN_QUESTIONS: usize = 16;
+/// Progress keeps a call alive for at most so many times its `timeout`.
+const MAX_TIMEOUTS: u32 = 10;
 /// How WordPress's MCP Adapter ends its error for a session that it does not know.
 const WORDPRESS_SESSION_ERROR: &str = "Invalid or expired session";
 
@@ -36,6 +39,7 @@ pub(super) struct Exchange<'a> {
     id: u64,
     questions: Mutex<Option<JoinSet<()>>>,
     is_client_slow: AtomicBool,
+    last_progress: Mutex<Option<Instant>>,
     /// The session id that came with the answer to `initialize`.
     pub new_session_id: OnceLock<HeaderValue>,
 }
@@ -54,6 +58,7 @@ impl<'a> Exchange<'a> {
             id: next_id(),
             questions: Mutex::default(),
             is_client_slow: AtomicBool::new(false),
+            last_progress: Mutex::default(),
             new_session_id: OnceLock::new(),
         }
     }
@@ -85,16 +90,22 @@ impl<'a> Exchange<'a> {
         Err(failure)
     }
 
-    /// The clock starts anew after each question: a person's time is not the site's.
+    /// The clock starts anew with progress, and after each question: a person's time is not the site's.
     async fn time_out(&self) -> Failure {
-        let timeout = self.channel.client.config.timeout;
+        let (timeout, began) = (self.channel.client.config.timeout, Instant::now());
+        let mut start = began;
         loop {
-            let start = Instant::now();
             sleep_until(self.request.deadline(start, timeout)).await;
-            match &mut *self.questions.lock() {
-                Some(open) if !open.is_empty() => while open.try_join_next().is_some() {},
+            let progress = self.last_progress.lock().take().map(|at| at.min(began + timeout * (MAX_TIMEOUTS - 1)));
+            start = match (&mut *self.questions.lock(), progress) {
+                (Some(open), _) if !open.is_empty() => {
+                    while open.try_join_next().is_some() {}
+                    Instant::now()
+                }
+                (_, Some(progress)) if progress > start => progress,
                 _ => return self.request.timed_out(start, timeout),
-            }
+            };
+            self.request.mark_client_patient();
         }
     }
 
@@ -110,7 +121,8 @@ impl<'a> Exchange<'a> {
 
     async fn post(&self) -> Result<Answer, Failure> {
         let client = &self.channel.client;
-        let reply = client.send(self.channel.post(self.id, self.request), Some(self.request)).await?;
+        let post = || self.channel.post(self.id, self.request);
+        let reply = self.channel.send(post, self.request.resend(), Some(self.request)).await?;
         if self.request.method == Method::Initialize
             && let Some(id) = reply.headers().get(header::SESSION_ID)
         {
@@ -121,13 +133,18 @@ impl<'a> Exchange<'a> {
         }
         let (head, body) = reply.into_parts();
         let body = client.read_body(&head.headers, body, &self.buffers).await?;
-        if self.session.is_legacy_sse && head.status.is_success() {
-            return std::future::pending().await;
-        }
+
         let is_turned_away = matches!(head.status.as_u16(), 300..=399 | 401 | 403 | 405 | 429);
         // A user who may not use one tool has still signed in.
         let is_tool_forbidden = head.status == StatusCode::FORBIDDEN && self.request.method == Method::CallTool;
         let json = client.json_in(&body, &self.buffers)?;
+        let bad = || {
+            let is_in_session = self.channel.has_session_id() || self.session.is_legacy_sse;
+            BadReply { head: &head, body: &body, json: json.as_ref(), is_in_session }
+        };
+        if self.session.is_legacy_sse && head.status.is_success() && bad().obstacle().is_none() {
+            return std::future::pending().await;
+        }
         match json.as_ref().map(|json| Message::read(json.value())) {
             Some(Ok(Message::Response { id: Some(id), outcome }))
                 if id_of(id.value()) == Some(self.id) && (outcome.is_ok() || is_tool_forbidden) =>
@@ -135,13 +152,12 @@ impl<'a> Exchange<'a> {
                 self.check_answer(outcome, head.status)
             }
             // An error that comes straight back is ours, whatever id it has.
-            Some(Ok(Message::Response { outcome: Err(error), .. })) if !is_turned_away => {
+            Some(Ok(Message::Response { outcome: Err(error), .. }))
+                if !is_turned_away && bad().obstacle().is_none() =>
+            {
                 self.check_answer(Err(error), head.status)
             }
-            _ => {
-                let is_in_session = self.channel.has_session_id() || self.session.is_legacy_sse;
-                Err(BadReply { head: &head, body: &body, json: json.as_ref(), is_in_session }.diagnose(client))
-            }
+            _ => Err(bad().diagnose(client)),
         }
     }
 
@@ -189,6 +205,7 @@ impl<'a> Exchange<'a> {
                     if let Some(message) = self.channel.message_in(&event.data, &self.buffers)?
                         && let Some(outcome) = self.on_message(message).await
                     {
+                        events.drain();
                         return outcome;
                     }
                     continue;
@@ -205,14 +222,16 @@ impl<'a> Exchange<'a> {
 
     async fn resume(&self, last_id: Bytes, retry: Option<Duration>) -> Result<Events, Failure> {
         const MIN_DELAY: Duration = Duration::from_millis(100);
-        sleep(retry.map_or(MIN_DELAY, |retry| retry.clamp(MIN_DELAY, Duration::from_secs(5)))).await;
-        let mut request = self.channel.get();
-        request
-            .headers_mut()
-            .insert(header::LAST_EVENT_ID, HeaderValue::from_maybe_shared(last_id.clone()).map_err(|_| ended_early())?);
+        sleep(retry.map_or(MIN_DELAY, |retry| retry.max(MIN_DELAY))).await;
+        let id = HeaderValue::from_maybe_shared(last_id.clone()).map_err(|_| ended_early())?;
+        let get = || {
+            let mut request = self.channel.get();
+            request.headers_mut().insert(header::LAST_EVENT_ID, id.clone());
+            request
+        };
         // The call has been sent, so no failure from here on may read as one that kept it from running.
         let reply =
-            self.channel.client.send(request, None).await.ok().filter(is_event_stream).ok_or_else(ended_early)?;
+            self.channel.send(get, Resend::Safe, None).await.ok().filter(is_event_stream).ok_or_else(ended_early)?;
         let mut events = self.channel.client.events(reply, &self.buffers);
         (events.decoder.last_id, events.decoder.retry) = (Some(last_id), retry);
         Ok(events)
@@ -243,6 +262,9 @@ impl<'a> Exchange<'a> {
             Message::Request { id, method, params } => self.relay_question(id, method, self.masked(params)),
             Message::Notification { method, params } => match method.as_str() {
                 "notifications/progress" if params.get("progressToken").and_then(id_of) == Some(self.id) => {
+                    if self.request.peer().is_some_and(|peer| peer.wants_progress) {
+                        *self.last_progress.lock() = Some(Instant::now());
+                    }
                     self.relay(Interim::Progress(self.masked(params))).await;
                 }
                 "notifications/message" => self.relay(Interim::Log(self.masked(params))).await,

@@ -14,7 +14,7 @@ use super::inbox::Inbox;
 use super::session::{Session, SessionKey};
 use crate::config::{Negotiation, Protocol};
 use crate::json::{self, Json, Rope};
-use crate::mcp::{self, Capabilities, IMPLEMENTATION, Method, Revision, header};
+use crate::mcp::{Capabilities, IMPLEMENTATION, Method, Revision};
 use crate::text::shorten;
 use crate::upstream::changes::Notifier;
 use crate::upstream::failure::{Diagnosis, Failure, FailureKind};
@@ -30,13 +30,13 @@ pub(super) struct Handshaker {
     protocol: Protocol,
     pub client: Arc<SiteClient>,
     notifier: Arc<Notifier>,
-    /// When the server last turned out to need sessions.
-    needed_sessions_at: Mutex<Option<Instant>>,
+    /// Set while the server is known to need sessions: when to ask again.
+    recheck_at: Mutex<Option<Instant>>,
 }
 
 impl Handshaker {
     pub fn new(protocol: Protocol, client: Arc<SiteClient>, notifier: Arc<Notifier>) -> Self {
-        Self { protocol, client, notifier, needed_sessions_at: Mutex::default() }
+        Self { protocol, client, notifier, recheck_at: Mutex::default() }
     }
 
     pub async fn open(&self, key: SessionKey) -> Result<Session, Failure> {
@@ -50,35 +50,53 @@ impl Handshaker {
 
     /// A stateless session, if it is time to ask again and the server has learnt to do without sessions.
     pub async fn try_upgrade(&self) -> Option<Session> {
-        *self.needed_sessions_at.lock().as_mut().filter(|when| when.elapsed() >= RECHECK_INTERVAL)? = Instant::now();
+        *self.recheck_at.lock().as_mut().filter(|due| **due <= Instant::now())? = Instant::now() + RECHECK_INTERVAL;
         self.discover().await.ok()
     }
 
     pub fn forget_revision(&self) {
-        *self.needed_sessions_at.lock() = None;
+        *self.recheck_at.lock() = None;
+    }
+
+    /// Takes an earlier handshake's word. With a stateless server, that is a whole session.
+    pub fn assume(&self, server: &ServerInfo) -> Option<Session> {
+        let revision = server.revision?;
+        match self.protocol {
+            Protocol::Named(Negotiation::Auto) if !revision.is_stateless() => {
+                self.recheck_at.lock().get_or_insert_with(Instant::now);
+                None
+            }
+            Protocol::Named(Negotiation::Auto) | Protocol::Revision(Revision::STATELESS) if revision.is_stateless() => {
+                Some(Session::inherited(self.channel(revision).ok()?, None, server.clone()))
+            }
+            _ => None,
+        }
     }
 
     async fn negotiate(&self, key: SessionKey) -> Result<Session, Failure> {
-        if self.needed_sessions_at.lock().is_some() {
-            match self.open_with_session(Revision::LAST_WITH_SESSIONS, key.clone()).await {
-                Err(failure) if failure.kind == FailureKind::WrongRevision => {}
+        if self.recheck_at.lock().is_some() {
+            let failure = match self.open_with_session(Revision::LAST_WITH_SESSIONS, key).await {
+                Err(failure)
+                    if !failure.is_beyond_protocol()
+                        && !matches!(failure.kind, FailureKind::SignIn | FailureKind::Blocked) =>
+                {
+                    failure
+                }
                 opened => return opened,
-            }
+            };
+            return self.discover().await.inspect(|_| self.forget_revision()).map_err(|_| failure);
         }
         match self.discover().await {
-            Ok(session) => Ok(session),
-            // An older revision would fare no better.
-            Err(failure) if failure.kind == FailureKind::Unreachable || failure.is_ours() => Err(failure),
-            Err(failure) if failure.diagnosis == Some(Diagnosis::Slow) => Err(failure),
-            Err(_) => {
+            Err(failure) if !failure.is_beyond_protocol() => {
                 let session = self.open_with_session(Revision::LAST_WITH_SESSIONS, key).await?;
-                *self.needed_sessions_at.lock() = Some(Instant::now());
+                *self.recheck_at.lock() = Some(Instant::now() + RECHECK_INTERVAL);
                 Ok(session)
             }
+            discovered => discovered,
         }
     }
 
-    fn channel(&self, revision: Revision) -> Result<Channel, Failure> {
+    pub fn channel(&self, revision: Revision) -> Result<Channel, Failure> {
         Channel::new(self.client.clone(), self.notifier.clone(), revision)
     }
 
@@ -99,7 +117,7 @@ impl Handshaker {
     /// Streamable HTTP, or else the HTTP+SSE transport where the URL turns out to be one of those.
     async fn open_with_session(&self, revision: Revision, key: SessionKey) -> Result<Session, Failure> {
         match initialize(Session::new(self.channel(revision)?, key.clone())).await {
-            Err(failure) if failure.kind == FailureKind::NotRun => {
+            Err(failure) if failure.kind == FailureKind::NotRun && !failure.is_beyond_protocol() => {
                 match timeout(SSE_FALLBACK_TIMEOUT, self.open_legacy_sse(key)).await {
                     Ok(Ok(session)) => Ok(session),
                     Ok(Err(_)) | Err(_) => Err(failure),
@@ -155,9 +173,8 @@ async fn initialize(mut session: Session) -> Result<Session, Failure> {
         )));
     };
     (session.channel.revision, session.info) = (revision, ServerInfo::read(result.value(), revision));
-    session.channel.headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
-    session.channel.headers.extend(id.map(|id| (header::SESSION_ID, id)));
-    session.channel.notify(mcp::notification("notifications/initialized", &Bytes::from_static(b"{}"))).await;
+    session.channel.enter_session(id);
+    session.channel.notify_initialized().await;
     // Servers often put their questions and notifications on the session's own stream, not on the call's.
     let may_hear_more = session.key.is_some() && (!capabilities.is_empty() || session.info.announces_changes);
     if session.channel.has_session_id() && may_hear_more {

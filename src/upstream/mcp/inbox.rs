@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::channel::{Channel, id_of};
 use crate::mcp::Message;
+use crate::net::{Resend, retry_after};
 use crate::upstream::body::{Events, is_event_stream};
 use crate::upstream::diagnose::BadReply;
 use crate::upstream::failure::{Failure, FailureKind};
@@ -58,7 +59,7 @@ impl Inbox {
     /// The stream of the HTTP+SSE transport. Its first event says where `channel` must send from now on.
     pub async fn open_legacy_sse(channel: &mut Channel, is_private: bool) -> Result<Self, Failure> {
         let (client, buffers) = (channel.client.clone(), channel.client.buffers(None));
-        let reply = client.send(channel.get(), None).await?;
+        let reply = channel.send(|| channel.get(), Resend::Safe, None).await?;
         if !is_event_stream(&reply) {
             let (head, body) = reply.into_parts();
             let body = client.read_body(&head.headers, body, &buffers).await?;
@@ -117,22 +118,25 @@ impl Inbox {
 impl Router {
     async fn keep_reading(self: Arc<Self>, channel: Channel) {
         for attempt in 1.. {
-            let reply = channel.client.send(channel.get(), None).await;
+            let reply = channel.send(|| channel.get(), Resend::Safe, None).await;
+            let mut asked = reply.as_ref().ok().and_then(|reply| retry_after(reply.headers()));
             self.opened.cancel();
             match reply {
                 Ok(reply) if is_event_stream(&reply) => {
-                    self.route_all(channel.client.events(reply, &channel.client.buffers(None)), &channel).await;
+                    asked = self.route_all(channel.client.events(reply, &channel.client.buffers(None)), &channel).await;
                 }
+                Ok(reply) if reply.status() == http::StatusCode::TOO_MANY_REQUESTS => {}
                 // A stream that worked before and is now turned away means that the session is over.
                 Ok(reply) if reply.status().is_client_error() && attempt > 1 => return self.ended.cancel(),
                 Ok(reply) if !reply.status().is_server_error() => return,
                 Ok(_) | Err(_) => {}
             }
-            tokio::time::sleep(RECONNECT_DELAY * u32::min(attempt, 10)).await;
+            tokio::time::sleep(asked.unwrap_or_default().max(RECONNECT_DELAY * u32::min(attempt, 10))).await;
         }
     }
 
-    async fn route_all(&self, mut events: Events, channel: &Channel) {
+    /// Returns how long the server has asked us to wait before coming back.
+    async fn route_all(&self, mut events: Events, channel: &Channel) -> Option<Duration> {
         let buffers = channel.client.buffers(None);
         while let Ok(Some(event)) = events.next().await {
             match channel.message_in(&event.data, &buffers) {
@@ -142,6 +146,7 @@ impl Router {
                 Err(failure) => tracing::warn!(site = &*channel.notifier.site, %failure, "a site's event was dropped"),
             }
         }
+        events.decoder.retry
     }
 
     async fn route(&self, message: Message, channel: &Channel) {

@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::channel::Channel;
 use super::inbox::Inbox;
-use crate::mcp::Capabilities;
+use crate::mcp::{Capabilities, header};
 use crate::upstream::peer::Peer;
+use crate::upstream::saved_session::SavedSession;
 use crate::upstream::server_info::ServerInfo;
 
 /// Whose a session is, and what their client can answer. `None` for the one that is shared.
@@ -21,6 +22,10 @@ pub(super) struct Session {
     pub inbox: OnceLock<Inbox>,
     /// On the HTTP+SSE transport, answers come to the inbox.
     pub is_legacy_sse: bool,
+    /// Whether an earlier process had the handshake, so that `info` may be out of date.
+    pub is_inherited: bool,
+    /// Whether the server has shown that it knows the session.
+    pub is_confirmed: AtomicBool,
     has_asked_for_logs: AtomicBool,
 }
 
@@ -28,7 +33,39 @@ impl Session {
     /// Before its handshake.
     pub fn new(channel: Channel, key: SessionKey) -> Self {
         let (info, inbox) = (ServerInfo::default(), OnceLock::new());
-        Self { channel, info, key, inbox, is_legacy_sse: false, has_asked_for_logs: AtomicBool::new(false) }
+        Self {
+            channel,
+            info,
+            key,
+            inbox,
+            is_legacy_sse: false,
+            is_inherited: false,
+            is_confirmed: false.into(),
+            has_asked_for_logs: false.into(),
+        }
+    }
+
+    pub fn inherited(channel: Channel, key: SessionKey, info: ServerInfo) -> Self {
+        Self { info, is_inherited: true, is_confirmed: true.into(), ..Self::new(channel, key) }
+    }
+
+    /// `channel` is in the session's revision.
+    pub fn resumed(saved: SavedSession, mut channel: Channel) -> Option<Self> {
+        channel.enter_session(saved.id.map(TryInto::try_into).transpose().ok()?);
+        *channel.cookies.lock() = saved.cookies;
+        Some(Self::inherited(channel, saved.owner, saved.info))
+    }
+
+    /// `None` for a session with a stream of its own, and for one that takes no handshake to open.
+    pub fn saved(&self) -> Option<SavedSession> {
+        let Channel { revision, headers, cookies, .. } = &self.channel;
+        (self.inbox.get().is_none() && !self.is_stateless()).then(|| SavedSession {
+            revision: *revision,
+            id: header::text(headers, header::SESSION_ID).map(Into::into),
+            cookies: cookies.lock().clone(),
+            owner: self.key.clone(),
+            info: self.info.clone(),
+        })
     }
 
     pub fn is_stateless(&self) -> bool {

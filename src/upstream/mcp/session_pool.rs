@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::session::{Session, SessionKey};
 use crate::upstream::peer::Peer;
+use crate::upstream::saved_session::SavedSession;
 
 const MAX_SESSIONS: usize = 1024;
 /// WordPress keeps 32 sessions for a user across all of a site's servers, and evicts even busy ones.
@@ -76,6 +77,16 @@ impl SessionPool {
             self.is_stateless &= !session.is_stateless();
         }
         is_current
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn take_saveable(&mut self) -> Vec<SavedSession> {
+        let mut saved = Vec::new();
+        self.open.retain(|_, pooled| pooled.session.saved().map(|one| saved.push(one)).is_none());
+        saved
     }
 
     pub fn take_idle(&mut self, idle: Duration) -> Vec<Arc<Session>> {

@@ -1,12 +1,13 @@
 //! Sending each request in the right session, and opening a new one when the site has lost it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::channel::next_id;
@@ -17,14 +18,19 @@ use super::session_pool::{HandshakeLock, SessionPool};
 use crate::config::{McpConfig, SessionMode};
 use crate::json;
 use crate::mcp::{List, LogLevel, Message, Method};
+use crate::net::Resend;
 use crate::upstream::body::is_event_stream;
 use crate::upstream::changes::Notifier;
 use crate::upstream::failure::{Diagnosis, Failure, FailureKind};
 use crate::upstream::http::SiteClient;
 use crate::upstream::peer::{Answer, Peer};
 use crate::upstream::request::Request;
+use crate::upstream::saved_session::SavedSession;
 use crate::upstream::server_info::ServerInfo;
 use crate::upstream::transport::{Listened, Transport};
+
+/// A site that reads sessions from a replica or a cache may not know a new one for a moment.
+const SETTLING_DELAYS_MS: [u64; 4] = [100, 250, 400, 750];
 
 pub(in crate::upstream) struct McpTransport {
     handshaker: Handshaker,
@@ -108,6 +114,12 @@ async fn send_in(
     Exchange::new(session, &Request::protocol(method, name, params)).run().await
 }
 
+async fn settle(session: &Session, delay: Duration) {
+    sleep(delay).await;
+    // The first was probably turned away too.
+    session.channel.notify_initialized().await;
+}
+
 async fn is_lost(session: &Session) -> bool {
     send_in(session, Method::Ping, None, &[]).await.is_err_and(|failure| failure.kind.voids_session())
 }
@@ -122,8 +134,8 @@ async fn listen_statelessly(
         None => List::ALL.into_iter().map(|list| (list.filter_key(), true)).collect(),
     };
     let (channel, params) = (&session.channel, [("notifications", json::to_bytes(&filter))]);
-    let reply =
-        channel.client.send(channel.post(next_id(), &Request::protocol(Method::Listen, None, &params)), None).await?;
+    let request = Request::protocol(Method::Listen, None, &params);
+    let reply = channel.send(|| channel.post(next_id(), &request), Resend::Safe, None).await?;
     if !is_event_stream(&reply) {
         return Ok(if reply.status().is_server_error() { Listened::Ended } else { Listened::Unsupported });
     }
@@ -141,7 +153,7 @@ async fn listen_statelessly(
 #[async_trait]
 impl Transport for McpTransport {
     async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
-        let mut is_retry = false;
+        let (mut is_retry, mut delays) = (false, SETTLING_DELAYS_MS.into_iter());
         loop {
             let session = self.session_for(request).await?;
             if session.must_ask_for_logs(request.peer()) {
@@ -152,23 +164,43 @@ impl Transport for McpTransport {
             }
             let failure = match Exchange::new(&session, request).run().await {
                 Err(failure) if failure.kind.voids_session() => failure,
-                outcome => return outcome,
+                outcome => {
+                    if outcome.is_ok() && !session.is_confirmed.load(Ordering::Relaxed) {
+                        session.is_confirmed.store(true, Ordering::Relaxed);
+                    }
+                    return outcome;
+                }
             };
             // If the session still works, that 404 may have come from the write itself.
             if failure.kind == FailureKind::SessionInDoubt && request.is_write() && !Box::pin(is_lost(&session)).await {
                 return Err(Failure::bad_reply("it answered HTTP 404"));
             }
+            request.mark_unsent();
+            let may_be_early = failure.kind != FailureKind::WrongRevision
+                && !session.is_legacy_sse
+                && !session.is_confirmed.load(Ordering::Relaxed);
+            if may_be_early && let Some(delay) = delays.next() {
+                Box::pin(settle(&session, Duration::from_millis(delay))).await;
+                continue;
+            }
             self.discard(&session, &failure);
             if is_retry {
                 return Err(failure);
             }
-            request.mark_unsent();
             is_retry = true;
         }
     }
 
     /// This is also where an upgrade is noticed while old sessions still work.
     async fn server_info(&self) -> Result<ServerInfo, Failure> {
+        if let Some(inherited) = self.open_session(None).filter(|session| session.is_inherited) {
+            self.sessions.lock().remove(&inherited);
+            // One that a call is using is left to expire.
+            if let Some(idle) = Arc::into_inner(inherited) {
+                let _lock = self.handshake_lock.lock().await;
+                idle.channel.delete_session().await;
+            }
+        }
         if let Some(session) = self.handshaker.try_upgrade().await {
             self.sessions.lock().insert(&Arc::new(session));
         }
@@ -197,6 +229,27 @@ impl Transport for McpTransport {
         if let Some(session) = self.open_session(None).filter(|session| !session.is_stateless()) {
             // At worst the site goes on announcing changes that nobody hears.
             let _ = send_in(&session, Method::Unsubscribe, Some(uri), &[]).await;
+        }
+    }
+
+    fn assume(&self, server: &ServerInfo) {
+        let mut sessions = self.sessions.lock();
+        if let Some(session) = self.handshaker.assume(server).filter(|_| sessions.is_empty()) {
+            sessions.insert(&Arc::new(session));
+        }
+    }
+
+    fn suspend_sessions(&self) -> Vec<SavedSession> {
+        self.sessions.lock().take_saveable()
+    }
+
+    fn resume_sessions(&self, saved: Vec<SavedSession>) {
+        let resume = |saved: SavedSession| {
+            let channel = self.handshaker.channel(saved.revision).ok()?;
+            Session::resumed(saved, channel)
+        };
+        for session in saved.into_iter().filter_map(resume) {
+            self.sessions.lock().insert(&Arc::new(session));
         }
     }
 

@@ -6,6 +6,7 @@ use http::{HeaderMap, Method, StatusCode};
 use url::Url;
 
 use crate::json::{Json, Rope};
+use crate::net::{Body, Resend};
 use crate::upstream::diagnose::BadReply;
 use crate::upstream::failure::{Failure, FailureKind};
 use crate::upstream::http::SiteClient;
@@ -62,21 +63,23 @@ impl RestRequest {
 
     /// `call` is the admitted call that this request makes, or `None` for a read of the transport's own.
     pub async fn send(self, client: &SiteClient, root: &Url, call: Option<&Request<'_>>) -> Result<RestReply, Failure> {
+        let resend = call.map_or(Resend::Safe, Request::resend);
         let builder = http::Request::builder()
             .uri(self.url(root).as_str())
             .method(self.method)
             .header(ACCEPT, "application/json, */*;q=0.5");
-        let mut http =
-            builder.body(self.body.into()).map_err(|error| Failure::new(FailureKind::NotRun, error.to_string()))?;
+        let mut http = builder.body(self.body).map_err(|error| Failure::new(FailureKind::NotRun, error.to_string()))?;
         http.headers_mut().extend(self.headers);
         http.headers_mut().extend(client.config.headers.clone());
         if let Some(call) = call {
             call.add_trace(http.headers_mut());
         }
         let buffers = client.buffers(call.and_then(Request::peer));
-        let (head, body) = client.send(http, call.map(|call| call as _)).await?.into_parts();
+        let (head, body) =
+            client.send(|| http.clone().map(Body::from), resend, call.map(|call| call as _)).await?.into_parts();
         let body = client.read_body(&head.headers, body, &buffers).await?;
-        Ok(RestReply { json: client.json_in(&body, &buffers)?, head, body })
+        let reply = RestReply { json: client.json_in(&body, &buffers)?, head, body };
+        reply.as_bad().obstacle().map_or(Ok(reply), Err)
     }
 }
 

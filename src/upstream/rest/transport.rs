@@ -40,7 +40,7 @@ impl RestTransport {
             return Err(reply.as_bad().diagnose(client));
         }
         let text = if reply.json.is_none() { String::from_utf8_lossy(&reply.body) } else { "".into() };
-        Ok(tool_result(reply.head.status, reply.json.as_ref(), &client.masker.text(&text)))
+        Ok(tool_result(reply.head.status, reply.json.as_ref(), &client.masker().text(&text)))
     }
 }
 

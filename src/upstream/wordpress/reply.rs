@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use crate::json::{self, Json, Rope, Scan, Value};
 use crate::mcp::header;
-use crate::upstream::failure::{Diagnosis, Failure, FailureKind};
+use crate::upstream::failure::Failure;
 use crate::upstream::http::SiteClient;
 use crate::upstream::rest::exchange::RestReply;
 
@@ -23,23 +23,13 @@ pub fn error_code(reply: &RestReply) -> Option<Cow<'_, str>> {
 /// The data of a reply, or of an error that the tool has reported.
 pub fn data_in(reply: &RestReply, client: &SiteClient) -> Result<Json, Failure> {
     let status = reply.head.status;
-    let scalar = || Json::parse(client.masker.text(str::from_utf8(&reply.body).ok()?).into_owned(), Scan::WHOLE).ok();
+    let scalar = || Json::parse(client.masker().text(str::from_utf8(&reply.body).ok()?).into_owned(), Scan::WHOLE).ok();
     let data = match status {
         StatusCode::NO_CONTENT => Some(Json::empty_object()),
         _ if status.is_success() => reply.json.clone().or_else(scalar),
         _ => reply.json.clone().filter(|_| error_code(reply).is_some_and(|code| code != FATAL_ERROR)),
     };
-    data.ok_or_else(|| match reply.as_bad().diagnose(client) {
-        // The sign-in has been checked, so it is this request that the firewall dislikes.
-        failure if failure.diagnosis == Some(Diagnosis::Firewall) && failure.kind == FailureKind::SignIn => {
-            Failure::new(
-                FailureKind::NotRun,
-                "a firewall refused this one request (HTTP 403): does its content hold a script or an iframe?",
-            )
-            .diagnosed(Diagnosis::Firewall)
-        }
-        failure => failure,
-    })
+    data.ok_or_else(|| reply.as_bad().diagnose(client))
 }
 
 /// A list gains its total. A post's password goes, even if a plugin has made the site ignore `_fields`.

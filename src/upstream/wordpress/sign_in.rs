@@ -3,8 +3,6 @@
 //! WordPress can serve a request whose password is wrong as an anonymous one, and a read then quietly
 //! lacks drafts and private posts. So the sign-in is checked on a route that strangers are refused.
 
-use std::time::Duration;
-
 use http::header::{CACHE_CONTROL, LINK};
 use http::{HeaderMap, StatusCode};
 use tokio::sync::Mutex;
@@ -12,13 +10,10 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::reply::error_code;
-use crate::net::Body;
+use crate::net::{Body, Resend};
 use crate::upstream::failure::{Diagnosis, Failure, FailureKind};
 use crate::upstream::http::SiteClient;
 use crate::upstream::rest::exchange::{RestReply, RestRequest};
-
-/// Security plugins lock out an address that keeps trying a wrong password.
-const REFUSAL_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct SignedIn {
@@ -60,9 +55,8 @@ pub async fn check_sign_in(client: &SiteClient, root: &Url) -> Result<SignedIn, 
             || error_code(&reply)
                 .is_some_and(|code| code == "rest_forbidden_context" && reply.head.status == StatusCode::FORBIDDEN);
     }
-    let is_stranger_by_choice = client.config.auth_headers.is_empty()
-        && reply.head.status == StatusCode::UNAUTHORIZED
-        && error_code(&reply).is_some();
+    let is_stranger_by_choice =
+        !client.config.signs_in() && reply.head.status == StatusCode::UNAUTHORIZED && error_code(&reply).is_some();
     if is_user || is_stranger_by_choice {
         return Ok(SignedIn { root: root.clone(), marks_replies: is_user && forbids_caching(&reply) });
     }
@@ -110,14 +104,17 @@ async fn find_root(client: &SiteClient) -> Result<SignedIn, Failure> {
         return check_sign_in(client, home).await;
     }
     let mut request = http::Request::get(home.as_str())
-        .body(Body::default())
+        .body(bytes::Bytes::new())
         .map_err(|error| Failure::new(FailureKind::NotRun, error.to_string()))?;
     request.headers_mut().extend(client.config.headers.clone());
-    let (head, _) = client.send(request, None).await?.into_parts();
+    let (head, page) = client.send(|| request.clone().map(Body::from), Resend::Safe, None).await?.into_parts();
+    page.drain();
     let mut first_failure = None;
     for root in rest_roots(home, &head.headers) {
         match check_sign_in(client, &root).await {
-            Err(failure) if failure.kind == FailureKind::NotRun => _ = first_failure.get_or_insert(failure),
+            Err(failure) if failure.kind == FailureKind::NotRun && !failure.is_beyond_protocol() => {
+                _ = first_failure.get_or_insert(failure)
+            }
             checked => return checked,
         }
     }
@@ -142,14 +139,12 @@ impl SignIn {
         let (arrived, mut last) = (Instant::now(), self.0.lock().await);
         let checked = match &*last {
             Some((when, Ok(signed_in))) if since.is_none_or(|since| *when > since) => return Ok(signed_in.clone()),
-            Some((when, Err(failure)))
-                if *when > arrived || (failure.kind == FailureKind::SignIn && when.elapsed() < REFUSAL_LIFETIME) =>
-            {
-                return Err(failure.clone());
-            }
+            Some((when, Err(failure))) if *when > arrived => return Err(failure.clone()),
             Some((_, Ok(before))) => match check_sign_in(client, &before.root).await {
                 // Its permalinks have changed.
-                Err(failure) if failure.kind == FailureKind::NotRun => find_root(client).await,
+                Err(failure) if failure.kind == FailureKind::NotRun && !failure.is_beyond_protocol() => {
+                    find_root(client).await
+                }
                 checked => checked,
             },
             _ => find_root(client).await,

@@ -1,5 +1,6 @@
 //! The proxy under test, and the sites, stores and clients around it.
 
+mod front;
 mod http;
 mod posts;
 mod provider;
@@ -14,6 +15,7 @@ use tokio::runtime::Runtime;
 
 pub use self::http::{Answer, between, client, get, send, serve};
 pub use self::redis::Redis;
+pub use front::{Act, Front, Seen};
 pub use posts::POSTS;
 pub use provider::Provider;
 pub use proxy::{Proxy, TOKEN};

@@ -1,54 +1,94 @@
-//! An OpenID Connect provider that signs in whoever a test names.
+//! An OpenID Connect provider that says whatever a test has it say.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use parking_lot::Mutex;
 
-use super::{Answer, Proxy, between, client, json, send, serve};
+use super::{Answer, Proxy, Value, between, client, json, send, serve};
 use crate::oauth::jwt;
 
-pub struct Provider(String);
+pub struct Provider {
+    pub origin: String,
+    key: Arc<EcdsaKeyPair>,
+    /// Documents by path, beside its metadata and keys. Under "id_token", the claims of the next one.
+    pub documents: Arc<Mutex<HashMap<&'static str, Value>>>,
+}
+
+fn sign(key: &EcdsaKeyPair, claims: &Value) -> String {
+    jwt("ES256", claims, |text| key.sign(&SystemRandom::new(), text).unwrap())
+}
 
 impl Provider {
     pub fn start() -> Self {
         let key = Arc::new(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap());
+        let documents = Arc::<Mutex<HashMap<_, Value>>>::default();
         let (x, y) = key.public_key().as_ref()[1..].split_at(32);
         let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
-        let issuer = |headers: HeaderMap| format!("http://{}", headers["host"].to_str().unwrap());
-        let metadata = move |headers| async move {
-            let issuer = issuer(headers);
-            Json(
-                json!({"issuer": issuer, "jwks_uri": format!("{issuer}/keys"), "authorization_endpoint": issuer, "token_endpoint": format!("{issuer}/token")}),
-            )
+        let (signer, said, served) = (key.clone(), documents.clone(), documents.clone());
+        let token = async move |Form(form): Form<HashMap<String, String>>| match form
+            .get("client_secret")
+            .map(String::as_str)
+        {
+            Some("wrong-secret") => (StatusCode::UNAUTHORIZED, Json(json!({"error": "invalid_client"}))),
+            _ if form["code"] != "good" => (StatusCode::BAD_REQUEST, Json(json!({"error": "invalid_grant"}))),
+            _ => (
+                StatusCode::OK,
+                Json(json!({"access_token": "opaque", "id_token": sign(&signer, &said.lock()["id_token"])})),
+            ),
         };
-        // A code reads `EMAIL NONCE`.
-        let token = move |headers, Form(form): Form<HashMap<String, String>>| async move {
-            let (email, nonce) = form["code"].split_once(' ').unwrap();
-            let claims = json!({"iss": issuer(headers), "aud": "sitewarden", "sub": email, "email": email, "email_verified": true,
-                "nonce": nonce, "exp": jiff::Timestamp::now().as_second() + 600});
-            Json(json!({"id_token": jwt("ES256", &claims, |text| key.sign(&SystemRandom::new(), text).unwrap())}))
+        let document = async move |headers: HeaderMap, uri: Uri| -> Response {
+            let origin = format!("http://{}", headers["host"].to_str().unwrap());
+            let Some(path) = uri.path().strip_suffix("/.well-known/openid-configuration") else {
+                return served.lock().get(uri.path()).cloned().map(Json).ok_or(StatusCode::NOT_FOUND).into_response();
+            };
+            let [keys, token, user] = ["keys", "token", "user"].map(|path| format!("{origin}/{path}"));
+            Json(json!({"issuer": format!("{origin}{}", path.replace("organizations", "{tenantid}")), "jwks_uri": keys,
+                "authorization_endpoint": origin, "token_endpoint": token, "userinfo_endpoint": user,
+                "scopes_supported": ["openid", "groups"], "token_endpoint_auth_methods_supported": ["client_secret_post"]}))
+            .into_response()
         };
-        let router = Router::new()
-            .route("/.well-known/openid-configuration", get(metadata))
-            .route("/keys", get(async || Json(keys)));
-        Self(serve(router.route("/token", post(token))))
+        let router = Router::new().route("/keys", get(async || Json(keys))).route("/token", post(token));
+        Self { origin: serve(router.fallback(document)), key, documents }
     }
 
     pub fn config(&self) -> String {
-        format!("[login]\nissuer = \"{}\"\nclient_id = \"sitewarden\"\n", self.0)
+        format!("[login]\nissuer = \"{}\"\nclient_id = \"sitewarden\"\n", self.origin)
+    }
+
+    fn claims(&self, more: Value) -> Value {
+        let mut claims = json!({"iss": self.origin, "aud": "sitewarden", "sub": "1", "exp": jiff::Timestamp::now().as_second() + 600});
+        claims.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        claims
+    }
+
+    /// A token for the audience `sitewarden`.
+    pub fn token(&self, claims: Value) -> String {
+        sign(&self.key, &self.claims(claims))
     }
 
     /// Finishes the sign-in that `begun` sends the browser to.
     pub fn sign_in(&self, proxy: &Proxy, begun: &Answer, email: &str) -> Answer {
+        self.sign_in_with(proxy, begun, json!({"sub": email, "email": email, "email_verified": true}))
+    }
+
+    pub fn sign_in_with(&self, proxy: &Proxy, begun: &Answer, mut claims: Value) -> Answer {
         let [state, nonce] = ["state=", "nonce="].map(|name| between(begun.header("location"), name, "&"));
-        let callback = format!("{}/oauth/callback?state={state}&code={email}+{nonce}", proxy.url);
-        send(client().get(callback).header("cookie", begun.cookie())).unwrap()
+        claims["nonce"] = nonce.into();
+        self.documents.lock().insert("id_token", self.claims(claims));
+        send(
+            client()
+                .get(format!("{}/oauth/callback?state={state}&code=good", proxy.url))
+                .header("cookie", begun.cookie()),
+        )
+        .unwrap()
     }
 }

@@ -3,6 +3,8 @@
 //! Certificates, the account and a pending challenge are sealed in the store, so that in a cluster
 //! one node orders and any node can answer the authority.
 
+mod http;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use self::http::AuthorityClient;
 use super::tls::{Certificates, validity};
 use crate::config::{Acme, Tls};
 use crate::gateway::Gateway;
@@ -28,6 +31,10 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(120);
 /// Let's Encrypt allows five failed validations an hour.
 const RETRY: [u64; 4] = [10, 120, 900, 1800];
+/// Its longest rate limit lasts a week.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(7 * 86_400);
+/// The only profile under which it certifies an IP address.
+const IP_PROFILE: &str = "shortlived";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Pem {
@@ -51,6 +58,9 @@ pub async fn keep_certified(gateway: Arc<Gateway>, certificates: Arc<Certificate
     loop {
         let snapshot = gateway.snapshot();
         if let (Some(Tls::Acme(acme)), Some(host)) = (&snapshot.config.tls, snapshot.config.public_url.host_str()) {
+            if let Some(succeeded) = ordering.try_join_next() {
+                failures = if succeeded.unwrap_or(false) { 0 } else { failures + 1 };
+            }
             let order = Order {
                 gateway: gateway.clone(),
                 certificates: certificates.clone(),
@@ -58,9 +68,6 @@ pub async fn keep_certified(gateway: Arc<Gateway>, certificates: Arc<Certificate
                 host: host.into(),
                 failures,
             };
-            if let Some(succeeded) = ordering.try_join_next() {
-                failures = if succeeded.unwrap_or(false) { 0 } else { failures + 1 };
-            }
             match order.is_due(&mut served).await {
                 Ok(true) if ordering.is_empty() => _ = ordering.spawn(order.run()),
                 Ok(_) => {}
@@ -70,6 +77,15 @@ pub async fn keep_certified(gateway: Arc<Gateway>, certificates: Arc<Certificate
         drop(snapshot);
         sleep(LOOK_EVERY).await;
     }
+}
+
+/// An account that was deactivated is `unauthorized`.
+fn is_account_lost(error: &instant_acme::Error) -> bool {
+    let instant_acme::Error::Api(problem) = error else { return false };
+    problem
+        .r#type
+        .as_ref()
+        .is_some_and(|kind| kind.ends_with(":accountDoesNotExist") || kind.ends_with(":unauthorized"))
 }
 
 struct Order {
@@ -124,9 +140,14 @@ impl Order {
     }
 
     async fn run(self) -> bool {
-        let outcome = timeout(ORDER_TIMEOUT, self.order()).await.context("it took too long").flatten();
+        let http = AuthorityClient::new(&self.acme.roots);
+        let outcome = timeout(ORDER_TIMEOUT, self.order(&http)).await.context("it took too long").flatten();
         // The turn stays taken for a while, which spaces out the attempts of all nodes and across restarts.
         let pause = RETRY.get(self.failures).or(RETRY.last()).copied().filter(|_| outcome.is_err()).unwrap_or(3);
+        let pause = http
+            .asked_wait()
+            .filter(|_| outcome.is_err())
+            .map_or(pause, |asked| pause.max(asked.min(MAX_RETRY_AFTER).as_secs() + 1));
         let _ = self.write("turn", &(), Some(Duration::from_secs(pause))).await;
         match &outcome {
             Ok(()) => tracing::info!(host = self.host, "a new certificate has been issued"),
@@ -140,21 +161,40 @@ impl Order {
         outcome.is_ok()
     }
 
-    async fn account(&self) -> anyhow::Result<Account> {
-        let builder = self.acme.ca_file.as_ref().map_or_else(Account::builder, Account::builder_with_root)?;
-        if let Some(credentials) = self.read::<String>("account").await? {
-            return Ok(builder.from_credentials(serde_json::from_str(&credentials)?).await?);
-        }
+    async fn stored_account(&self, http: &AuthorityClient) -> anyhow::Result<Option<Account>> {
+        let Some(credentials) = self.read::<String>("account").await? else { return Ok(None) };
+        Ok(Some(
+            Account::builder_with_http(Box::new(http.clone()))
+                .from_credentials(serde_json::from_str(&credentials)?)
+                .await?,
+        ))
+    }
+
+    async fn new_account(&self, http: &AuthorityClient) -> anyhow::Result<Account> {
+        let builder = Account::builder_with_http(Box::new(http.clone()));
         let contact = format!("mailto:{}", self.acme.email);
         let wanted = NewAccount { contact: &[&contact], terms_of_service_agreed: true, only_return_existing: false };
         let (account, credentials) = builder.create(&wanted, self.acme.directory.clone(), None).await?;
         self.write("account", &serde_json::to_string(&credentials)?, None).await.map(|()| account)
     }
 
-    async fn order(&self) -> anyhow::Result<()> {
-        let address = self.host.trim_matches(['[', ']']).parse();
-        let identifiers = [address.map_or_else(|_| Identifier::Dns(self.host.clone()), Identifier::Ip)];
-        let mut order = self.account().await?.new_order(&NewOrder::new(&identifiers)).await?;
+    async fn place(&self, account: &Account) -> Result<instant_acme::Order, instant_acme::Error> {
+        let address = self.host.trim_matches(['[', ']']).parse().ok();
+        let identifiers = [address.map_or_else(|| Identifier::Dns(self.host.clone()), Identifier::Ip)];
+        let order = NewOrder::new(&identifiers);
+        let needs_profile = address.is_some() && account.profiles().any(|profile| profile.name == IP_PROFILE);
+        account.new_order(&if needs_profile { order.profile(IP_PROFILE) } else { order }).await
+    }
+
+    async fn order(&self, http: &AuthorityClient) -> anyhow::Result<()> {
+        let placed = match self.stored_account(http).await? {
+            Some(account) => Some(self.place(&account).await),
+            None => None,
+        };
+        let mut order = match placed.filter(|placed| !placed.as_ref().is_err_and(is_account_lost)) {
+            Some(placed) => placed?,
+            None => self.place(&self.new_account(http).await?).await?,
+        };
         let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
             match authorization.status {

@@ -1,11 +1,15 @@
 //! `doctor`: trying each step to a site.
 
+mod examination;
+mod providers;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::time::timeout;
 
+use self::examination::{Examination, Step};
+use self::providers::examine_providers;
 use super::context::{CommandContext, select_sites, visit};
 use super::output::{self, BAD, outln, plain, some_of};
 use super::{BOLD, CommandResult, Exit, GOOD, Global};
@@ -15,39 +19,11 @@ use crate::gateway::Site;
 use crate::policy::Role;
 use crate::text::count;
 
+use crate::net;
 use crate::upstream::{Diagnosis, Failure, FailureKind};
 
 const MEND_FIREWALL: &str = "Allow this machine's address in the site's firewall or security plugin.";
 const MEND_CONNECTION: &str = "See whether the web server runs, and whether a firewall lets this machine through.";
-
-#[derive(Serialize)]
-struct Step {
-    step: &'static str,
-    ok: bool,
-    detail: String,
-    mend: Option<String>,
-}
-
-#[derive(Default, Serialize)]
-struct Examination {
-    site: String,
-    upstream: String,
-    steps: Vec<Step>,
-}
-
-impl Examination {
-    fn passed(&mut self, step: &'static str, detail: impl Into<String>) {
-        self.steps.push(Step { step, ok: true, detail: detail.into(), mend: None });
-    }
-
-    fn failed(&mut self, step: &'static str, detail: impl Into<String>, mend: impl Into<String>) {
-        self.steps.push(Step { step, ok: false, detail: detail.into(), mend: Some(mend.into()) });
-    }
-
-    fn is_well(&self) -> bool {
-        self.steps.iter().all(|step| step.ok)
-    }
-}
 
 pub async fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
     let context = CommandContext::without_mistakes(global).await?;
@@ -76,12 +52,16 @@ pub async fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
         }
         all
     };
-    let all: Vec<_> = visit(&select_sites(&context.snapshot, id)?, examine).await.into_iter().flatten().collect();
+    let mut all: Vec<_> = visit(&select_sites(&context.snapshot, id)?, examine).await.into_iter().flatten().collect();
+    let upstreams = all.len();
+    if id.is_none() {
+        all.extend(examine_providers(context.config()).await);
+    }
     let ill = all.iter().filter(|one| !one.is_well()).count();
     if global.json {
         return output::json(&all).map(|()| Exit::finding_if(ill > 0));
     }
-    for one in all.iter().filter(|one| all.len() <= 5 || !one.is_well()) {
+    for one in all.iter().filter(|one| upstreams <= 5 || !one.is_well()) {
         outln!("{BOLD}{}{BOLD:#} at {}", one.site, one.upstream);
         for Step { step, ok, detail, mend } in &one.steps {
             let (style, mark) = if *ok { (GOOD, "ok  ") } else { (BAD, "FAIL") };
@@ -92,16 +72,29 @@ pub async fn doctor(global: &Global, id: Option<&str>) -> CommandResult {
         }
         outln!("");
     }
-    match all.len() {
+    let well = |some: &[Examination]| some.iter().filter(|one| one.is_well()).count();
+    let (upstreams, providers) = all.split_at(upstreams);
+    match upstreams.len() {
         0 => outln!("There are no sites yet. Add one with `sitewarden site add ID URL`."),
-        tried => outln!("{} of {} well.", tried - ill, count(tried, "upstream")),
+        tried => outln!("{} of {} well.", well(upstreams), count(tried, "upstream")),
+    }
+    if !providers.is_empty() {
+        outln!("{} of {} well.", well(providers), count(providers.len(), "identity provider"));
     }
     Ok(Exit::finding_if(ill > 0))
 }
 
 async fn reach(config: &UpstreamConfig, found: &mut Examination) -> Option<()> {
-    let (host, port) = (config.url.host_str()?.trim_matches(['[', ']']), config.url.port_or_known_default()?);
-    let resolved = tokio::net::lookup_host((host, port)).await.map(Vec::from_iter);
+    let url: http::Uri = config.url.as_str().parse().ok()?;
+    let proxy = net::proxy_for(&url)
+        .map_err(|error| found.failed("Proxy", error.to_string(), "Mend the variable, or unset it."))
+        .ok()?;
+    let first_hop = proxy.as_ref().map_or(&url, |proxy| proxy.uri());
+    let (host, port) = (first_hop.host()?.trim_matches(['[', ']']), net::port_of(first_hop));
+    if proxy.is_some() {
+        found.passed("Proxy", format!("{host}, which the next two steps are about"));
+    }
+    let resolved = net::lookup(host.into()).await;
     let addresses = resolved
         .map_err(|error| {
             found.failed(
@@ -112,7 +105,7 @@ async fn reach(config: &UpstreamConfig, found: &mut Examination) -> Option<()> {
         })
         .ok()?;
     found.passed("DNS", some_of(&addresses.iter().map(|address| address.ip().to_string()).collect::<Vec<_>>(), 3));
-    let connected = timeout(Duration::from_secs(10), tokio::net::TcpStream::connect(&*addresses))
+    let connected = timeout(Duration::from_secs(10), net::connect_tcp(&addresses, port))
         .await
         .map_err(std::io::Error::from)
         .flatten();
@@ -141,9 +134,12 @@ async fn talk(context: &CommandContext, site: &Arc<Site>, index: usize, cache: &
         Err(failure) if failure.kind == FailureKind::SignIn => {
             return found.failed("Sign-in", &failure.cause, mend_sign_in(config, &failure));
         }
+        Err(failure) if failure.kind == FailureKind::Blocked => {
+            return found.failed("Firewall", &failure.cause, MEND_FIREWALL);
+        }
         Err(failure) => return found.failed("Handshake", &failure.cause, mend_handshake(&failure)),
     };
-    let sign_in = match (config.auth_headers.is_empty(), is_checked) {
+    let sign_in = match (!config.signs_in(), is_checked) {
         (true, _) => "none is configured",
         (false, true) => "accepted",
         (false, false) => "not checked: this API has no known way to ask",
@@ -186,9 +182,11 @@ async fn talk(context: &CommandContext, site: &Arc<Site>, index: usize, cache: &
 }
 
 fn mend_sign_in(config: &UpstreamConfig, failure: &Failure) -> &'static str {
-    if failure.diagnosis == Some(Diagnosis::Firewall) {
-        MEND_FIREWALL
-    } else if config.auth_headers.is_empty() {
+    if config.oauth.is_some() {
+        "Run `sitewarden site login` for this site. With a `client_id`, check its secret and the `scopes` too."
+    } else if failure.diagnosis == Some(Diagnosis::OffersOAuth) {
+        "Give the upstream a current token, or `auth = { oauth = {} }` and then run `sitewarden site login`."
+    } else if !config.signs_in() {
         "Give the upstream an `auth`, or the header that the plugin asks for."
     } else if config.url.scheme() == "http" && !crate::config::is_loopback(&config.url) {
         "WordPress accepts Application Passwords only over HTTPS, so use the https:// URL. Otherwise make a new password or token."
@@ -200,6 +198,8 @@ fn mend_sign_in(config: &UpstreamConfig, failure: &Failure) -> &'static str {
 
 fn mend_handshake(failure: &Failure) -> &'static str {
     match failure.diagnosis {
+        _ if failure.kind == FailureKind::Blocked => MEND_FIREWALL,
+        None if failure.retry_after.is_some() => "The host limits requests. Wait, or have it allow this machine more.",
         Some(Diagnosis::Redirect) => "Put the address that it redirects to in the upstream's url.",
         Some(Diagnosis::PlainPermalinks) => {
             "With plain permalinks, /wp-json/ROUTE is the home page. Use https://SITE/?rest_route=/ROUTE, which `sitewarden site add` finds by itself."
@@ -221,9 +221,14 @@ fn mend_handshake(failure: &Failure) -> &'static str {
         Some(Diagnosis::LostSession | Diagnosis::LostWordPressSession) => {
             "Give Sitewarden a WordPress user of its own, and set session = \"shared\": a user has only 32 sessions."
         }
-        Some(Diagnosis::Firewall) => MEND_FIREWALL,
-        Some(Diagnosis::Tls | Diagnosis::NotFound) | None => {
-            "Check that the URL is the site's MCP endpoint, and that `protocol` is \"auto\"."
-        }
+
+        Some(
+            Diagnosis::Tls
+            | Diagnosis::NotFound
+            | Diagnosis::LockedOut
+            | Diagnosis::NeedsLogin
+            | Diagnosis::OffersOAuth,
+        )
+        | None => "Check that the URL is the site's MCP endpoint, and that `protocol` is \"auto\".",
     }
 }
