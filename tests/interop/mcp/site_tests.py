@@ -4,14 +4,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from drivers import ClientError, Driver
+from drivers import Driver
 from expect import equal, refused, structured, text
 
 
 def lists_tools(client: Driver, site: str) -> None:
     tools = {tool["name"]: tool for tool in client.do("tools/list")["tools"]}
     equal(set(tools), {"stock", "broken_stock", "recount", "reserve", "revision", "sitewarden_context"})
-    equal(tools["stock"]["outputSchema"]["additionalProperties"], False)
+    output = tools["stock"]["outputSchema"]
+    equal(output["properties"]["copies"]["x-type"], "integer")
+    equal({"required", "additionalProperties"} & set(output), set())
 
 
 def calls_a_tool_with_a_strict_schema(client: Driver, site: str) -> None:
@@ -20,14 +22,9 @@ def calls_a_tool_with_a_strict_schema(client: Driver, site: str) -> None:
     equal(result["_meta"]["sitewarden/site"]["id"], site)
 
 
-def validates_output(client: Driver, site: str) -> None:
-    """Shows that the other tests pass with validation on, and that the schema still binds."""
-    try:
-        result = client.call("broken_stock", {})
-    except ClientError as error:
-        assert "schema" in str(error) or "minimum" in str(error), f"another error: {error}"
-    else:
-        raise AssertionError(f"the client accepted {result}")
+def gets_a_reply_that_breaks_its_schema(client: Driver, site: str) -> None:
+    """Under the site's own schema the client would throw, although the call has run."""
+    equal(structured(client.call("broken_stock", {}))["copies"], -1)
 
 
 def reads_the_context(client: Driver, site: str) -> None:
@@ -85,7 +82,7 @@ def answers_a_question(client: Driver, site: str) -> None:
 ALL = [
     lists_tools,
     calls_a_tool_with_a_strict_schema,
-    validates_output,
+    gets_a_reply_that_breaks_its_schema,
     reads_the_context,
     gets_a_refusal,
     gets_a_refusal_of_a_listed_tool,
