@@ -6,10 +6,11 @@ import traceback
 import clients
 import conformance
 import oauth
+import site_oauth
 from results import Results
 from rig.workspace import Workspace
 
-PARTS = {"conformance": conformance.run, "clients": clients.run, "oauth": oauth.run}
+PARTS = {"conformance": conformance.run, "clients": clients.run, "oauth": oauth.run, "site-oauth": site_oauth.run}
 
 
 def run_part(name: str, results: Results) -> None:

@@ -3,14 +3,15 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from subprocess import PIPE, Popen
 
 from rig.process import Command
 
 
 @contextmanager
-def piped(command: Command, stderr: int | None = None) -> Iterator[Popen[str]]:
-    with Popen(command, text=True, stdin=PIPE, stdout=PIPE, stderr=stderr) as process:
+def piped(command: Command, stderr: int | None = None, cwd: Path | None = None) -> Iterator[Popen[str]]:
+    with Popen(command, text=True, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=cwd) as process:
         try:
             yield process
         finally:
