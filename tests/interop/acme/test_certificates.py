@@ -4,31 +4,48 @@ import unittest
 from contextlib import closing
 
 from client import CALLER, HOST, Client, list_sites
+from front import Front
 from pebble import Pebble
 from rig.errors import RigError
+from rig.http import fetch
 from rig.mcp import Json
-from rig.ports import free_port
+from rig.ports import free_port, is_listening
 from rig.proxy import Proxy, account
 from rig.wait import wait_until
 from rig.workspace import Workspace
+
+# Reserved for documentation. The proxy refuses to certify a loopback address.
+ADDRESS = "192.0.2.1"
 
 
 def expiry(certificate: Json) -> int:
     return ssl.cert_time_to_seconds(certificate["notAfter"])
 
 
+class UncertifiedProxy(Proxy):
+    """Counts as started before it has a certificate, and so before it is ready."""
+
+    def is_ready(self) -> bool:
+        return is_listening(self.admin_port)
+
+    def readiness(self) -> int:
+        return fetch(f"http://{self.admin_address}/readyz").status
+
+
 class Certificates(unittest.TestCase):
-    def start(self, lifetime_seconds: int = 86400, is_reachable: bool = True) -> None:
+    def start(self, lifetime_seconds: int = 86400, is_reachable: bool = True, host: str = HOST, **front) -> None:
+        """Any further arguments are those of a `Front`, through which the proxy then orders."""
         workspace, port = self.enterContext(Workspace("acme")), free_port()
         self.pebble = Pebble(workspace, port if is_reachable else free_port(), lifetime_seconds).start()
         self.client = Client(port, self.pebble.client_context())
+        self.authority = self.enterContext(Front(self.pebble, **front)) if front else self.pebble
         acme = {
             "email": "ops@agency.example",
-            "directory": self.pebble.directory_url,
+            "directory": self.authority.directory_url,
             "ca_file": self.pebble.api_certificate.cert_file,
         }
-        config = {"public_url": f"https://{HOST}:{port}", "tls": {"acme": acme}, "callers": {CALLER: account(CALLER)}}
-        self.proxy = Proxy(workspace, config, port=port).start()
+        config = {"public_url": f"https://{host}:{port}", "tls": {"acme": acme}, "callers": {CALLER: account(CALLER)}}
+        self.proxy = UncertifiedProxy(workspace, config, port=port).start()
 
     def wait_for_certificate(self) -> Json:
         try:
@@ -45,6 +62,7 @@ class Certificates(unittest.TestCase):
         certificate = self.wait_for_certificate()
         self.assertEqual(certificate["subjectAltName"], (("DNS", HOST),))
         self.assertEqual(self.expiry_samples(), [expiry(certificate)])
+        self.assertEqual(self.proxy.readiness(), 200)
         with closing(self.client.connect()) as connection:
             self.assertEqual(list_sites(connection), [])
 
@@ -80,4 +98,36 @@ class Certificates(unittest.TestCase):
         self.start(is_reachable=False)
         wait_until(lambda: "no certificate could be had" in self.proxy.log(), "the failure in the log")
         self.assertRaises(ssl.SSLError, self.client.certificate)
-        self.assertEqual(self.expiry_samples(), [])
+        self.assertEqual((self.proxy.readiness(), self.expiry_samples()), (503, [0]))
+
+    def test_an_account_that_the_authority_has_lost_is_replaced(self):
+        self.start(lifetime_seconds=12)
+        self.wait_for_certificate()
+        # It keeps accounts in memory, and starts with a new root.
+        self.pebble.kill()
+        self.client.context = self.pebble.start().client_context()
+        self.wait_for_certificate()
+        self.assertEqual(self.pebble.log().count("There are now 1 accounts"), 2)
+        self.assertNotIn("no certificate could be had", self.proxy.log())
+
+    def test_a_busy_authority_is_left_alone_for_as_long_as_it_asks(self):
+        seconds, started = 14, {}  # The proxy's own first pause is 10 s.
+        for status in (429, 503):
+            self.start(refusal=(status, seconds))
+            self.assertEqual((self.proxy.readiness(), self.expiry_samples()), (503, [0]))
+            started[status] = self.authority, self.proxy, self.client
+        for status, (front, self.proxy, self.client) in started.items():
+            with self.subTest(status):
+                self.wait_for_certificate()
+                (refused_at, _), (accepted_at, _) = front.orders
+                self.assertGreaterEqual(accepted_at - refused_at, seconds)
+                self.assertEqual(self.proxy.readiness(), 200)
+
+    def test_only_an_address_is_ordered_as_short_lived_and_only_where_that_is_offered(self):
+        both = ("classic", "shortlived")
+        for host, profiles, wanted in [(ADDRESS, both, "shortlived"), (ADDRESS, (), None), (HOST, both, None)]:
+            with self.subTest(host=host, profiles=profiles):
+                self.start(host=host, profiles=profiles)
+                _, order = wait_until(lambda: self.authority.orders, "an order")[0]
+                self.assertEqual(order["identifiers"], [{"type": "dns" if host == HOST else "ip", "value": host}])
+                self.assertEqual(order.get("profile"), wanted)
