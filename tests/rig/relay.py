@@ -19,7 +19,7 @@ class Relay:
 
     @contextmanager
     def slowed(self, delay: float) -> Iterator[None]:
-        """Within the block, bytes take from `delay` seconds to twice that, in each direction."""
+        """Within the block, bytes and a close take from `delay` seconds to twice that, in each direction."""
         self._delay = delay
         yield
         self._delay = 0
@@ -50,3 +50,4 @@ class Relay:
                 await asyncio.sleep(self._delay)
                 writer.write(chunk)
                 await writer.drain()
+            await asyncio.sleep(self._delay)

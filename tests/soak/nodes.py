@@ -1,4 +1,4 @@
-"""What the nodes of both runs have in common."""
+"""What the nodes of the runs have in common."""
 
 import asyncio
 import shutil
