@@ -25,6 +25,7 @@ mod net;
 mod oauth;
 mod pages;
 mod people;
+pub mod personal;
 pub mod policy;
 mod queue;
 mod refusal;

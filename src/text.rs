@@ -1,5 +1,8 @@
 //! Text for people: suggestions for misspelt names, and small phrases.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 /// The known words that are close to `word`, closest first.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let word: String = word.trim().chars().take(128).flat_map(char::to_lowercase).collect();
@@ -29,7 +32,7 @@ pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> S
 }
 
 /// At most `limit` characters of `text`, the last of them an ellipsis where it was cut.
-pub fn shorten(text: &str, limit: usize) -> std::borrow::Cow<'_, str> {
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit || text.chars().nth(limit).is_none() {
         return text.into();
     }
@@ -43,7 +46,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// Text from an agent or a site, with control, invisible and direction-changing characters spelled out.
-pub fn visible(text: &str) -> std::borrow::Cow<'_, str> {
+pub fn visible(text: &str) -> Cow<'_, str> {
     static HIDDEN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         crate::text::regex(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}--\n\t]")
     });
@@ -77,4 +80,47 @@ pub fn has_tag(tags: &[String], tag: &str) -> bool {
 /// Ends a text with a full stop, unless it has one or is a question.
 pub fn sentence(text: &str) -> String {
     format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
+}
+
+/// A stretch of text, and what takes its place.
+pub type Replacement = (Range<usize>, Cow<'static, str>);
+
+/// Stretches that overlap are replaced as one. Of two that are the same, the later one holds. `None` if there are none.
+pub fn replace(text: &str, mut replacements: Vec<Replacement>) -> Option<String> {
+    if replacements.is_empty() {
+        return None;
+    }
+    replacements.reverse();
+    replacements.sort_by_key(|(span, _)| (span.start, std::cmp::Reverse(span.end)));
+    let (mut replaced, mut copied) = (String::with_capacity(text.len()), 0);
+    for (span, replacement) in replacements {
+        if let Some(before) = text.get(copied..span.start) {
+            replaced.push_str(before);
+            replaced.push_str(&replacement);
+        }
+        copied = copied.max(span.end);
+    }
+    replaced.push_str(text.get(copied..).unwrap_or_default());
+    Some(replaced)
+}
+
+/// Whether this stretch is no part of a longer word or number: "Ann" in "Annual" is.
+pub fn stands_alone(text: &str, span: &Range<usize>) -> bool {
+    // From Thai on, many scripts put nothing between words.
+    let is_letter = |c: char| c.is_alphabetic() && c < '\u{e00}';
+    let is_joined = |at: usize| {
+        let sides = text.split_at_checked(at).and_then(|(left, right)| left.chars().last().zip(right.chars().next()));
+        sides.is_some_and(|(a, b)| (is_letter(a) && is_letter(b)) || (a.is_ascii_digit() && b.is_ascii_digit()))
+    };
+    !is_joined(span.start) && !is_joined(span.end)
+}
+
+/// "a, b, c and 7 more".
+pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
+    let shown: Vec<_> = names.iter().take(max).map(AsRef::as_ref).collect();
+    format!(
+        "{}{}",
+        shown.join(", "),
+        if names.len() > max { format!(" and {} more", names.len() - max) } else { String::new() }
+    )
 }

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use itertools::{Either, Itertools};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -62,14 +63,16 @@ impl Admin<'_> {
     /// Newest first. The store has those of every node that can be undone, and the logs in `dirs` have the others.
     pub async fn writes(self, filter: Filter, dirs: Vec<PathBuf>) -> anyhow::Result<Vec<Write>> {
         let heads = self.gateway.store().undoables(self.gateway.snapshot().config.audit.undo.0).await?;
-        let mut writes: HashMap<_, _> = HashMap::new();
-        for head in heads.into_iter().filter(|head| head.caller.is_some() && is_picked(head, &filter)) {
-            writes.insert(head.request_id.clone(), Write::kept(head));
-        }
+        let heads = heads.into_iter().filter(|head| head.caller.is_some());
+        let kept = heads.map(|head| (is_picked(&head, &filter), (head.request_id.clone(), Write::kept(head))));
+        // A filter may ask for what only a record has, such as an address of origin.
+        let (mut writes, mut others): (HashMap<_, _>, HashMap<_, _>) =
+            kept.partition_map(|(is_picked, write)| if is_picked { Either::Left(write) } else { Either::Right(write) });
         let search = move || {
             for dir in &dirs {
                 audit::search(dir, &filter, Order::OldestFirst, |line, matches| {
                     if let Some(write) = matches.then(|| Write::logged(&line)).flatten() {
+                        let write = others.remove(&write.request_id).unwrap_or(write);
                         writes.entry(write.request_id.clone()).or_insert(write);
                     }
                     ControlFlow::Continue(())
@@ -92,5 +95,5 @@ fn is_picked(head: &Undoable, filter: &Filter) -> bool {
         "level": head.level, "event": Event::Call, "request_id": request_id, "caller": caller, "subject": subject,
         "site": site, "tool": tool, "decision": "allowed", "outcome": outcome,
     });
-    filter.picks(format!("{:.3}", head.time).as_bytes(), record.to_string().as_bytes())
+    filter.matches(&Line::of_head(format!("{:.3}", head.time).as_bytes(), record.to_string().as_bytes()))
 }

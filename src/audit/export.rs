@@ -7,10 +7,10 @@ use super::line::Line;
 use crate::string_enum::string_enum;
 
 #[rustfmt::skip]
-const COLUMNS: [&str; 25] = [
+const COLUMNS: [&str; 27] = [
     "time", "request_id", "caller", "subject", "client", "ip", "site", "method", "tool", "level", "decision", "code", "rule",
     "outcome", "duration_ms", "items", "arguments", "output", "event", "detail", "seq", "node", "via",
-    "dry_run", "approved_by",
+    "dry_run", "approved_by", "token", "policy",
 ];
 /// Excel cuts a longer cell, and shifts the rest of it into the next rows.
 const MAX_CELL_LEN: usize = 32_000;

@@ -8,56 +8,32 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
+use super::checkpoint::{Found, Signer};
 use super::entry::{Entry, RequestId};
 use super::event::Event;
+use super::head::{Head, HeadFile, note_loss, remembered_head};
+use super::keys::AuditKeys;
 use super::line::{self, FORMAT, Line};
 use super::location;
 use super::segment::{Segment, for_each_line_rev, whole_length};
 use crate::config::Config;
-use crate::store::Keys;
 use crate::{disk, json};
 
 const SEGMENT_SIZE: u64 = 64 << 20;
 /// The end of the log that stays in the page cache, for those who follow it.
 const CACHED: u64 = 2 << 20;
 
-/// The newest record of a chain. Kept elsewhere, it shows whether the log's end has been cut off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Head {
-    pub seq: u64,
-    pub hash: blake3::Hash,
-}
-
-impl Head {
-    pub const START: Self = Self { seq: 0, hash: blake3::Hash::from_bytes([0; 32]) };
-
-    pub(super) fn of(line: &Line<'_>) -> Option<Self> {
-        Some(Self { seq: line.seq, hash: blake3::Hash::from_hex(line.hash).ok()? })
-    }
-}
-
-impl std::fmt::Display for Head {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}", self.seq, self.hash)
-    }
-}
-
-impl std::str::FromStr for Head {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = |(seq, hash): (&str, &str)| Some(Self { seq: seq.parse().ok()?, hash: hash.parse().ok()? });
-        text.split_once(':').and_then(parse).ok_or("write SEQ:HASH, as the log and `status` show it")
-    }
-}
-
 pub(super) fn today() -> jiff::civil::Date {
     Offset::UTC.to_datetime(Timestamp::now()).date()
+}
+
+fn open_lock(dir: &Path) -> io::Result<File> {
+    disk::private_dir(dir).and_then(|()| disk::private_file(&dir.join(".lock")))
 }
 
 /// The open end of the log.
@@ -68,6 +44,7 @@ struct Tail {
     length: u64,
     /// How much of it is known to be on disk.
     synced: u64,
+    signer: Signer,
 }
 
 impl Tail {
@@ -83,13 +60,19 @@ impl Tail {
         self.synced = self.length;
         Ok(())
     }
+
+    fn sign(&mut self, keys: &AuditKeys, is_open: bool) -> io::Result<()> {
+        self.signer.catch_up(&self.file, keys)?;
+        self.signer.sign(&self.segment, keys, is_open)
+    }
 }
 
 pub struct Journal {
     pub(super) dir: PathBuf,
-    pub(super) key: [u8; 32],
+    pub(super) keys: AuditKeys,
     node: bytes::Bytes,
     lock: File,
+    head_file: HeadFile,
     tail: Option<Tail>,
     pub(super) head: Head,
     /// The writes that have not ended, with their intents' numbers. Only the server knows them, and
@@ -101,13 +84,13 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn open(config: &Config, keys: &Keys) -> io::Result<Self> {
-        let (dir, key, node) = (location::dir(config), keys.audit, location::node_name(config));
-        disk::private_dir(&dir)?;
-        let (lock, node) = (disk::private_file(&dir.join(".lock"))?, json::to_bytes(&node));
+    pub fn open(config: &Config, keys: &AuditKeys) -> io::Result<Self> {
+        let (dir, keys, node) = (location::dir(config), keys.clone(), location::node_name(config));
+        let (lock, node) = (open_lock(&dir)?, json::to_bytes(&node));
         Ok(Self {
+            head_file: HeadFile::open(&dir)?,
             dir,
-            key,
+            keys,
             node,
             lock,
             tail: None,
@@ -142,6 +125,21 @@ impl Journal {
         self.locked(|journal| journal.follow_others().and_then(|()| journal.start_segment()))
     }
 
+    /// Signs all that has been written, unless the last checkpoint says as much. `is_open` is whether more may follow.
+    pub(super) fn checkpoint(&mut self, is_open: bool) -> io::Result<()> {
+        self.locked(|journal| {
+            journal.follow_others()?;
+            let Some(tail) = &mut journal.tail else { return Ok(()) };
+            let last = Found::beside(&tail.segment, &journal.keys.public())?.signed();
+            // A command leaves it to the server, which has no need to read the whole file for it.
+            let is_servers = journal.open_writes.is_none() && last.as_ref().is_some_and(|last| last.is_open);
+            if is_servers || last.is_some_and(|last| (last.head, last.is_open) == (journal.head, is_open)) {
+                return Ok(());
+            }
+            tail.sync(CACHED).and_then(|()| tail.sign(&journal.keys, is_open))
+        })
+    }
+
     /// Finds the end anew if another process has written, or replaced the file.
     fn follow_others(&mut self) -> io::Result<()> {
         let is_as_left = |tail: &Tail| {
@@ -162,7 +160,7 @@ impl Journal {
             head.hash = entry.write_line(
                 head.seq,
                 &self.node,
-                |text| line::chain(&self.key, &head.hash, text),
+                |text| line::chain(&self.keys.chain, &head.hash, text),
                 &mut self.lines,
             );
             self.spans.push(start..self.lines.len() - 1);
@@ -175,7 +173,13 @@ impl Journal {
             let _ = tail.file.set_len(tail.length);
             return Err(error);
         }
+        let written = self.spans.iter().filter_map(|span| Line::split(self.lines.get(span.clone())?));
+        tail.signer.add_own(tail.length, written)?;
         tail.length += self.lines.len() as u64;
+        if sync {
+            // The records are written, and the head that stays if this fails is still true.
+            let _ = self.head_file.write(head);
+        }
         for (seq, entry) in (self.head.seq + 1..).zip(entries) {
             match (&mut self.open_writes, entry.write) {
                 (Some(open), Some(id)) if entry.event == Event::Intent => _ = open.insert(id, seq),
@@ -194,14 +198,20 @@ impl Journal {
     fn open_tail(&mut self, segment: Segment) -> io::Result<&mut Tail> {
         let file = disk::private_file(&segment.path)?;
         let found = file.metadata()?;
-        Ok(self.tail.insert(Tail { segment, file, inode: found.ino(), length: found.len(), synced: 0 }))
+        let same = self.tail.take().filter(|old| old.inode == found.ino() && old.length <= found.len());
+        let signer = same.map_or_else(Signer::new, |old| old.signer);
+        Ok(self.tail.insert(Tail { segment, file, inode: found.ino(), length: found.len(), synced: 0, signer }))
     }
 
     /// Reads where the chain ends on disk, and cuts off a last line that was only half written.
     fn find_end(&mut self) -> io::Result<()> {
-        self.tail = None;
-        let mut torn = 0;
-        for segment in Segment::all(&self.dir)?.into_iter().rev() {
+        if !self.dir.exists() {
+            self.lock = open_lock(&self.dir)?;
+            self.lock.lock()?;
+        }
+        let (segments, mut torn, mut end) = (Segment::all(&self.dir)?, 0, Head::START);
+        self.tail.take_if(|_| segments.is_empty());
+        for segment in segments.into_iter().rev() {
             let tail = self.open_tail(segment)?;
             let whole = whole_length(&tail.file)?;
             torn += tail.length - whole;
@@ -223,11 +233,15 @@ impl Journal {
                         "it has format {format}, and this release writes {FORMAT}: run the newer Sitewarden"
                     )));
                 }
-                // Where records have gone from the disk, the chain goes on from memory and shows the gap.
-                ControlFlow::Break((_, Some(found))) if found.seq > self.head.seq => self.head = found,
+                ControlFlow::Break((_, Some(found))) => end = found,
                 _ => {}
             }
             break;
+        }
+        let known = remembered_head(&self.dir)?.filter(|known| known.seq > self.head.seq).unwrap_or(self.head);
+        self.head = if end.seq > known.seq { end } else { known };
+        if end.seq < known.seq {
+            self.note_loss(end.seq + 1).inspect_err(|_| self.tail = None)?;
         }
         if torn > 0 && self.tail.is_some() {
             let mut entry = Entry::new(Event::Recovery);
@@ -237,8 +251,23 @@ impl Journal {
         Ok(())
     }
 
+    /// The chain goes on from the head that is remembered, in a new segment, and so shows the gap.
+    fn note_loss(&mut self, first: u64) -> io::Result<()> {
+        let detail = format!("Records {first} to {} have gone from the audit log.", self.head.seq);
+        tracing::error!("{detail}");
+        note_loss(&self.dir, &detail)?;
+        let mut entry = Entry::new(Event::Recovery);
+        entry.text("detail", &*detail).value("lost_from", first).value("lost_through", self.head.seq);
+        self.start_segment().and_then(|()| self.write(&[entry], true))
+    }
+
     fn start_segment(&mut self) -> io::Result<()> {
-        self.tail.iter_mut().try_for_each(|tail| tail.sync(0))?;
+        if let Some(tail) = &mut self.tail {
+            tail.sync(0)?;
+            if let Err(error) = tail.sign(&self.keys, false) {
+                tracing::warn!(%error, "an audit file is closed without its checkpoint, which is tried again later");
+            }
+        }
         let mut opening = Entry::new(Event::Segment);
         let open_since = self.open_writes.iter().flat_map(HashMap::values).min();
         opening.text("previous", self.head.hash.to_hex().as_str()).value("open_since", open_since);

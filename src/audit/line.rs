@@ -1,5 +1,6 @@
 //! Reading a line of the log.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -7,15 +8,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::event::Event;
-use crate::json::{Json, Scan, ScanError};
+use crate::json::{Json, Scan, ScanError, string};
 use crate::string_enum::string_enum;
 
 /// The version of a record's form.
-pub(super) const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = 2;
 
 // Quotes within strings are escaped, so these can only be found where they are members.
 pub(super) const HASH: &[u8] = b",\"hash\":\"";
 pub(super) const DIGEST: &[u8] = b",\"digest\":\"";
+const SALT: &[u8] = b",\"salt\":\"";
+const PEOPLE: &[u8] = b",\"people\":[";
+/// Of the member that a payload starts with.
+pub(super) const SALT_LEN: usize = SALT.len() + 33;
+
+/// What stands for an address in a record.
+pub type PersonDigest = [u8; 16];
 
 /// The first `N` hex digits of these bytes, without allocating or failing.
 pub(super) fn to_hex<const N: usize>(bytes: &[u8]) -> [u8; N] {
@@ -35,9 +43,21 @@ pub(super) fn chain(key: &[u8; 32], previous: &blake3::Hash, head: &[u8]) -> bla
     blake3::Hasher::new_keyed(key).update(previous.as_bytes()).update(head).finalize()
 }
 
-/// What stands in place of an erased payload. Only a holder of the key can write it.
-pub(super) fn erasure_mark(key: &[u8; 32], hash: &[u8]) -> String {
-    let proof = blake3::Hasher::new_keyed(key).update(b"erased").update(hash).finalize();
+pub(super) fn salt_member() -> [u8; SALT_LEN] {
+    let (digits, mut member) = (to_hex::<32>(&rand::random::<[u8; 16]>()), [b'"'; SALT_LEN]);
+    member.iter_mut().zip(SALT.iter().chain(&digits)).for_each(|(to, from)| *to = *from);
+    member
+}
+
+/// Empty for nobody.
+pub(super) fn people_member<'a>(people: impl Iterator<Item = &'a PersonDigest>) -> Vec<u8> {
+    let quoted = Vec::from_iter(people.map(|person| [b"\"", &person[..], b"\""].concat()));
+    if quoted.is_empty() { Vec::new() } else { [PEOPLE, &quoted.join(&b','), b"]"].concat() }
+}
+
+/// What ends an erased payload, after what is `kept` of it. Only a holder of the key can write it.
+pub(super) fn erasure_mark(key: &[u8; 32], hash: &[u8], kept: &[u8]) -> String {
+    let proof = blake3::Hasher::new_keyed(key).update(b"erased").update(hash).update(kept).finalize();
     format!(",\"erased\":\"{}\"", proof.to_hex())
 }
 
@@ -71,8 +91,56 @@ impl<'a> Line<'a> {
         Some(Self { text, format, seq, time, head, hash, payload: rest.strip_prefix(b"\"")?.strip_suffix(b"}")? })
     }
 
+    /// For a filter, in place of a record that is in another node's log.
+    pub fn of_head(time: &'a [u8], head: &'a [u8]) -> Self {
+        Self { text: head, format: FORMAT, seq: 0, time, head, hash: &[0; 64], payload: &[] }
+    }
+
+    /// Whether it is as it was written after the record with this hash. Without a key, only its payload can be checked.
+    pub(super) fn check(&self, previous: &blake3::Hash, key: Option<&[u8; 32]>) -> Result<(), &'static str> {
+        if key.is_some_and(|key| to_hex(chain(key, previous, self.head).as_bytes()) != *self.hash) {
+            return Err("it has been changed, or was written with another key");
+        }
+        let is_marked = |key| {
+            let kept = people_member(self.people());
+            self.payload == [&kept, erasure_mark(key, self.hash, &kept).as_bytes()].concat()
+        };
+        match self.digest() {
+            None if self.payload.is_empty() => Ok(()),
+            Some(_) if self.is_erased() && key.is_none_or(is_marked) => Ok(()),
+            Some(digest) if *digest == payload_digest(self.payload) => Ok(()),
+            _ => Err("its arguments or output have been changed"),
+        }
+    }
+
+    pub(super) fn is_erased(&self) -> bool {
+        !self.payload.is_empty() && !self.payload.starts_with(SALT)
+    }
+
+    /// The inside of the list that a payload may have after its salt, and the rest.
+    fn people_and_rest(&self) -> (&'a [u8], &'a [u8]) {
+        let payload = self.payload.get(if self.is_erased() { 0 } else { SALT_LEN }..).unwrap_or_default();
+        let split = |list: &'a [u8]| memchr::memchr(b']', list).and_then(|at| list.get(..at).zip(list.get(at + 1..)));
+        payload.strip_prefix(PEOPLE).and_then(split).unwrap_or((&[], payload))
+    }
+
+    pub(super) fn people(&self) -> impl Iterator<Item = &'a PersonDigest> {
+        self.people_and_rest().0.split(|byte| *byte == b'"').filter_map(|digits| digits.try_into().ok())
+    }
+
+    /// The members of the payload that say what was asked and answered.
+    pub(super) fn content(&self) -> &'a [u8] {
+        if self.is_erased() { &[] } else { self.people_and_rest().1 }
+    }
+
+    /// A plain name is in the head, and any other text, such as a URI, in the payload.
+    pub fn tool(&self) -> Option<Cow<'a, str>> {
+        let rest = self.after("tool").or_else(|| self.content().strip_prefix(b",\"tool\":"))?.strip_prefix(b"\"")?;
+        Some(string::decode(rest.get(..string::end(rest, 0, false).ok()?.0 - 1)?))
+    }
+
     /// The digest of the payload that the record was written with, if it had one.
-    pub(super) fn digest(&self) -> Option<&'a [u8; 32]> {
+    fn digest(&self) -> Option<&'a [u8; 32]> {
         let (rest, digest) = self.head.strip_suffix(b"\"")?.split_last_chunk()?;
         rest.ends_with(DIGEST).then_some(digest)
     }
@@ -179,6 +247,9 @@ pub struct Record {
     /// What an event other than a call was, in a sentence.
     pub detail: Option<String>,
     pub arguments: Option<Box<RawValue>>,
+    /// Whether some of the arguments were too long to be kept whole.
+    #[serde(default, skip_serializing)]
+    pub cut: bool,
     /// What conditions and counts have read of the target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Box<RawValue>>,

@@ -7,7 +7,8 @@ use std::ops::ControlFlow;
 
 use super::entry::Entry;
 use super::event::Event;
-use super::journal::{Head, Journal};
+use super::head::Head;
+use super::journal::Journal;
 use super::line::{self, FORMAT, Line, Outcome};
 use super::segment::{Segment, for_each_line};
 
@@ -16,6 +17,7 @@ impl Journal {
     /// On a full disk it returns those endings, to be written when there is room.
     pub(super) fn recover(&mut self) -> io::Result<Vec<Entry>> {
         self.check_key()?;
+        self.locked(|journal| crate::disk::remove_unfinished(&journal.dir))?;
         let mut open = HashMap::new();
         for segment in Segment::since(&self.dir, self.open_since()?)? {
             let Some(file) = segment.open()? else { continue };
@@ -54,13 +56,13 @@ impl Journal {
             let before = previous.replace(head.hash).or_else(|| line.word("previous")?.parse().ok());
             let is_misfit = before
                 .filter(|_| line.format <= FORMAT)
-                .is_some_and(|before| line::chain(&self.key, &before, line.head) != head.hash);
+                .is_some_and(|before| line::chain(&self.keys.chain, &before, line.head) != head.hash);
             misfits += usize::from(is_misfit);
             if is_misfit && misfits < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         match misfits {
             2 => Err(io::Error::other(
-                "it was written with another key: use that key, or move the folder away to start a new log",
+                "it was written with another key: use that key, or move the folder and audit.head away to start a new log",
             )),
             _ => Ok(()),
         }
@@ -91,8 +93,9 @@ fn unknown_ending(intent: &Line<'_>) -> io::Result<Entry> {
         ending.value(key, value);
     }
     ending.text("code", "outcome_unknown").value("outcome", Outcome::Unknown).value("intent", intent.seq);
-    if let Some(arguments) = intent.record().and_then(|record| record.arguments) {
-        ending.payload("arguments").extend_from_slice(arguments.get().as_bytes());
+    let record = intent.json().map_err(io::Error::other)?;
+    for key in ["people", "tool", "cut", "arguments"].into_iter().filter(|key| !head.contains_key(*key)) {
+        record.get(key).into_iter().for_each(|value| ending.payload(key).extend_from_slice(value.raw()));
     }
     Ok(ending)
 }

@@ -78,7 +78,11 @@ impl Journal {
             .text("detail", format!("Records from before {cutoff:.3} were removed.").as_str())
             .value("through", through);
         let is_recorded = self.append(std::slice::from_ref(&entry), true).is_ok();
-        self.locked(|_| segments.iter().take(expired).try_for_each(|segment| fs::remove_file(&segment.path)))?;
+        let remove = |segment: &Segment| {
+            fs::remove_file(&segment.path)?;
+            Some(segment.checkpoint_path()).filter(|path| path.exists()).map_or(Ok(()), fs::remove_file)
+        };
+        self.locked(|_| segments.iter().take(expired).try_for_each(remove))?;
         Ok((!is_recorded).then_some(entry))
     }
 }

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 
@@ -16,9 +18,13 @@ pub enum Order {
     NewestFirst,
 }
 
+type Test = Arc<dyn Fn(&Line<'_>) -> bool + Send + Sync>;
+
 /// Records are always written the same way, so a filter looks for their text and parses nothing.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Filter {
+    /// Tried last, since they cost more.
+    tests: Vec<Test>,
     members: Vec<Finder<'static>>,
     since: Option<String>,
     until: Option<String>,
@@ -34,10 +40,14 @@ impl Filter {
 
     /// An ability is recorded under its tool's name.
     pub fn tool(self, name: Option<&str>) -> Self {
-        self.with(
-            "tool",
-            name.map(|name| if name.contains("://") { name.into() } else { name.replace('/', "-") }).as_deref(),
-        )
+        let Some(name) = name else { return self };
+        let name = if name.contains(':') { name.into() } else { name.replace('/', "-") };
+        self.when(move |line| line.tool().is_some_and(|tool| tool == name))
+    }
+
+    pub fn when(mut self, test: impl Fn(&Line<'_>) -> bool + Send + Sync + 'static) -> Self {
+        self.tests.push(Arc::new(test));
+        self
     }
 
     pub fn event(self, word: &str) -> Self {
@@ -55,14 +65,11 @@ impl Filter {
     }
 
     pub fn matches(&self, line: &Line<'_>) -> bool {
-        self.before_seq.is_none_or(|before| line.seq < before) && self.picks(line.time, line.head)
-    }
-
-    /// Whether it matches a record with this time and head, both as the log writes them.
-    pub fn picks(&self, time: &[u8], head: &[u8]) -> bool {
-        self.since.as_ref().is_none_or(|since| time >= since.as_bytes())
-            && self.until.as_ref().is_none_or(|until| time < until.as_bytes())
-            && self.members.iter().all(|member| member.find(head).is_some())
+        self.before_seq.is_none_or(|before| line.seq < before)
+            && self.since.as_ref().is_none_or(|since| line.time >= since.as_bytes())
+            && self.until.as_ref().is_none_or(|until| line.time < until.as_bytes())
+            && self.members.iter().all(|member| member.find(line.head).is_some())
+            && self.tests.iter().all(|test| test(line))
     }
 
     /// A segment holds records from its own date to the next segment's. One made just before
@@ -115,4 +122,34 @@ pub fn search(
         }
     }
     Ok(damaged)
+}
+
+/// Like [`search`], oldest first, through several nodes' logs as if they were one.
+pub fn search_merged(
+    dirs: &[PathBuf],
+    filter: &Filter,
+    mut each: impl FnMut(Line<'_>, bool) -> ControlFlow<()>,
+) -> io::Result<u64> {
+    const READ_AHEAD: usize = 256;
+    if let [dir] = dirs {
+        return search(dir, filter, Order::OldestFirst, each);
+    }
+    std::thread::scope(|scope| {
+        let start = |dir| {
+            let (sender, lines) = mpsc::sync_channel(READ_AHEAD);
+            let send =
+                move |line: Line<'_>, matches| match sender.send((line.time.to_vec(), line.text.to_vec(), matches)) {
+                    Ok(()) => ControlFlow::Continue(()),
+                    Err(_) => ControlFlow::Break(()),
+                };
+            (scope.spawn(move || search(dir, filter, Order::OldestFirst, send)), lines)
+        };
+        let (readers, streams): (Vec<_>, Vec<_>) = dirs.iter().map(PathBuf::as_path).map(start).unzip();
+        for (_, text, matches) in streams.into_iter().kmerge_by(|a, b| a.0 < b.0) {
+            if Line::split(&text).is_some_and(|line| each(line, matches).is_break()) {
+                break;
+            }
+        }
+        readers.into_iter().map(|reader| reader.join().map_err(|_| io::Error::other("a search broke off"))?).sum()
+    })
 }

@@ -28,6 +28,10 @@ impl Segment {
         Self { first_seq, date, path: dir.join(format!("{first_seq:014}-{date}.jsonl")) }
     }
 
+    pub(super) fn checkpoint_path(&self) -> PathBuf {
+        self.path.with_extension("checkpoint")
+    }
+
     /// Oldest first. A folder that does not exist has none.
     pub fn all(dir: &Path) -> io::Result<Vec<Self>> {
         let parse = |path: PathBuf| {

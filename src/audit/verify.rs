@@ -1,13 +1,22 @@
-//! Checking the chain.
+//! Checking the chain and its checkpoints.
 
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use super::checkpoint::{Checkpoint, Digest, Found};
 use super::event::Event;
-use super::journal::Head;
-use super::line::{self, FORMAT, Line, to_hex};
+use super::head::Head;
+use super::keys::{AuditKeys, PublicKey};
+use super::line::{FORMAT, Line};
 use super::segment::{Segment, for_each_line};
+
+/// Who checks, by what they hold.
+#[derive(Clone, Copy)]
+pub enum Verifier<'a> {
+    Owner(&'a AuditKeys),
+    Auditor(&'a PublicKey),
+}
 
 #[derive(Debug)]
 pub enum Verification {
@@ -15,100 +24,156 @@ pub enum Verification {
         records: u64,
         erased: u64,
         head: Head,
+        /// For an auditor: the records after the head, which a running server had not signed yet.
+        unsigned: u64,
     },
     /// The first bad record: where it stands, and what is wrong.
-    Broken {
-        file: String,
-        line: u64,
-        seq: u64,
-        problem: String,
-    },
+    Broken { file: String, line: u64, seq: u64, problem: String },
 }
 
 struct Chain<'a> {
-    key: &'a [u8; 32],
-    witness: Option<Head>,
+    /// `None` for an auditor.
+    keys: Option<&'a AuditKeys>,
+    witnesses: &'a [Head],
     head: Head,
     first_seq: u64,
     records: u64,
     erased: u64,
+    unsigned: u64,
     /// The last record that retention says it has removed.
     expired_through: u64,
 }
 
-/// `witness` is a head that was noted elsewhere. The log must still hold it.
+/// Where a segment goes wrong: its line, the record's number, and what is wrong.
+type Problem = (u64, u64, String);
+
+/// `witnesses` are heads that were noted elsewhere. The log must still hold them.
 pub fn verify(
     dir: &Path,
-    key: &[u8; 32],
-    witness: Option<Head>,
+    verifier: Verifier<'_>,
+    witnesses: &[Head],
     mut progress: impl FnMut(u64),
 ) -> io::Result<Verification> {
-    let mut chain = Chain { key, witness, head: Head::START, first_seq: 1, records: 0, erased: 0, expired_through: 0 };
-    let segments = Segment::all(dir)?;
-    let broken = |segment: Option<&Segment>, line, seq, problem| {
-        let file =
-            segment.and_then(|segment| segment.path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Verification::Broken { file, line, seq, problem })
+    let (keys, public_key) = match verifier {
+        Verifier::Owner(keys) => (Some(keys), keys.public()),
+        Verifier::Auditor(key) => (None, key.clone()),
     };
-    let mut number = 0;
+    let mut chain = Chain {
+        keys,
+        witnesses,
+        head: Head::START,
+        first_seq: 1,
+        records: 0,
+        erased: 0,
+        unsigned: 0,
+        expired_through: 0,
+    };
+    let segments = Segment::all(dir)?;
+    let broken = |segment: Option<&Segment>, (line, seq, problem): Problem| {
+        let name = segment.map_or(dir, |segment| &segment.path).file_name().unwrap_or_default();
+        Ok(Verification::Broken { file: name.to_string_lossy().into_owned(), line, seq, problem })
+    };
     for segment in &segments {
-        let Some(file) = segment.open()? else { continue };
-        number = 0;
-        let checked = for_each_line(&file, &mut 0, |text| {
-            number += 1;
-            progress(text.len() as u64 + 1);
-            chain.take(text).map_or_else(ControlFlow::Break, ControlFlow::Continue)
-        })?;
-        if let ControlFlow::Break(problem) = checked {
-            return broken(Some(segment), number, chain.head.seq + 1, problem);
+        if let Err(problem) =
+            chain.take_segment(segment, &public_key, Some(segment) == segments.last(), &mut progress)?
+        {
+            return broken(Some(segment), problem);
         }
     }
     if chain.first_seq > chain.expired_through + 1 {
         let problem = format!("the records before {} are missing, and retention did not remove them", chain.first_seq);
-        return broken(segments.first(), 1, chain.expired_through + 1, problem);
+        return broken(segments.first(), (1, chain.expired_through + 1, problem));
     }
-    if let Some(witness) = witness.filter(|witness| witness.seq > chain.head.seq) {
-        let problem = format!("the log ends here, but it once reached record {}", witness.seq);
-        return broken(segments.last(), number + 1, chain.head.seq + 1, problem);
+    if let Some(witness) = witnesses.iter().find(|witness| witness.seq > chain.head.seq) {
+        let line = segments.last().map_or(1, |last| (chain.head.seq + 2).saturating_sub(last.first_seq));
+        return broken(segments.last(), (line, chain.head.seq + 1, ends_before(*witness)));
     }
-    if witness.is_some_and(|witness| witness.seq < chain.first_seq) {
+    if witnesses.iter().any(|witness| witness.seq < chain.first_seq) {
         return Err(io::Error::other("retention has removed the record of that head: check with a newer one"));
     }
-    Ok(Verification::Intact { records: chain.records, erased: chain.erased, head: chain.head })
+    let Chain { records, erased, head, unsigned, .. } = chain;
+    Ok(Verification::Intact { records, erased, head, unsigned })
+}
+
+fn ends_before(head: Head) -> String {
+    format!("the log ends here, but it once reached record {}", head.seq)
 }
 
 impl Chain<'_> {
-    fn take(&mut self, text: &[u8]) -> Result<(), String> {
+    fn take_segment(
+        &mut self,
+        segment: &Segment,
+        key: &PublicKey,
+        is_last: bool,
+        progress: &mut impl FnMut(u64),
+    ) -> io::Result<Result<(), Problem>> {
+        // Before the file, which a running server only makes longer.
+        let (found, is_auditor) = (Found::beside(segment, key)?, self.keys.is_none());
+        let Some(file) = segment.open()? else { return Ok(Ok(())) };
+        let whole_file = |problem: &str| Ok(Err((1, segment.first_seq, problem.into())));
+        let checkpoint = match found {
+            Found::Missing if is_auditor => return whole_file("its file has no checkpoint, so nothing vouches for it"),
+            Found::Forged if is_auditor => return whole_file("its file's checkpoint was not signed with this key"),
+            found => found.signed(),
+        };
+        let (mut number, mut digest) = (0, Digest::new());
+        let stopped = for_each_line(&file, &mut 0, |text| {
+            number += 1;
+            progress(text.len() as u64 + 1);
+            let seq = self.head.seq + 1;
+            let taken = match checkpoint.as_ref().filter(|checkpoint| is_auditor && checkpoint.head == self.head) {
+                Some(Checkpoint { is_open: true, .. }) if is_last => {
+                    self.unsigned += 1;
+                    return ControlFlow::Continue(());
+                }
+                Some(_) => Err("it stands after its file's checkpoint, so nothing vouches for it".into()),
+                None => self.take(text, number == 1),
+            };
+            match taken {
+                Ok(line) if is_auditor => {
+                    digest.add(&line).map_or_else(|error| ControlFlow::Break(Err(error)), ControlFlow::Continue)
+                }
+                Ok(_) => ControlFlow::Continue(()),
+                Err(problem) => ControlFlow::Break(Ok((number, seq, problem))),
+            }
+        })?;
+        match (stopped.break_value().transpose()?, checkpoint) {
+            (Some(problem), _) => Ok(Err(problem)),
+            (None, Some(signed)) if signed.head.seq > self.head.seq => {
+                Ok(Err((number + 1, self.head.seq + 1, ends_before(signed.head))))
+            }
+            (None, Some(signed)) if is_auditor && signed.digest != digest.so_far()? => {
+                whole_file(&format!("one of the records from here to {} is not as it was signed", signed.head.seq))
+            }
+            (None, _) => Ok(Ok(())),
+        }
+    }
+
+    fn take<'l>(&mut self, text: &'l [u8], opens_segment: bool) -> Result<Line<'l>, String> {
         let line = Line::split(text).ok_or("this line is not a record")?;
         if line.format > FORMAT {
             return Err(format!("it has format {}, which only a newer Sitewarden can check", line.format));
         }
         if self.records == 0 && line.seq > 1 {
             // Retention removes whole segments, and each begins with the hash that it follows.
-            let previous =
-                line.word("previous").and_then(|hash| hash.parse().ok()).ok_or("the records before it are missing")?;
-            (self.first_seq, self.head) = (line.seq, Head { seq: line.seq - 1, hash: previous });
+            (self.first_seq, self.head) = (line.seq, Head::before(&line).ok_or("the records before it are missing")?);
         }
         if line.seq != self.head.seq + 1 {
             return Err(format!("it is missing or out of order: record {} stands in its place", line.seq));
         }
-        let head = Head { seq: line.seq, hash: line::chain(self.key, &self.head.hash, line.head) };
-        if to_hex(head.hash.as_bytes()) != *line.hash {
-            return Err("it has been changed, or was written with another key".into());
+        line.check(&self.head.hash, self.keys.map(|keys| &keys.chain))?;
+        if opens_segment && Head::before(&line).is_some_and(|before| before != self.head) {
+            return Err("its file belongs to another log".into());
         }
-        match line.digest() {
-            None if line.payload.is_empty() => {}
-            Some(digest) if *digest == line::payload_digest(line.payload) => {}
-            Some(_) if line.payload == line::erasure_mark(self.key, line.hash).as_bytes() => self.erased += 1,
-            _ => return Err("its arguments or output have been changed".into()),
-        }
-        if self.witness.is_some_and(|witness| witness.seq == head.seq && witness != head) {
+        let head = Head::of(&line).ok_or("its hash has been changed")?;
+        if self.witnesses.iter().any(|witness| witness.seq == head.seq && *witness != head) {
             return Err("it is not the record that was noted: the log has been written anew".into());
         }
         if line.payload.is_empty() && line.event() == Some(Event::Retention) {
             self.expired_through = self.expired_through.max(line.number("through").unwrap_or(0));
         }
         (self.head, self.records) = (head, self.records + 1);
-        Ok(())
+        self.erased += u64::from(line.is_erased());
+        Ok(line)
     }
 }

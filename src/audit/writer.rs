@@ -11,7 +11,8 @@ use tokio::sync::oneshot;
 
 use super::entry::Entry;
 use super::event::Event;
-use super::journal::{Head, Journal};
+use super::head::Head;
+use super::journal::Journal;
 use super::line::Line;
 use crate::disk::reserve::{self, Space};
 
@@ -20,6 +21,7 @@ const LINGER: Duration = Duration::from_millis(25);
 const FULL_BATCH: usize = 1 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 const EXPIRE_INTERVAL: Duration = Duration::from_secs(600);
 /// The free space is measured every second, and after so many bytes.
 const MEASURE_BYTES: usize = 256 << 10;
@@ -105,6 +107,7 @@ impl Audit {
             measured_at: Instant::now(),
             unmeasured_bytes: 0,
             last_expiry: None,
+            last_checkpoint: None,
         };
         if retention.is_some() {
             writer.measure_space();
@@ -224,6 +227,7 @@ struct Writer {
     unmeasured_bytes: usize,
     /// When old records were last removed, and under which retention.
     last_expiry: Option<(Instant, Duration)>,
+    last_checkpoint: Option<Instant>,
 }
 
 impl Writer {
@@ -239,9 +243,24 @@ impl Writer {
                 }
             }
             if is_closing {
+                // A command that has written nothing has nothing to sign.
+                if self.journal.head != Head::START {
+                    self.checkpoint(false);
+                }
                 return;
             }
         }
+    }
+
+    /// It also finds out whether the log has lost its end.
+    fn checkpoint(&mut self, is_open: bool) {
+        self.last_checkpoint = Some(Instant::now());
+        // On a full disk, that has been said already.
+        let has_room = self.shared.free_bytes.load(Ordering::Relaxed) > 0 && self.batch.is_empty();
+        if let Some(error) = self.journal.checkpoint(is_open).err().filter(|_| has_room) {
+            tracing::warn!(%error, "the audit log's newest records are not signed");
+        }
+        *self.shared.head.lock() = self.journal.head;
     }
 
     /// Waits for records, and a little for more. Returns those who wait for them, and whether they are the last.
@@ -296,6 +315,9 @@ impl Writer {
             if let Err(error) = self.expire(retention) {
                 tracing::warn!(%error, "old audit records could not be removed");
             }
+        }
+        if self.last_checkpoint.is_none_or(|when| when.elapsed() >= CHECKPOINT_INTERVAL) {
+            self.checkpoint(true);
         }
         if self.unmeasured_bytes >= MEASURE_BYTES
             || self.measured_at.elapsed() >= SYNC_INTERVAL

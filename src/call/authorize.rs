@@ -64,6 +64,7 @@ impl Target {
             target,
             is_resumed: self.call.is_resumed,
             is_undo: self.call.undoing.is_some(),
+            placeholders: Some(self.call.placeholders()),
             ..self.call.context.facts(&self.answers)
         }
     }

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use super::admit::{Admitted, Delivery};
-use super::effect::Ending;
+use super::conceal::Screen;
+use super::effect::{Effect, Ending};
 use super::memory::note_reply;
 use super::outcome::{CallError, CallResult, Outcome, Pause, Reply, Round};
 use super::rewrite::{mark_failure, rewrite_reply};
@@ -101,13 +102,18 @@ async fn send(admitted: &Admitted) -> (CallResult, Delivery) {
     let trace = call.context.trace.as_ref();
     let traceparent = trace.and_then(|trace| trace.header(call.span));
     let gate = LastCheck { admitted, refused: OnceLock::new() };
+    let conceal = |params: Json| {
+        let state = target.effect.as_deref().and_then(Effect::reply);
+        let screen = Screen::new(call, &ticket.permit().rules, Some(&ticket.permit().arguments), state);
+        screen.and_then(|screen| screen.message(params.raw())).map_or(params, Json::own)
+    };
     let options = CallOptions {
         params: &params,
         tool: target.resolved.tool.as_ref().map(|tool| &*tool.definition),
         mirrors: target.resolved.tool.as_ref().map_or(&[], |tool| &tool.mirrors),
         trace: [traceparent.as_deref(), trace.and_then(|trace| trace.state.as_deref())],
         peer: &call.peer,
-        masker: ticket.permit().rules.mask_replies.as_ref().map(|_| &call.context.snapshot.reply_masker),
+        conceal: &conceal,
         deadline: call.deadline(),
         answer_by: call.answer_by,
         gate: &gate,

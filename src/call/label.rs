@@ -1,14 +1,12 @@
-//! Masking a reply where the policy says so, and naming the site in it.
+//! Naming the site in a reply.
 
-use bytes::Bytes;
 use serde_json::json;
 
-use super::outcome::{CallError, Outcome, UndoNote};
+use super::outcome::{Outcome, UndoNote};
 use crate::catalog::data_of;
 use crate::gateway::Label;
 use crate::json::{Edit, Json, Kind, Patched, Rope, Value, to_bytes};
-use crate::mask::Masker;
-use crate::mcp::{Method, RpcError, meta};
+use crate::mcp::{Method, meta};
 use crate::policy::SITE_PROPERTY;
 use crate::resolve::{CompiledTool, Output};
 
@@ -18,30 +16,19 @@ pub(super) fn label(mut outcome: Outcome) -> Outcome {
     if call.is_lookup() {
         return outcome;
     }
-    let is_masked = report.ruling.as_ref().is_some_and(|ruling| ruling.rules.mask_replies.is_some());
-    let masker = is_masked.then_some(&call.context.snapshot.reply_masker);
-    match (result, masker) {
-        (Err(CallError::Rpc(error)), Some(masker)) => mask_error(error, masker),
-        (Err(_), _) => {}
-        (Ok(reply), masker) => {
-            if let Some(masked) = masker.and_then(|masker| masker.json(reply.result.base().raw())) {
-                reply.result = Patched::new(Json::shallow(call.peer.buffers.hold(masked)));
-            }
-
-            if call.method == Method::CallTool && reply.pause.is_none() {
-                let tool = report.resolved.as_ref().and_then(|resolved| resolved.tool.as_deref());
-                if let Some(note) = &reply.undo {
-                    let block = json!([{"type": "text", "text": undo_text(note, call.id.as_str())}]);
-                    reply.result.edit("content", Edit::Extend(to_bytes(&block)));
-                }
-                call.site.label.name_tool_result(&mut reply.result, tool);
-                if let Some(UndoNote::Kept { .. }) = reply.undo.as_deref() {
-                    reply.result.edit("_meta", Edit::Extend(to_bytes(&json!({"sitewarden/undo": call.id.as_str()}))));
-                }
-            } else if !reply.result.base().value().is_empty() {
-                call.site.label.name_result(&mut reply.result);
-            }
+    let Ok(reply) = result else { return outcome };
+    if call.method == Method::CallTool && reply.pause.is_none() {
+        let tool = report.resolved.as_ref().and_then(|resolved| resolved.tool.as_deref());
+        if let Some(note) = &reply.undo {
+            let block = json!([{"type": "text", "text": undo_text(note, call.id.as_str())}]);
+            reply.result.edit("content", Edit::Extend(to_bytes(&block)));
         }
+        call.site.label.name_tool_result(&mut reply.result, tool);
+        if let Some(UndoNote::Kept { .. }) = reply.undo.as_deref() {
+            reply.result.edit("_meta", Edit::Extend(to_bytes(&json!({"sitewarden/undo": call.id.as_str()}))));
+        }
+    } else if !reply.result.base().value().is_empty() {
+        call.site.label.name_result(&mut reply.result);
     }
     outcome
 }
@@ -57,11 +44,6 @@ fn undo_text(note: &UndoNote, id: &str) -> String {
         }
         UndoNote::Undone { .. } => [vec!["The old values were sent.".into()], note.sentences()].concat().join(" "),
     }
-}
-
-fn mask_error(error: &mut RpcError, masker: &Masker) {
-    error.data = error.data.take().map(|data| masker.json(&data).map_or(data, Bytes::from));
-    error.message = masker.text(&error.message).into();
 }
 
 /// A tool's result that has this data, as text and as structure.

@@ -5,6 +5,7 @@
 
 mod admit;
 mod authorize;
+mod conceal;
 mod context;
 mod describe;
 mod effect;

@@ -150,6 +150,8 @@ pub(super) struct Report {
     /// At the site and in its queue.
     pub waited: Duration,
     pub watched: Option<Box<Watched>>,
+    /// The addresses in its reply, where records say whom a call was about.
+    pub people: Vec<String>,
 }
 
 pub(super) struct Outcome {

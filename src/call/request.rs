@@ -13,6 +13,7 @@ use crate::config::UpstreamConfig;
 use crate::gateway::{Gateway, Site};
 use crate::json::Json;
 use crate::mcp::Method;
+use crate::personal::Placeholders;
 use crate::policy::{Permit, Role, Rules, TargetKind};
 use crate::store::rollouts::Terms;
 use crate::store::undo::Hidden;
@@ -192,6 +193,10 @@ impl Call {
             .compiled(&self.site)
             .tool(&self.name)
             .is_some_and(|tool| matches!(tool.rules.role, Some(Role::Dispatcher(_))))
+    }
+
+    pub(super) fn placeholders(&self) -> Placeholders<'_> {
+        self.gateway().store().keys.placeholders.on(self.site.id())
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {

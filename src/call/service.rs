@@ -9,6 +9,7 @@ use tower::{ServiceBuilder, ServiceExt};
 
 use super::admit::admit;
 use super::authorize::{authorize, decide};
+use super::conceal::conceal;
 use super::forward::forward;
 use super::label::label;
 use super::memory::note_refusal;
@@ -25,6 +26,7 @@ static STACK: LazyLock<CallStack> = LazyLock::new(|| {
         // Outermost, so that every ending below it is recorded.
         .layer(RecordLayer)
         .map_response(label)
+        .map_response(conceal)
         .filter_async(authorize)
         // After the policy, so that its refusals cost nothing.
         .filter_async(spend_rates)
@@ -58,7 +60,7 @@ pub async fn reauthorize(call: Call) -> Result<(), CallError> {
     let call = Arc::new(call);
     match decide(call.clone()).await {
         Ok(_) => Ok(()),
-        Err(stopped) => record(stopped.into_outcome(call)).map(drop),
+        Err(stopped) => record(conceal(stopped.into_outcome(call))).map(drop),
     }
 }
 

@@ -2,21 +2,20 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::json;
 
 use super::context::CommandContext;
+use super::erase::Erase;
 use super::filters::Filters;
 use super::load;
-use super::output::{self, BAD, byte_progress, outln, plain, progress};
-use super::{CommandResult, Exit, GOOD, Global, one_of, report};
-use crate::admin::AdminError;
-use crate::audit::{self, Entry, Event, ExportFormat, Exporter, Follower, Head, Journal, Line, Order, Verification};
+use super::output::{self, BAD, byte_progress, describe_record, outln, progress};
+use super::{CommandResult, Exit, GOOD, Global, WARN, one_of, report};
+use crate::audit::{self, ExportFormat, Exporter, Follower, Head, Line, Order, PublicKey, Verification, Verifier};
 use crate::config::Config;
-use crate::store::Keys;
 use crate::text::count;
 
 #[derive(clap::Subcommand)]
@@ -55,40 +54,22 @@ pub enum Command {
         /// Another audit folder that was written with the same key, such as a backup's or another node's
         #[arg(long, value_name = "FOLDER")]
         dir: Option<PathBuf>,
+        /// Check the signed checkpoints with what `audit key` has printed. With --dir, it needs no secret and no configuration
+        #[arg(long, value_name = "KEY")]
+        public_key: Option<PublicKey>,
     },
-    /// Erase the arguments and output of every record that holds a text, and such old values as are kept for undoing. The chain stays whole
-    Erase {
-        /// Found in any letter case, however it is escaped
-        #[arg(long, value_name = "TEXT")]
-        matching: String,
-        /// Only count the records
-        #[arg(long)]
-        dry_run: bool,
-    },
-}
-
-fn describe(line: &Line<'_>, out: &mut impl Write) -> io::Result<()> {
-    let text = |key| line.word(key).unwrap_or_default();
-    let (time, actor) = (String::from_utf8_lossy(line.time), line.word("subject").unwrap_or(text("caller")));
-    let described = match line.event() {
-        Some(Event::Call | Event::Intent) => {
-            let result = line.word("code").or(line.word("outcome")).unwrap_or("intent");
-            let (id, site, tool) = (text("request_id"), text("site"), text("tool"));
-            let dry_run = if line.is_dry_run() { " (dry run)" } else { "" };
-            format!("{time}  {id}  {site:12}  {actor:12}  {result:18}  {tool}{dry_run}")
-        }
-        _ => format!(
-            "{time}  {:24}  {:12}  {actor:12}  {}",
-            text("event"),
-            text("site"),
-            line.record().and_then(|record| record.detail).unwrap_or_default()
-        ),
-    };
-    writeln!(out, "{}", plain(&described).trim_end())
+    /// Print the public key with which an auditor verifies the log
+    Key,
+    /// Erase all that is kept of a person or a text, on every node. The chain stays whole
+    #[command(after_help = "Example:\n  sitewarden audit erase --person ada@example.com --dry-run")]
+    Erase(Erase),
 }
 
 impl Command {
     pub async fn run(self, global: &Global) -> CommandResult {
+        if let Self::Verify { head, dir: Some(dir), public_key: Some(key) } = &self {
+            return verify(dir, Verifier::Auditor(key), head.as_slice(), global);
+        }
         let config = load::despite_mistakes(global)?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         match self {
@@ -98,22 +79,33 @@ impl Command {
             }
             Self::Search(filters) => {
                 let mut is_empty = true;
-                filters.each(&config, true, |line| describe(line, &mut out).map(|()| is_empty = false))?;
+                filters.each(&config, true, |line| describe_record(line, &mut out).map(|()| is_empty = false))?;
                 out.flush()?;
-                let unknown = filters.site.as_ref().filter(|id| !config.sites.contains_key(*id));
-                let hint = unknown.map(|id| format!(" Today {}", load::no_such_site(&config, id))).unwrap_or_default();
                 if is_empty {
-                    anstream::eprintln!("No record matches.{hint}");
+                    anstream::eprintln!("No record matches.{}", filters.unknown_names(&config));
                 }
             }
             Self::Tail { filters, lines, follow } => {
                 tail(&config, &filters, lines, follow || io::stdout().is_terminal(), global.json)?
             }
             Self::Report(report) => report.run(&config, global)?,
-            Self::Verify { head, dir } => return verify(&config, head, dir, global),
-            Self::Erase { matching, dry_run } => {
-                return erase(&CommandContext::new(config).await?, matching.trim(), dry_run, global).await;
+            Self::Verify { head, dir, public_key } => {
+                let (own, keys) = (audit::dir(&config), load::keys(&config)?);
+                let remembered =
+                    if dir.is_none() && public_key.is_none() { audit::remembered_head(&own)? } else { None };
+                let verifier = public_key.as_ref().map_or(Verifier::Owner(&keys.audit), Verifier::Auditor);
+                return verify(
+                    &dir.unwrap_or(own),
+                    verifier,
+                    &Vec::from_iter(head.into_iter().chain(remembered)),
+                    global,
+                );
             }
+            Self::Key if global.json => {
+                output::json(&json!({"public_key": load::keys(&config)?.audit.public().to_string()}))?
+            }
+            Self::Key => outln!("{}", load::keys(&config)?.audit.public()),
+            Self::Erase(erase) => return erase.run(&CommandContext::new(config).await?, global).await,
         }
         Ok(Exit::Success)
     }
@@ -121,16 +113,24 @@ impl Command {
 
 fn export(config: &Config, filters: &Filters, format: ExportFormat, out: impl Write) -> anyhow::Result<()> {
     let mut exporter = Exporter::new(format, out)?;
-    filters.each(config, true, |line| exporter.push(line))?;
+    let mut is_empty = true;
+    filters.each(config, true, |line| exporter.push(line).map(|()| is_empty = false))?;
+    if let Some(names) = is_empty.then(|| filters.unknown_names(config)).filter(|names| !names.is_empty()) {
+        anstream::eprintln!("No record matches.{names}");
+    }
     Ok(exporter.finish()?)
 }
 
 fn tail(config: &Config, filters: &Filters, lines: usize, follow: bool, as_json: bool) -> anyhow::Result<()> {
     let [dir] =
         filters.dirs(config)?.try_into().map_err(|_| anyhow::anyhow!("`tail` follows one folder: give --dir once"))?;
-    let filter = filters.filter();
+    let filter = filters.filter(config)?;
     let print = |line: &Line<'_>| {
-        if as_json { io::stdout().write_all(&[line.text, b"\n"].concat()) } else { describe(line, &mut io::stdout()) }
+        if as_json {
+            io::stdout().write_all(&[line.text, b"\n"].concat())
+        } else {
+            describe_record(line, &mut io::stdout())
+        }
     };
     let (mut last, mut newest) = (Vec::new(), None);
     audit::search(&dir, &filter, Order::NewestFirst, |line, matches| {
@@ -150,24 +150,25 @@ fn tail(config: &Config, filters: &Filters, lines: usize, follow: bool, as_json:
     Ok(outcome?)
 }
 
-fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: &Global) -> CommandResult {
-    let dir = dir.unwrap_or_else(|| audit::dir(config));
-    ensure!(audit::total_size(&dir)? > 0, "there is no audit log in {}", dir.display());
-    ensure!(
-        !config.store.is_incomplete || config.store.key.is_some(),
-        "the key of [store] is missing: `sitewarden check` shows where it comes from"
-    );
-    let advance = byte_progress(progress("Verifying", audit::total_size(&dir)?));
-    let verdict = audit::verify(&dir, &Keys::load(config)?.audit, witness, advance)?;
+fn verify(dir: &Path, verifier: Verifier<'_>, witnesses: &[Head], global: &Global) -> CommandResult {
+    let size = audit::total_size(dir)?;
+    ensure!(size > 0 || !witnesses.is_empty(), "there is no audit log in {}", dir.display());
+    let verdict = audit::verify(dir, verifier, witnesses, byte_progress(progress("Verifying", size)))?;
     match (&verdict, global.json) {
-        (Verification::Intact { records, erased, head }, true) => {
-            output::json(&json!({"ok": true, "records": records, "erased": erased, "head": head.to_string()}))?
-        }
-        (Verification::Intact { records, erased, head }, false) => {
+        (Verification::Intact { records, erased, head, unsigned }, true) => output::json(
+            &json!({"ok": true, "records": records, "erased": erased, "head": head.to_string(), "unsigned": unsigned}),
+        )?,
+        (Verification::Intact { records, erased, head, unsigned }, false) => {
             outln!(
                 "{GOOD}The chain is whole{GOOD:#}: {}, {erased} of them erased.\nIts head is {head}",
                 count(*records, "record")
             );
+            if *unsigned > 0 {
+                let lines = count(*unsigned, "line");
+                outln!(
+                    "{WARN}Not checked:{WARN:#} {lines} after that head, which the running server had not signed yet."
+                );
+            }
         }
         (Verification::Broken { file, line, seq, problem }, true) => {
             output::json(&json!({"ok": false, "seq": seq, "file": file, "line": line, "problem": problem}))?
@@ -177,36 +178,4 @@ fn verify(config: &Config, witness: Option<Head>, dir: Option<PathBuf>, global: 
         }
     }
     Ok(Exit::finding_if(matches!(verdict, Verification::Broken { .. })))
-}
-
-async fn erase(context: &CommandContext, text: &str, is_dry_run: bool, global: &Global) -> CommandResult {
-    ensure!(text.chars().count() >= 3, "so short a text would erase almost everything: give at least 3 characters");
-    // A running server's last records reach the file within this time.
-    std::thread::sleep(Duration::from_millis(100));
-    let advance = byte_progress(progress("Erasing", audit::total_size(&audit::dir(context.config()))?));
-    let text = &audit::Erasable::new(text)?;
-    let writes = context.store().erase_undo(|old| text.is_in(old), is_dry_run).await?;
-    let erased = audit::erase(&mut Journal::open(context.config(), &context.store().keys)?, text, is_dry_run, advance)?;
-    let done = format!(
-        "{} the arguments and output of {}{}.",
-        if is_dry_run { "This would erase" } else { "Erased" },
-        count(erased, "record"),
-        if writes > 0 {
-            format!(", and the old values of {}, which then cannot be undone", count(writes, "write"))
-        } else {
-            String::new()
-        }
-    );
-    if !is_dry_run {
-        // The text itself is what must not be kept.
-        let mut entry = Entry::new(Event::Erasure);
-        entry.text("subject", &*context.operator).value("records", erased).text("detail", &*done);
-        context.gateway.audit().record_durably(entry).await.map_err(AdminError::from)?;
-    }
-    if global.json {
-        output::json(&json!({"records": erased, "undo": writes, "dry_run": is_dry_run}))?
-    } else {
-        outln!("{done}")
-    }
-    Ok(Exit::Success)
 }

@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail};
 
 use super::Global;
 use crate::config::{self, Caller, Config, Loaded};
+use crate::store::Keys;
 use crate::store::Store;
 use crate::text::{count, suggestion};
 use crate::toml_schema::Severity;
@@ -51,4 +52,15 @@ pub fn caller<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a Caller> 
     let unknown =
         || anyhow!("there is no caller `{name}`: {}", suggestion(name, config.callers.keys().map(String::as_str)));
     config.callers.get(name).map(|caller| &**caller).ok_or_else(unknown)
+}
+
+pub fn keys(config: &Config) -> anyhow::Result<Keys> {
+    anyhow::ensure!(
+        !config.store.is_incomplete || config.store.key.is_some(),
+        "the key of [store] is missing: `sitewarden check` shows where it comes from"
+    );
+    if config.store.key.is_none() {
+        crate::disk::private_dir(&config.data_dir)?;
+    }
+    Keys::load(config)
 }

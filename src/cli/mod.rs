@@ -6,6 +6,7 @@ mod check;
 mod context;
 mod demo;
 mod doctor;
+mod erase;
 mod filters;
 mod freeze;
 mod grant;

@@ -1,5 +1,6 @@
 //! Writing for people and for programs. Colours are left out where there is no terminal or NO_COLOR is set.
 
+use crate::audit::{Event, Line};
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -73,16 +74,6 @@ pub fn byte_progress(bar: ProgressBar) -> impl FnMut(u64) {
     }
 }
 
-/// "a, b, c and 7 more".
-pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
-    let shown: Vec<_> = names.iter().take(max).map(AsRef::as_ref).collect();
-    format!(
-        "{}{}",
-        shown.join(", "),
-        if names.len() > max { format!(" and {} more", names.len() - max) } else { String::new() }
-    )
-}
-
 /// Asks on the terminal, if there is one.
 pub fn ask(question: &str) -> anyhow::Result<Option<String>> {
     if !std::io::IsTerminal::is_terminal(&std::io::stdin()) {
@@ -91,4 +82,25 @@ pub fn ask(question: &str) -> anyhow::Result<Option<String>> {
     anstream::eprint!("{question}");
     let mut answer = String::new();
     Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
+}
+
+/// An audit record, on one line.
+pub fn describe_record(line: &Line<'_>, out: &mut impl std::io::Write) -> std::io::Result<()> {
+    let text = |key| line.word(key).unwrap_or_default();
+    let (time, actor) = (String::from_utf8_lossy(line.time), line.word("subject").unwrap_or(text("caller")));
+    let described = match line.event() {
+        Some(Event::Call | Event::Intent) => {
+            let result = line.word("code").or(line.word("outcome")).unwrap_or("intent");
+            let (id, site, tool) = (text("request_id"), text("site"), line.tool().unwrap_or_default());
+            let dry_run = if line.is_dry_run() { " (dry run)" } else { "" };
+            format!("{time}  {id}  {site:12}  {actor:12}  {result:18}  {tool}{dry_run}")
+        }
+        _ => format!(
+            "{time}  {:24}  {:12}  {actor:12}  {}",
+            text("event"),
+            text("site"),
+            line.record().and_then(|record| record.detail).unwrap_or_default()
+        ),
+    };
+    writeln!(out, "{}", plain(&described).trim_end())
 }

@@ -52,7 +52,7 @@ struct Page<'a> {
 
 impl Tally {
     fn add(&mut self, line: &Line<'_>) {
-        let (tool, code) = (line.word("tool").unwrap_or_default(), line.word("code"));
+        let (tool, code) = (&*line.tool().unwrap_or_default(), line.word("code"));
         if line.is_auxiliary() || tool.starts_with(crate::mcp::definition::OWN_PREFIX) {
             return;
         }

@@ -74,7 +74,10 @@ impl Undo {
         }
         // A running server's last records reach the file within this time.
         tokio::time::sleep(Duration::from_millis(100)).await;
-        context.admin().writes(self.filters.filter().with("request_id", id), self.filters.dirs(context.config())?).await
+        context
+            .admin()
+            .writes(self.filters.filter(context.config())?.with("request_id", id), self.filters.dirs(context.config())?)
+            .await
     }
 
     fn print(&self, steps: &[UndoStep]) -> anyhow::Result<()> {

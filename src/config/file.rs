@@ -427,7 +427,7 @@ pub struct WebhookFile {
     pub url: Spanned<SecretSource>,
     /// Signs each delivery as the Standard Webhooks specification says.
     pub secret: Option<Spanned<SecretSource>>,
-    /// What to send. By default it is everything but `call`.
+    /// What to send. By default: refusals, approvals, changed definitions, and sites that go down or come up.
     pub events: Option<Vec<WebhookEvent>>,
     #[serde(default)]
     pub format: WebhookFormat,
@@ -445,6 +445,21 @@ string_enum! {
         DefinitionChanged = "definition_changed",
         SiteDown = "site_down",
         SiteUp = "site_up",
+        Intent = "intent",
+        AuthFailure = "auth_failure",
+        SignIn = "sign_in",
+        Command = "command",
+        Start = "start",
+        Stop = "stop",
+        Reload = "reload",
+        Segment = "segment",
+        Retention = "retention",
+        Erasure = "erasure",
+        Recovery = "recovery",
+        Suppressed = "suppressed",
+        StoreLoss = "store_loss",
+        /// Every record.
+        All = "all",
     }
 }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 
 use super::context::{FileContext, Files, Paths, is_loopback};
 use super::cross_check::check_across_files;
+use super::digests::Digests;
 use super::file::{CallerFile, ConfigFile, IncludedFile, Name, SiteFile, SiteId};
 use super::services::Tls;
 use super::settings::Config;
@@ -145,6 +146,9 @@ fn load_text(path: &Path, text: &str, paths: Paths, policy_dir: Option<&Path>) -
     config.remembering = config.listed_in(LayerKind::Site).into_iter().filter(remembers).map(Into::into).collect();
     check_across_files(&config, &mut loader.problems);
 
+    let policies = config.policies_in_use();
+    let files = sources.values().chain(policies.iter().map(|policy| &policy.source));
+    config.digests = Arc::new(Digests::of(files.map(AsRef::as_ref)));
     config.secrets = Arc::new(KnownSecrets::new(secrets, 8));
     config.masker = Masker::new(config.secrets.clone(), &config.audit.mask);
     Ok(Loaded {
@@ -295,6 +299,7 @@ impl FileContext<'_> {
             remembering: Vec::new(),
             sites: BTreeMap::new(),
             callers: BTreeMap::new(),
+            digests: Arc::default(),
             secrets: Arc::default(),
             masker: Masker::default(),
         })

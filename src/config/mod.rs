@@ -3,6 +3,7 @@
 mod access;
 mod context;
 mod cross_check;
+mod digests;
 pub mod edit;
 mod file;
 mod floors;

@@ -108,9 +108,13 @@ impl FileContext<'_> {
         let url = self.resolve(&file.url).and_then(|url| self.url(&url, &file.url.span, file.insecure_http));
         let secret = file.secret.as_ref().and_then(|source| self.secret(source));
         self.secrets.extend(url.iter().flat_map(secret_parts));
-        let default_events =
-            || WebhookEvent::ALL.iter().copied().filter(|event| *event != WebhookEvent::Call).collect();
-        let events = file.events.clone().unwrap_or_else(default_events);
+        use WebhookEvent::{All, Approval, DefinitionChanged, Refusal, SiteDown, SiteUp};
+        let events = match file.events.as_deref() {
+            Some(events) if events.contains(&All) => WebhookEvent::ALL,
+            Some(events) => events,
+            None => &[Refusal, Approval, DefinitionChanged, SiteDown, SiteUp],
+        };
+        let events = events.to_vec();
         Some(Webhook { url: url?, secret, events, format: file.format, roots: self.roots(file.ca_file.as_ref()) })
     }
 }

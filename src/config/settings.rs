@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::access::{Account, Caller, Operator};
+use super::digests::Digests;
 use super::file::{AuditSettings, Limits};
 use super::issuers::{Issuer, Login};
 use super::services::{StoreConfig, Tls, Webhook};
@@ -43,6 +44,7 @@ pub struct Config {
     pub sites: BTreeMap<String, Arc<SiteConfig>>,
     pub callers: BTreeMap<String, Arc<Caller>>,
     pub operators: BTreeMap<String, Arc<Operator>>,
+    pub digests: Arc<Digests>,
     /// Every configured secret.
     pub secrets: Arc<KnownSecrets>,
     /// For all that is written down: the audit log, logs, errors and webhooks.
@@ -60,9 +62,9 @@ impl Config {
         self.public_url.as_str().trim_end_matches('/')
     }
 
-    /// An operator's reason, fit to be stored and told to agents.
+    /// An operator's reason, fit to be stored and told to agents: as written, but for a secret of this configuration.
     pub fn reason(&self, text: &str) -> String {
-        crate::text::shorten(&self.masker.text(text), 500).into_owned()
+        crate::text::shorten(&Masker::only(self.secrets.clone()).text(text), 500).into_owned()
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {

@@ -35,6 +35,7 @@ pub fn tighten(running: &Config, broken: &Loaded) -> Config {
         operators: operators.collect(),
         tls: renewed.or(running.tls.clone()),
         pending: Some(Arc::new(pending_policies(running, broken))),
+        digests: Arc::new(running.digests.restricted_by(&proposed.digests)),
         sites,
         ..running.clone()
     }

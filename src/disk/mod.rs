@@ -54,6 +54,17 @@ pub fn replace(path: &Path, content: &[u8], access: Access) -> io::Result<()> {
     replace_with(path, access, |file| file.write_all(content))
 }
 
+/// Removes the copies that an interrupted [`replace_with`] has left. None may be under way in this folder.
+pub fn remove_unfinished(dir: &Path) -> io::Result<()> {
+    for entry in dir.read_dir()? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 /// A file that exists keeps its owner and mode, and a link keeps pointing at it.
 pub fn replace_with(path: &Path, access: Access, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());

@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
-use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use super::rejection::Rejection;
@@ -17,7 +16,6 @@ use crate::mcp::{Message, RpcError, header};
 use crate::net::{ReadError, gather};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Any body that a layer in front of us may hand on.
 pub trait RequestBody: hyper::body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static {}
@@ -54,11 +52,7 @@ pub(super) async fn read_message(
     };
     let text = match timeout(BODY_TIMEOUT, read).await {
         Ok(Ok(text)) => text,
-        Ok(Err(ReadError::Overflow(overflow))) => {
-            // A client that is still sending would otherwise see a broken pipe, and not the answer.
-            tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
-            return Err(no_room(overflow, limits));
-        }
+        Ok(Err(ReadError::Overflow(overflow))) => return Err(no_room(overflow, limits)),
         Ok(Err(ReadError::Broken)) => return Err(reject(StatusCode::BAD_REQUEST, "The request's body broke off")),
         Err(_) => return Err(reject(StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time")),
     };

@@ -16,6 +16,7 @@ use crate::config::ListingMode;
 use crate::gateway::Site;
 use crate::json::{self, Json, Kind, Patched};
 use crate::mcp::{Capabilities, IMPLEMENTATION, ListKind, Revision, RpcError};
+use crate::personal::Hider;
 use crate::resolve::list_result;
 use crate::text::count;
 use crate::upstream::{Failure, ServerInfo};
@@ -42,7 +43,16 @@ pub(super) async fn list(edge: &Edge, request: &Request, kind: ListKind) -> Resu
             Some(site),
         );
     }
-    let mut list = Patched::new(context.compiled(site).list(kind, request.responder.is_stateless()).clone());
+    let catalog = context.compiled(site);
+    let mut list = catalog.list(kind, request.responder.is_stateless()).clone();
+    // A site may list a resource for each of its customers.
+    if kind == ListKind::Resources
+        && let Some(keys) = catalog.hidden_in_resources()
+    {
+        let hider = Hider::new(context.gateway.store().keys.placeholders.on(site.id()), &keys);
+        list = hider.message(list.raw()).map_or(list, Json::shallow);
+    }
+    let mut list = Patched::new(list);
     site.label.name_result(&mut list);
     Ok(list)
 }

@@ -52,7 +52,7 @@ impl Gateway {
             Err(CheckError::Unavailable(_)) if store.is_shared => {}
             checked => checked?,
         }
-        let audit = Journal::open(&config, &store.keys)
+        let audit = Journal::open(&config, &store.keys.audit)
             .and_then(|journal| Audit::for_server(journal, config.audit.retention.0));
         let audit =
             audit.with_context(|| format!("cannot write the audit log in {}", audit::dir(&config).display()))?;
@@ -71,7 +71,7 @@ impl Gateway {
                 .context("nothing was done. Until the store answers, servers refuse writes and budgeted calls"),
             _ => error.into(),
         })?;
-        let audit = Journal::open(&config, &store.keys).and_then(Audit::for_command);
+        let audit = Journal::open(&config, &store.keys.audit).and_then(Audit::for_command);
         let audit = audit.with_context(|| format!("cannot open the audit log in {}", audit::dir(&config).display()))?;
         store.check().await?;
         let (storage, controls) =
@@ -235,6 +235,17 @@ impl Gateway {
     pub fn record_event(&self, event: Event, detail: &str) {
         let mut entry = Entry::new(event);
         entry.text("detail", &*self.snapshot().config.masker.text(detail));
+        self.audit.record(entry);
+    }
+
+    /// Records a start or a reload, with the digests of the files that differ from those of `earlier`.
+    pub fn record_configuration(&self, event: Event, earlier: Option<&Config>, detail: &str) {
+        let (config, none, mut entry) = (&self.snapshot().config, Arc::default(), Entry::new(event));
+        entry
+            .text("policy", &*config.digests.all)
+            .text("previous_policy", earlier.map(|earlier| &*earlier.digests.all));
+        entry.value("files", config.digests.changed_since(earlier.map_or(&none, |earlier| &earlier.digests)));
+        entry.text("detail", &*config.masker.text(detail));
         self.audit.record(entry);
     }
 

@@ -9,7 +9,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval};
 use super::gateway::Gateway;
 use super::heartbeat::Heartbeat;
 use super::site_events::SiteEvents;
-use crate::audit::Head;
+use crate::audit::{Head, Journal};
 use crate::store::{Result, Table};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -25,6 +25,10 @@ pub async fn maintain(gateway: Arc<Gateway>) {
     jobs.spawn(watch_sites(gateway.clone()));
     jobs.spawn(mirror_catalogs(gateway.clone()));
     jobs.spawn(record_suppressed(gateway.clone()));
+    jobs.spawn(sign_closed_segments(gateway.clone()));
+    if gateway.store().is_shared {
+        jobs.spawn(follow_erasures(gateway.clone()));
+    }
     jobs.spawn(sweep(gateway));
     while let Some(ended) = jobs.join_next().await {
         tracing::error!(?ended, "a background job has ended");
@@ -111,6 +115,34 @@ async fn record_suppressed(gateway: Arc<Gateway>) {
     loop {
         ticks.tick().await;
         gateway.record_suppressed();
+    }
+}
+
+async fn sign_closed_segments(gateway: Arc<Gateway>) {
+    let mut ticks = every(Duration::from_secs(600));
+    loop {
+        ticks.tick().await;
+        let gateway = gateway.clone();
+        let sign = move || {
+            let mut journal = Journal::open(&gateway.snapshot().config, &gateway.store().keys.audit)?;
+            journal.sign_closed_segments(|| gateway.stopping().is_cancelled())
+        };
+        if let Err(error) = tokio::task::spawn_blocking(sign).await.unwrap_or_else(|error| Err(error.into())) {
+            tracing::warn!(%error, "some of the audit log's files stay without a checkpoint");
+        }
+    }
+}
+
+async fn follow_erasures(gateway: Arc<Gateway>) {
+    let mut ticks = every(Duration::from_secs(1));
+    loop {
+        ticks.tick().await;
+        if gateway.is_store_up()
+            && let Err(error) = gateway.follow_erasures().await
+        {
+            tracing::warn!(error = format!("{error:#}"), "an erasure is not done yet, and is tried again");
+            tokio::time::sleep(Duration::from_secs(30)).await;
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod controls;
 #[expect(clippy::module_inception, reason = "this file only lists the module's parts")]
+mod erasure;
 mod gateway;
 mod heartbeat;
 mod maintenance;

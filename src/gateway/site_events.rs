@@ -36,7 +36,7 @@ impl SiteEvents {
 
 fn record(gateway: &Gateway, site: &Site, event: Event, tool: Option<&str>, detail: &str) {
     let mut entry = Entry::new(event);
-    entry.text("site", site.id()).text("tool", tool).text("detail", &*gateway.snapshot().config.masker.text(detail));
+    entry.text("site", site.id()).text("tool", tool).detail(&gateway.snapshot().config.masker.text(detail));
     gateway.audit().record_if_room(entry);
 }
 

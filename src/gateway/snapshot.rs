@@ -36,7 +36,7 @@ impl Snapshot {
             sites: sites.collect(),
             tokens,
             search_indexes: IndexCache::default(),
-            reply_masker: Masker::new(config.secrets.clone(), &[]),
+            reply_masker: Masker::of_secrets(config.secrets.clone()),
             config,
         }
     }

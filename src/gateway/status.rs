@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::gateway::Gateway;
+use crate::audit;
 use crate::store::{self, Store, Table};
 use crate::upstream::HealthStatus;
 
@@ -20,6 +21,8 @@ pub struct NodeStatus {
     pub is_store_up: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store_loss: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_loss: Option<String>,
     /// `SEQ:HASH` of the newest audit record.
     pub audit_head: String,
     pub certificate_expires: Option<jiff::Timestamp>,
@@ -57,6 +60,7 @@ impl NodeStatus {
                 .last_loss()
                 .filter(|(when, _)| when.elapsed() < LOSS_REPORTED_FOR)
                 .map(|(_, loss)| loss),
+            audit_loss: audit::loss(&audit::dir(&gateway.snapshot().config)),
             audit_head: gateway.audit().head().to_string(),
             certificate_expires: gateway.metrics().certificate_expires(),
             certificate_lifetime: gateway.metrics().certificate_lifetime(),
@@ -91,6 +95,10 @@ impl NodeStatus {
             _ => format!("The TLS certificate expires at {expires:.0}."),
         };
         let failed = checks.into_iter().filter(|(holds, _)| !holds).map(|(_, problem)| problem.into());
-        failed.chain(self.store_loss.clone()).chain(expiring.map(about_certificate)).collect()
+        failed
+            .chain(self.audit_loss.clone())
+            .chain(self.store_loss.clone())
+            .chain(expiring.map(about_certificate))
+            .collect()
     }
 }

@@ -8,6 +8,7 @@ mod indent;
 mod scan;
 mod splice;
 pub mod string;
+mod tokens;
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -20,6 +21,7 @@ pub use indent::indented;
 use scan::Node;
 pub use scan::{Fault, Scan, ScanError};
 pub use splice::{Edit, Patched, Rope};
+pub use tokens::{Token, text_of_token, tokens};
 
 /// One valid JSON value. Clones share the text and the index.
 #[derive(Clone)]

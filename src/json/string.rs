@@ -168,6 +168,24 @@ pub fn decode(mut raw: &[u8]) -> Cow<'_, str> {
     String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()).into()
 }
 
+/// JSON is looked for within strings to this depth.
+pub const MAX_QUOTING: usize = 6;
+
+/// Reads one round of escapes, for searching. Unlike [`decode`] it takes any text, and drops a stray backslash.
+pub fn unescape_leniently(text: &str) -> String {
+    let (mut raw, mut plain) = (text.as_bytes(), Vec::with_capacity(text.len()));
+    while let Some((before, escape)) = memchr::memchr(b'\\', raw).and_then(|at| raw.split_at_checked(at)) {
+        plain.extend_from_slice(before);
+        raw = escape;
+        for character in char::decode_utf16(std::iter::from_fn(|| take_escape(&mut raw))).flatten() {
+            plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+        raw = raw.strip_prefix(b"\\").unwrap_or(raw);
+    }
+    plain.extend_from_slice(raw);
+    String::from_utf8_lossy(&plain).into_owned()
+}
+
 fn take_escape(raw: &mut &[u8]) -> Option<u16> {
     let (unit, rest) = match *raw {
         [b'\\', b'u', rest @ ..] => {

@@ -8,8 +8,8 @@ use regex::Regex;
 
 use super::lookahead::Lookahead;
 use super::names::{self, KeySensitivity};
-use super::{Finding, MASKED};
-use crate::text::regex;
+use super::{MASKED, masked};
+use crate::text::{Replacement, regex};
 
 /// How a name is joined to its value. The group that matches says which syntax it is.
 static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
@@ -27,7 +27,7 @@ static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub fn find(text: &str, findings: &mut Vec<Finding>) {
+pub fn find(text: &str, findings: &mut Vec<Replacement>) {
     static STEM: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{}[A-Za-z0-9_.-]*", names::stem())));
     let mut lookahead = Lookahead::new(text);
     let mut searched = 0;
@@ -35,14 +35,14 @@ pub fn find(text: &str, findings: &mut Vec<Finding>) {
         let before = text.get(searched..stem.start()).unwrap_or_default();
         let start = searched + before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_.-".contains(c)).len();
         let finding = value_of(text, start..stem.end(), &mut lookahead);
-        searched = finding.as_ref().map_or(stem.end(), |finding| finding.span.end);
+        searched = finding.as_ref().map_or(stem.end(), |finding| finding.0.end);
         findings.extend(finding);
     }
 }
 
 /// Many names can share one stretch of text as their value, so only `lookahead` may read far ahead. The
 /// exceptions are a value that gets masked, and one that can follow only one name: a line or an element.
-fn value_of(text: &str, name: Range<usize>, lookahead: &mut Lookahead) -> Option<Finding> {
+fn value_of(text: &str, name: Range<usize>, lookahead: &mut Lookahead) -> Option<Replacement> {
     let (before, word, after) = (text.get(..name.start)?, text.get(name.clone())?, text.get(name.end..)?);
     let separator = SEPARATOR.captures(after)?;
     let is = |syntax| separator.name(syntax).is_some();
@@ -59,7 +59,7 @@ fn value_of(text: &str, name: Range<usize>, lookahead: &mut Lookahead) -> Option
         let replacement = format!("{}{}{MASKED}", MASKED.len(), after.get(length.end()..separator.get_match().end())?);
         let span = name.end + length.start()..start + value.len();
         let masks = lookahead.masks(sensitivity, start..span.end)?;
-        return masks.then(|| Finding { span, replacement: replacement.into() });
+        return masks.then(|| (span, replacement.into()));
     }
     let starts_line = before.trim_end_matches([' ', '\t', '>', '<', '-']).chars().last().is_none_or(|c| c == '\n');
     let is_header = ["authorization", "cookie"].iter().any(|header| word.to_ascii_lowercase().ends_with(header));
@@ -89,7 +89,7 @@ fn value_of(text: &str, name: Range<usize>, lookahead: &mut Lookahead) -> Option
     let is_prose =
         is_bare && (is("prose") || (is("colon") && !is_header)) && reads_as_prose(value, starts_line && is("colon"));
     let is_count = sensitivity == KeySensitivity::SecretText && value.parse::<f64>().is_ok();
-    (!is_prose && !is_count).then(|| Finding::masked(span))
+    (!is_prose && !is_count).then(|| masked(span))
 }
 
 /// "API key" is one name, although it has a space in it.

@@ -11,7 +11,9 @@
 //!
 //! Clients and sites choose the text, so every search must take time linear in its length.
 
+mod accounts;
 mod assignments;
+mod excerpt;
 mod known;
 mod lookahead;
 mod names;
@@ -28,7 +30,8 @@ pub use known::KnownSecrets;
 use prefilter::Prefilter;
 pub use shapes::Personal;
 
-use crate::json::{self, Json, Scan, string};
+use crate::json::{Json, Scan};
+use crate::text::{Replacement, replace};
 
 pub const MASKED: &str = "[masked]";
 
@@ -45,35 +48,33 @@ pub struct Masker {
     personal: Option<Vec<Personal>>,
     /// Whether names and shapes mask only whole values, and no part of a text.
     keeps_text: bool,
+    masks_accounts: bool,
 }
 
-/// A stretch of text, and what takes its place.
-struct Finding {
-    span: Range<usize>,
-    replacement: Cow<'static, str>,
-}
-
-impl Finding {
-    fn masked(span: Range<usize>) -> Self {
-        Self { span, replacement: MASKED.into() }
-    }
+fn masked(span: Range<usize>) -> Replacement {
+    (span, MASKED.into())
 }
 
 impl Masker {
-    /// Masks every kind of secret, and these kinds of personal data.
+    /// For what is written down: masks every kind of secret, card numbers, IBANs and these kinds of personal data.
     pub fn new(known: Arc<KnownSecrets>, personal: &[Personal]) -> Self {
-        Self { known, personal: Some(personal.to_vec()), keeps_text: false }
+        Self { known, personal: Some(personal.to_vec()), keeps_text: false, masks_accounts: true }
+    }
+
+    /// Masks every kind of secret, and nothing else.
+    pub fn of_secrets(known: Arc<KnownSecrets>) -> Self {
+        Self { masks_accounts: false, ..Self::new(known, &[]) }
     }
 
     /// Masks these values and nothing else.
     pub fn only(known: Arc<KnownSecrets>) -> Self {
-        Self { known, personal: None, keeps_text: false }
+        Self { known, ..Self::default() }
     }
 
     /// Masks the known values, what stands under a secret's name, and a string that is one token. In any other
     /// string, what looks like a secret may be what a reader must see: "Reset your password: https://...".
     pub fn keeping_text(known: Arc<KnownSecrets>) -> Self {
-        Self { keeps_text: true, ..Self::new(known, &[]) }
+        Self { keeps_text: true, ..Self::of_secrets(known) }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -93,25 +94,6 @@ impl Masker {
         self.json(value.raw()).map_or(value, Json::own)
     }
 
-    /// Appends a masked JSON text on one line. One longer than `limit` becomes a string of its start.
-    pub fn excerpt(&self, json: &[u8], limit: usize, out: &mut Vec<u8>) {
-        // A secret that the cut would halve must be seen whole to be recognized.
-        let margin = self.known.longest().max(512);
-        let window = json.get(..limit + margin).unwrap_or(json);
-        let masked = self.json(window);
-        let masked = masked.as_ref().map_or(window, String::as_bytes);
-        let is_whole = window.len() == json.len();
-        if is_whole && masked.len() <= limit {
-            return json::push_on_one_line(masked, out);
-        }
-        let kept = limit.min(masked.len().saturating_sub(if is_whole { 0 } else { margin }));
-        let start = masked.get(..kept).unwrap_or_default();
-        let start = simdutf8::compat::from_utf8(start).unwrap_or_else(|cut| {
-            simdutf8::basic::from_utf8(start.get(..cut.valid_up_to()).unwrap_or_default()).unwrap_or_default()
-        });
-        string::quote(start, out);
-    }
-
     fn may_hold_secret(&self, raw: &[u8]) -> bool {
         let by_rule = |personal: &Vec<Personal>| !personal.is_empty() || PREFILTER.may_match(raw);
         self.personal.as_ref().is_some_and(by_rule) || self.known.is_in(raw)
@@ -123,18 +105,21 @@ impl Masker {
             return Some(MASKED.into());
         }
         if self.keeps_text && !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
-            return replace(text, self.known.spans(text).map(Finding::masked).collect());
+            return replace(text, self.known.spans(text).map(masked).collect());
         }
         if is_json_or_its_start(text) {
             return walk::mask(self, text, nesting + 1);
         }
-        let mut findings: Vec<_> = self.known.spans(text).map(Finding::masked).collect();
+        let mut findings: Vec<_> = self.known.spans(text).map(masked).collect();
         // One short word, as most keys are, holds no assignment and has no shape.
         let is_word =
             text.len() < shapes::MIN_WORD_LEN && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
         if let Some(personal) = self.personal.as_ref().filter(|_| !is_word) {
             assignments::find(text, &mut findings);
             shapes::find(text, personal, &mut findings);
+            if self.masks_accounts {
+                findings.extend(accounts::find(text).into_iter().map(masked));
+            }
         }
         replace(text, findings)
     }
@@ -143,26 +128,6 @@ impl Masker {
 fn is_json_or_its_start(text: &str) -> bool {
     text.trim_start().starts_with(['{', '[', '"'])
         && Json::parse(text.to_owned(), Scan::to_depth(0)).map_or_else(|error| error.at >= text.len(), |_| true)
-}
-
-/// Findings that overlap are replaced as one. Of two for the same span, the later one holds.
-fn replace(text: &str, mut findings: Vec<Finding>) -> Option<String> {
-    if findings.is_empty() {
-        return None;
-    }
-    findings.reverse();
-    findings.sort_by_key(|finding| (finding.span.start, std::cmp::Reverse(finding.span.end)));
-    let mut masked = String::with_capacity(text.len());
-    let mut copied = 0;
-    for Finding { span, replacement } in findings {
-        if let Some(before) = text.get(copied..span.start) {
-            masked.push_str(before);
-            masked.push_str(&replacement);
-        }
-        copied = copied.max(span.end);
-    }
-    masked.push_str(text.get(copied..).unwrap_or_default());
-    Some(masked)
 }
 
 #[cfg(test)]

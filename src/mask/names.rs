@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 /// Every name that [`KeySensitivity::of`] does not find ordinary holds one of these, in some letter case.
-const STEMS: &str = "pass|pwd|secret|token|key|cred|cookie|salt|otp|cvv|cvc|jwt|bearer|sess|nonce|code|mnemonic";
+const STEMS: &str = "pass|pwd|secret|token|key|cred|cookie|salt|otp|cvv|cvc|jwt|bearer|sess|nonce|code|mnemonic|pay(?:ment)?[_-]?(?:url|link)";
 /// Or one of these, and then what tells it from `author`, `shipping` and `design`.
 const STEMS_WITH_SUFFIXES: [(&str, &str); 3] =
     [("auth", "[^o]|o[^r]|or[iI]"), ("pin", "[^a-z]"), ("sig", "[^a-z]|(?i:nature)")];
@@ -32,7 +32,8 @@ const SECRET_ENDINGS: &[&str] = &[
     "sessionkey", "sharedkey", "signingkey", "sshkey", "subscriptionkey", "transactionkey", "webhookkey", "writekey",
     "authsalt", "noncesalt", "loggedinsalt", "hashsalt", "passwordsalt", "basicauth", "authheader", "authcode",
     "authorizationcode", "authorizationheader", "recoverycode", "backupcode", "securitycode", "verificationcode",
-    "otpcode", "codeverifier", "phpsessid", "jsessionid", "sharedaccesssignature",
+    "otpcode", "codeverifier", "phpsessid", "jsessionid", "sharedaccesssignature", "orderkey", "paymenturl",
+    "paymentlink", "payurl", "paylink",
 ];
 /// Too short to be recognized but as a word of their own: `smtp_pass`, but not `bypass`.
 const SECRET_LAST_WORDS: &[&str] = &["pass", "otp", "totp", "cvv", "cvc"];

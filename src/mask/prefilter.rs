@@ -6,7 +6,7 @@ use regex_automata::dfa::{Automaton, StartKind};
 use regex_automata::util::primitives::StateID;
 use regex_automata::util::{start, syntax};
 
-use super::{names, shapes};
+use super::{accounts, names, shapes};
 
 /// Each step of an automaton waits for the one before it, so several stretches are walked side by side.
 const LANES: usize = 6;
@@ -15,7 +15,8 @@ const OVERLAP: usize = 16;
 
 /// Matches wherever a rule could find something, however often the text has been JSON-escaped.
 fn pattern() -> String {
-    format!(r"{}|{}|\\u00[2-7]", names::stem_with_suffix(), shapes::anchors().collect::<Vec<_>>().join("|"))
+    let anchors = Vec::from_iter(shapes::anchors().chain([accounts::ANCHOR]));
+    format!(r"{}|{}|\\u00[2-7]", names::stem_with_suffix(), anchors.join("|"))
 }
 
 fn bytewise() -> syntax::Config {

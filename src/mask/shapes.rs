@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-use super::Finding;
+use super::masked;
+use crate::personal::contacts;
 use crate::string_enum::string_enum;
-use crate::text::regex;
+use crate::text::{Replacement, regex};
 
 string_enum! {
     /// Personal data that the audit log can mask beside secrets.
@@ -64,6 +65,10 @@ const SHAPES: &[Shape] = &[
     shape(r"hooks\.slack", r"hooks\.slack\.com/(?:services|workflows|triggers)/([[:alnum:]/]{20,})"),
     shape("discord", r"discord(?:app)?\.com/api/webhooks/[0-9]+/(%{30,})"),
     shape("flowmattic", r"flowmattic/v1/mcp-server/(%{8,})"),
+    // Whoever has an order's key, or a link to pay or see it, can read the buyer's details.
+    shape("wc_order_", r"wc_order_[[:alnum:]]{13}>"),
+    shape("(?:order|trx)_hash=", r"(?:order|trx)_hash=(%{8,})"),
+    shape(r"\.stripe\.com", r"(?:checkout|invoice|pay|billing)\.stripe\.com/([^\s\x22'\x3C]{24,})"),
     shape("wordpress_", r"wordpress_(?:logged_in_|sec_)?[0-9a-f]{32}=([^;\s\x22']+)"),
     // Passwords in URLs and connection strings, and on curl's command line.
     shape("@", r"[[:alnum:]]:(?:\\*/){2}[^\s/:@\x22']*:([^\s/\x22']+)@"),
@@ -84,9 +89,6 @@ const SHAPES: &[Shape] = &[
 
 /// No secret with a shape has fewer characters, unless it has some beside letters and `_`.
 pub const MIN_WORD_LEN: usize = 20;
-
-const EMAIL: &str = r"[\w.+'%-]+(?:@|%40)[\w-]+(?:\.[\w-]+)*\.\p{Alphabetic}{2,}";
-const PHONE: &str = r"\+[0-9](?:[ .()-]{0,2}[0-9]){7,14}>|(?:\([0-9]{3}\) ?|<[0-9]{3}[ .-])[0-9]{3}[ .-][0-9]{4}>|<0[0-9]{2,4}[ /][0-9]{3,4} ?[0-9]{3,4}>";
 
 fn expand(pattern: &str) -> String {
     pattern.replace(['<', '>'], r"(?-u:\b)").replace('%', "[A-Za-z0-9_-]")
@@ -111,23 +113,23 @@ pub fn anchors() -> impl Iterator<Item = &'static str> {
     SHAPES.iter().map(|shape| shape.anchor)
 }
 
-pub fn find(text: &str, personal: &[Personal], findings: &mut Vec<Finding>) {
+pub fn find(text: &str, personal: &[Personal], findings: &mut Vec<Replacement>) {
     #[expect(clippy::expect_used, reason = "the anchors are constants, and tests use them")]
     static ANCHORS: LazyLock<RegexSet> = LazyLock::new(|| RegexSet::new(anchors()).expect("valid patterns"));
     static PATTERNS: [std::sync::OnceLock<Regex>; SHAPES.len()] = [const { std::sync::OnceLock::new() }; SHAPES.len()];
-    static EMAILS: LazyLock<Regex> = LazyLock::new(|| regex(EMAIL));
-    static PHONES: LazyLock<Regex> = LazyLock::new(|| regex(&expand(PHONE)));
 
     for (shape, pattern) in ANCHORS.matches(text).into_iter().filter_map(|at| SHAPES.get(at).zip(PATTERNS.get(at))) {
         for found in pattern.get_or_init(|| regex(&expand(shape.pattern))).captures_iter(text) {
             let secret = found.iter().skip(1).flatten().next().unwrap_or(found.get_match());
             if (shape.is_secret)(secret.as_str()) {
-                findings.push(Finding::masked(secret.range()));
+                findings.push(masked(secret.range()));
             }
         }
     }
     for kind in personal {
-        let pattern = if *kind == Personal::Email { &EMAILS } else { &PHONES };
-        findings.extend(pattern.find_iter(text).map(|found| Finding::masked(found.range())));
+        match kind {
+            Personal::Email => findings.extend(contacts::addresses(text).map(masked)),
+            Personal::Phone => findings.extend(contacts::phones(text).map(masked)),
+        }
     }
 }

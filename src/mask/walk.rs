@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::names::{KeySensitivity, PairSide};
-use super::{Finding, MASKED, Masker, Personal, replace};
-use crate::json::string;
+use super::{MASKED, Masker, Personal, accounts};
+use crate::json::{Token, text_of_token, tokens};
+use crate::personal::contacts::is_phone_key;
+use crate::text::{Replacement, replace};
 
 /// An object or array that the walk is inside.
 #[derive(Default)]
@@ -28,30 +30,20 @@ struct Walk<'a> {
     nesting: usize,
     inside: Container,
     outside: Vec<Container>,
-    findings: Vec<Finding>,
+    findings: Vec<Replacement>,
 }
 
 pub fn mask(masker: &Masker, text: &str, nesting: usize) -> Option<String> {
     let mut walk =
         Walk { masker, text, nesting, inside: Container::default(), outside: Vec::new(), findings: Vec::new() };
-    let mut at = 0;
-    while let Some(byte) = text.as_bytes().get(at) {
-        let mut end = at + 1;
-        match byte {
-            b'{' | b'[' => walk.open(*byte == b'{'),
-            b'}' | b']' => walk.close(),
-            b',' => walk.next(),
-            b':' | b' ' | b'\t' | b'\r' | b'\n' => {}
-            b'"' => {
-                end = string::end(text.as_bytes(), end, false).map_or(text.len(), |(end, _)| end);
-                walk.string(at..end);
-            }
-            _ => {
-                end += text.as_bytes().iter().skip(end).take_while(|byte| !b",]} \t\r\n".contains(byte)).count();
-                walk.leaf(at..end);
-            }
+    for (token, span) in tokens(text) {
+        match token {
+            Token::Open { is_object } => walk.open(is_object),
+            Token::Close => walk.close(),
+            Token::Comma => walk.next(),
+            Token::String => walk.string(span),
+            Token::Scalar => _ = walk.leaf(span),
         }
-        at = end;
     }
     while !walk.outside.is_empty() {
         walk.close();
@@ -95,8 +87,7 @@ impl<'a> Walk<'a> {
     }
 
     fn decoded(&self, span: &Range<usize>) -> std::borrow::Cow<'a, str> {
-        let raw = self.raw(span);
-        string::decode(raw.strip_prefix('"').map_or(raw, |open| open.strip_suffix('"').unwrap_or(open)).as_bytes())
+        text_of_token(self.raw(span))
     }
 
     fn string(&mut self, span: Range<usize>) {
@@ -119,7 +110,7 @@ impl<'a> Walk<'a> {
             && is_suspect
             && let Some(masked) = self.masker.nested_text(&self.decoded(&span), self.nesting)
         {
-            self.findings.push(Finding { span, replacement: serde_json::Value::from(masked).to_string().into() });
+            self.findings.push((span, serde_json::Value::from(masked).to_string().into()));
         }
     }
 
@@ -134,8 +125,9 @@ impl<'a> Walk<'a> {
             }
         }
         let raw = self.raw(&span);
-        let is_known_number = !raw.starts_with('"') && self.masker.known.is_in(raw.as_bytes());
-        self.mask_leaf(span, if is_known_number { KeySensitivity::Secret } else { self.inside.sensitivity })
+        let is_card = || self.masker.masks_accounts && raw.len() >= 14 && !raw.contains('.') && accounts::is_card(raw);
+        let is_secret_number = !raw.starts_with('"') && (self.masker.known.is_in(raw.as_bytes()) || is_card());
+        self.mask_leaf(span, if is_secret_number { KeySensitivity::Secret } else { self.inside.sensitivity })
     }
 
     fn mask_leaf(&mut self, span: Range<usize>, sensitivity: KeySensitivity) -> bool {
@@ -146,14 +138,8 @@ impl<'a> Walk<'a> {
             _ => false,
         };
         if masks {
-            self.findings.push(Finding { span, replacement: format!("\"{MASKED}\"").into() });
+            self.findings.push((span, format!("\"{MASKED}\"").into()));
         }
         masks
     }
-}
-
-fn is_phone_key(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    let key = key.trim_end_matches("number").trim_end_matches(['_', '-', ' ']);
-    key == "tel" || ["phone", "mobile", "fax", "whatsapp"].iter().any(|ending| key.ends_with(ending))
 }

@@ -223,10 +223,12 @@ impl Shape {
 
 /// Most values are ruled out by their first bytes.
 fn is_suspect(value: Value<'_>) -> bool {
-    matches!(
-        value.raw(),
-        [b'n' | b'{' | b'[', ..] | [b'"', b'-' | b'0'..=b'9' | b'{' | b'[', ..] | br#""true""# | br#""false""#
-    )
+    match value.raw() {
+        [b'n' | b'{' | b'[', ..] | [b'"', b'-' | b'0'..=b'9' | b'{' | b'[' | b'\\', ..] => true,
+        [b'"', b't', ..] => value.is("true"),
+        [b'"', b'f', ..] => value.is("false"),
+        _ => false,
+    }
 }
 
 fn json_in_text(text: Value<'_>, depth: usize) -> Option<Json> {

@@ -31,6 +31,7 @@ const _: fn(PolicyFile, RuleEntry, ToolEntry, ArgumentRule) = |file, rule, entry
         approve: _,
         rollout: _,
         mask_replies: _,
+        hide_personal: _,
         compact: _,
         definitions: _,
         except: _,
@@ -63,6 +64,7 @@ const _: fn(PolicyFile, RuleEntry, ToolEntry, ArgumentRule) = |file, rule, entry
         counts: _,
         per: _,
         record: _,
+        personal: _,
         args: _,
         strict: _,
         fails_when: _,
@@ -256,6 +258,9 @@ impl Rules {
             role,
             record,
             mask_replies,
+            personal,
+            is_about_people,
+            hide_personal,
             compact,
             definitions,
             grading,
@@ -321,6 +326,8 @@ impl Rules {
         terms.hold(fails_when.iter().map(|condition| format!("a reply is an error when {condition}")));
         let protections = [
             (mask_replies.is_some(), "replies are masked"),
+            (hide_personal.is_some(), "people's details are hidden"),
+            (*is_about_people, "its records say whom it was about"),
             (!can_roll_out && self.can_write(), "a write goes to one site at a time"),
             (undo.is_some(), "its calls can be undone"),
             (*definitions > Definitions::Accept, "changed wording waits for acceptance"),
@@ -342,6 +349,8 @@ impl Rules {
             defaults.iter().map(|(path, value)| format!("`{path}` defaults to {}", String::from_utf8_lossy(value))),
         );
         facts.extend(dry_run.iter().map(ToString::to_string).chain(role));
+        // A further member is hidden, and also takes a placeholder.
+        facts.extend(personal.iter().filter(|_| hide_personal.is_some()).map(|key| format!("`{key}` is personal")));
         facts.extend(before.iter().map(ToString::to_string));
         facts.extend(undo.iter().flat_map(|undo| &undo.keep).map(|path| format!("an undo repeats `{path}`")));
         facts.extend(undo.iter().flat_map(|undo| &undo.also).flat_map(|(field, others)| {

@@ -10,6 +10,7 @@ use super::rules::Strict;
 use super::{ApprovalNeed, Decision, Facts, Level, Path, Role, Rules, Ruling, TargetKind};
 use crate::json::{Json, Kind, Value};
 use crate::mask::MASKED;
+use crate::personal::{has_placeholder, reveal};
 use crate::refusal::{Code, Refusal, Rule};
 
 /// n8n adds this to every call's arguments.
@@ -42,6 +43,16 @@ pub fn decide(rules: &Arc<Rules>, mut arguments: Json, facts: &Facts<'_>) -> Res
         && let Some(coerced) = shape.coerce_arguments(arguments.value(), facts.max_depth)
     {
         arguments = Json::own(coerced);
+    }
+    if let Some((rule, placeholders)) = rules.hide_personal.as_ref().zip(facts.placeholders).filter(|_| !facts.is_undo)
+    {
+        let revealed = match has_placeholder(rules.name()) {
+            true => {
+                Err(Refusal::invalid_argument("uri", "holds a placeholder, which only a tool's arguments can take"))
+            }
+            false => reveal(arguments, &rules.personal, placeholders),
+        };
+        arguments = revealed.map_err(|refusal| rules.refusal_if_off().unwrap_or(refusal.by(rule)))?;
     }
     if rules.drops_call_id && arguments.get(CALL_ID).is_some() {
         arguments = Json::own(arguments.value().retain(|key| key != CALL_ID));

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::Level;
 use crate::json::Json;
 use crate::people::Person;
+use crate::personal::Placeholders;
 
 /// A condition on something that is not given here is taken the stricter way.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +26,8 @@ pub struct Facts<'a> {
     pub is_undo: bool,
     /// How deeply a request may nest, where that is configured.
     pub max_depth: Option<usize>,
+    /// Those of the call's site. Without them, placeholders are judged as they stand.
+    pub placeholders: Option<Placeholders<'a>>,
 }
 
 /// What is known of the state of a call's target.

@@ -41,6 +41,8 @@ pub struct PolicyFile {
     pub guidelines: Option<String>,
     /// Mask secrets in replies too.
     pub mask_replies: Option<Spanned<bool>>,
+    /// Put placeholders where replies have people's details.
+    pub hide_personal: Option<Spanned<bool>>,
     /// Shorten listed schemas.
     pub compact: Option<bool>,
     /// What happens when a site changes a tool's definition.
@@ -188,6 +190,8 @@ pub struct ToolEntry {
     pub per: Option<Per>,
     /// What the audit log keeps.
     pub record: Option<RecordMode>,
+    /// Members, at any depth of the arguments and replies, that hold a person's details.
+    pub personal: Option<Vec<String>>,
     /// Rules for arguments, by dotted path.
     #[serde(default)]
     pub args: OrderedTable<Path, ArgumentRule>,

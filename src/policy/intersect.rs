@@ -29,6 +29,9 @@ impl Rules {
             secrets,
             record,
             mask_replies,
+            personal,
+            is_about_people,
+            hide_personal,
             definitions,
             target: _,
             via: _,
@@ -78,6 +81,9 @@ impl Rules {
         }
         self.record = self.record.max(record);
         self.mask_replies = self.mask_replies.or(mask_replies);
+        self.personal.add(personal.iter());
+        self.is_about_people |= is_about_people;
+        self.hide_personal = self.hide_personal.or(hide_personal);
         self.definitions = self.definitions.max(definitions);
         self
     }

@@ -248,6 +248,15 @@ impl Layers {
         caps
     }
 
+    /// Whether a selector names the target, with groups read as a restriction in any of the files would.
+    pub fn is_restricted_by(&self, selector: &Selector, target: &Target) -> bool {
+        let mut matchers = self.all().into_iter().flat_map(|layer| self.matchers(layer));
+        matchers.any(|matcher| {
+            let names = |user: &Arc<Policy>| matcher.lowest_match(selector, user, target, Effect::Restricts).is_some();
+            matcher.lineage.policies.last().is_some_and(names)
+        })
+    }
+
     /// Whether a selector names the target, with groups read as a permission in the site's layer would.
     pub fn selects(&self, selector: &Selector, target: &Target, level: Level) -> bool {
         let mut own = self.matchers(&self.site).filter_map(|matcher| Some((matcher, matcher.lineage.policies.last()?)));

@@ -234,7 +234,7 @@ impl Library {
         self.groups.get(group).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn group_names(&self) -> impl Iterator<Item = &str> {
+    pub fn group_names(&self) -> impl Iterator<Item = &str> {
         self.groups.keys().map(String::as_str)
     }
 

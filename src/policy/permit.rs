@@ -181,6 +181,8 @@ impl Permit {
             && newer.approvers() <= self.approvers()
             && newer.remembered().all(|one| !one.is_enforced || self.remembered().any(|own| own == one))
             && (newer.rules.mask_replies.is_none() || self.rules.mask_replies.is_some())
+            && (newer.rules.hide_personal.is_none()
+                || (self.rules.hide_personal.is_some() && self.rules.personal == newer.rules.personal))
             && newer.rates().all(|rate| is_paid(&rates, rate))
             && newer.budgets().all(|budget| is_paid(&budgets, budget))
     }

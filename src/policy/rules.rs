@@ -16,6 +16,7 @@ use super::switch::Switch;
 use super::{
     Before, Counter, Definitions, Level, Measure, NamedRule, Path, Question, RecordMode, Remembered, Target, Undo,
 };
+use crate::personal::PersonalKeys;
 use crate::refusal::Rule;
 
 #[derive(Debug)]
@@ -71,6 +72,10 @@ pub struct Rules {
     pub role: Option<Role>,
     pub record: RecordMode,
     pub mask_replies: Option<Rule>,
+    pub personal: PersonalKeys,
+    /// Whether it has such members, or is in `group:personal-data`.
+    pub is_about_people: bool,
+    pub hide_personal: Option<Rule>,
     pub compact: bool,
     pub definitions: Definitions,
     /// The rules that would hold if the watching files were in force.

@@ -8,6 +8,7 @@ use crate::catalog::{Catalog, ListEntry};
 use crate::intern;
 use crate::json::{self, Json, Rope};
 use crate::mcp::{List, ListKind, schema};
+use crate::personal::PersonalKeys;
 use crate::policy::TargetKind;
 
 impl CompiledCatalog {
@@ -27,6 +28,12 @@ impl CompiledCatalog {
                 cache.templates.get_or_init(|| others(TargetKind::Resource, |catalog| &catalog.templates))
             }
         }
+    }
+
+    /// The personal members of resources, where any upstream's are hidden.
+    pub fn hidden_in_resources(&self) -> Option<PersonalKeys> {
+        let mut all = self.upstreams.iter().map(|upstream| upstream.rules_without_schema(TargetKind::Resource, ""));
+        all.find(|rules| rules.hide_personal.is_some()).map(|rules| rules.personal)
     }
 
     /// Changes when what the caller would be listed does.

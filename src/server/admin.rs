@@ -6,13 +6,13 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode};
-use hyper::body::Incoming;
 
 use super::connections::Handler;
+use super::unread::Drained;
 use crate::gateway::{Gateway, NodeStatus, scrape};
 
 pub fn service(gateway: Arc<Gateway>) -> impl Handler {
-    tower::service_fn(move |request: Request<Incoming>| {
+    tower::service_fn(move |request: Request<Drained>| {
         let gateway = gateway.clone();
         async move { Ok(answer(&gateway, request.uri().path().trim_end_matches('/')).await) }
     })

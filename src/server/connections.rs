@@ -26,6 +26,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tower::{Service, ServiceExt};
 
+use super::unread::Drained;
 use crate::net::Coalesced;
 
 const MAX_CONNECTIONS: usize = 65_536;
@@ -42,16 +43,12 @@ pub struct PeerAddress(pub IpAddr);
 
 /// What serves the requests of a listener.
 pub trait Handler:
-    Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
+    Service<Request<Drained>, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
 {
 }
 
 impl<S> Handler for S where
-    S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
-        + Clone
-        + Send
-        + Sync
-        + 'static
+    S: Service<Request<Drained>, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
 {
 }
 
@@ -196,7 +193,8 @@ impl<H: Handler> Accepted<H> {
             timer.requests.fetch_add(1, Ordering::Relaxed);
             let answering = ActiveRequest(timer.clone());
             // Boxed, so that a connection with an idle stream does not keep room for a whole request's state.
-            Box::pin(handler.clone().oneshot(request)).map_ok(move |response| answering.end(response))
+            Box::pin(handler.clone().oneshot(request.map(Drained::from)))
+                .map_ok(move |response| answering.end(response))
         });
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http2().max_concurrent_streams(256);

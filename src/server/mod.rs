@@ -2,11 +2,13 @@
 
 mod acme;
 mod admin;
+mod changes;
 mod connections;
 mod guard;
 mod reload;
 mod routes;
 mod tls;
+mod unread;
 mod watch;
 
 use std::fs::File;
@@ -89,7 +91,11 @@ impl Server {
         let (clients, operators) = (Arc::<Connections>::default(), Arc::<Connections>::default());
         let acceptor = gateway.snapshot().config.tls.is_some().then(|| certificates.acceptor());
         gateway.metrics().config_ok.set(1);
-        gateway.record_event(Event::Start, concat!("Sitewarden ", env!("CARGO_PKG_VERSION"), " started."));
+        gateway.record_configuration(
+            Event::Start,
+            None,
+            concat!("Sitewarden ", env!("CARGO_PKG_VERSION"), " started."),
+        );
 
         let mut background = JoinSet::new();
         background.spawn(gateway::maintain(gateway.clone()));

@@ -10,6 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use super::changes;
 use super::tls::Certificates;
 use super::watch::{FileWatcher, Fingerprint, key_of};
 use crate::audit::Event;
@@ -114,7 +115,7 @@ fn reload(gateway: &Gateway, certificates: &Certificates, is_being_written: impl
     let mut loaded = match config::load(&running.path) {
         Ok(loaded) => loaded,
         Err(error) => {
-            report(gateway, &[format!("{error:#}")]);
+            report(gateway, running, &[format!("{error:#}")]);
             return None;
         }
     };
@@ -128,24 +129,23 @@ fn reload(gateway: &Gateway, certificates: &Certificates, is_being_written: impl
         if errors.is_empty() { with_fixed_settings(loaded.config, running) } else { config::tighten(running, &loaded) };
     certificates.take_from(&config);
     gateway.apply(config);
-    report(gateway, &errors);
+    report(gateway, running, &errors);
     Some(loaded.paths)
 }
 
-fn report(gateway: &Gateway, errors: &[String]) {
-    if let Some(first) = errors.first() {
+fn report(gateway: &Gateway, earlier: &Config, errors: &[String]) {
+    let changes = changes::summary(earlier, &gateway.snapshot().config);
+    let detail = if let Some(first) = errors.first() {
         errors.iter().for_each(|error| tracing::error!("{error}"));
         tracing::error!(
             "the files have mistakes, so only the changes that tighten are in force: see `sitewarden check`"
         );
-        gateway.record_event(
-            Event::Reload,
-            &format!("A reload failed, and only the changes that tighten are in force: {first}"),
-        );
+        format!("A reload failed, and only the changes that tighten are in force: {first}{changes}")
     } else {
         tracing::info!(sites = gateway.snapshot().config.sites.len(), "reloaded");
-        gateway.record_event(Event::Reload, "The configuration was reloaded.");
-    }
+        format!("The configuration was reloaded.{changes}")
+    };
+    gateway.record_configuration(Event::Reload, Some(earlier), &detail);
     gateway.metrics().config_ok.set(errors.is_empty().into());
     gateway.metrics().reloads.with_label_values(&[if errors.is_empty() { "ok" } else { "error" }]).inc();
 }

@@ -11,8 +11,9 @@ const MAX_LINES: usize = 10;
 
 /// Each with the first record that it is about.
 pub(super) fn messages(records: &[Json]) -> Vec<(&Json, Bytes)> {
-    let (calls, events): (Vec<_>, Vec<_>) =
-        records.iter().partition(|record| record.get("event").is_some_and(|event| event.is("call")));
+    let (calls, events): (Vec<_>, Vec<_>) = records
+        .iter()
+        .partition(|record| record.get("event").is_some_and(|event| event.is("call") || event.is("intent")));
     let events =
         events.chunks(MAX_LINES).map(|some| (some, Vec::from_iter(some.iter().map(|record| sentence(record)))));
     let message = |(records, lines): (&[_], Vec<String>)| {
@@ -40,14 +41,18 @@ fn summary(calls: &[&Json]) -> Vec<String> {
 fn sentence(record: &Json) -> String {
     let at = |key| record.value().str_at(key);
     let text = match (at("event").as_deref(), at("detail")) {
-        (Some("call"), _) | (_, None) => {
+        (Some("call" | "intent"), _) => {
             let actor = at("subject").or(at("caller")).unwrap_or_default();
-            let result = at("code").or(at("outcome")).unwrap_or_default();
+            let result = at("code").or(at("outcome")).unwrap_or("about to be sent".into());
             format!(
                 "{actor} called {} on {}: {result}",
                 at("tool").unwrap_or_default(),
                 at("site").unwrap_or("the fleet".into())
             )
+        }
+        (event, None) => format!("The audit log has a `{}` record.", event.unwrap_or_default()),
+        (Some("command" | "erasure" | "sign_in"), Some(detail)) => {
+            format!("{}: {detail}", at("subject").or(at("caller")).unwrap_or_default())
         }
         (_, Some(detail)) => {
             at("approval_url").map_or_else(|| detail.to_string(), |url| format!("{detail} Decide at {url}"))

@@ -146,7 +146,7 @@ fn pick(hook: &Webhook, line: Line<'_>) -> Option<(WebhookEvent, Json)> {
     let event = [Some(event), also].into_iter().flatten().find(|event| hook.events.contains(event))?;
     let record = Json::shallow(line.text.to_vec());
     // Slack is shown no arguments or output, and many of its records are held at once.
-    let is_wanted = |key: &str| !["arguments", "output"].contains(&key);
+    let is_wanted = |key: &str| !["arguments", "output", "before", "people"].contains(&key);
     Some((
         event,
         if hook.format == WebhookFormat::Slack { Json::shallow(record.value().retain(is_wanted)) } else { record },
@@ -156,7 +156,9 @@ fn pick(hook: &Webhook, line: Line<'_>) -> Option<(WebhookEvent, Json)> {
 fn as_json(event: WebhookEvent, record: &Json) -> Option<Delivery> {
     let mut body = Rope::new();
     body.push("{").key("type").quote(event.as_str()).key("timestamp").value(record.get("time")?);
-    body.key("data").push(record.value().retain(|key| !["salt", "digest", "erased"].contains(&key))).push("}");
+    body.key("data")
+        .push(record.value().retain(|key| !["salt", "digest", "erased", "people"].contains(&key)))
+        .push("}");
     Delivery::about(record, body.into_bytes())
 }
 

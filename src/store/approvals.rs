@@ -3,11 +3,13 @@
 //! An approval's key is a keyed digest of everything that it binds, so identical requests find the
 //! same one. Its id also has a random part, so a link to an earlier request never approves a later one.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::erasures::Eraser;
 use super::waiting_call::WaitingCall;
 use super::{Purpose, Result, Store, StoreError, Table, Update};
 use crate::clock::time_until;
@@ -396,6 +398,31 @@ impl Store {
 
     pub async fn last_unapproved_write(&self, target: &str) -> Result<Option<u32>> {
         self.read(Table::Locks, &format!("written/{target}")).await
+    }
+
+    /// Denies those that it finds, since their calls are gone. Returns how many they were.
+    pub(super) async fn erase_approvals(&self, eraser: &Eraser<'_>) -> Result<u64> {
+        let mut found = BTreeSet::new();
+        for (key, sealed) in self.read_all::<String>(Table::Approvals, "call/").await? {
+            let id = key.trim_start_matches("call/");
+            let call = self.keys.open::<WaitingCall>(Purpose::Approval, &[id], &sealed);
+            let holds = |call: WaitingCall| eraser.finds(&(call.tool, call.arguments, call.present, call.parts));
+            found.extend(((eraser.is_about)(id) || call.is_none_or(holds)).then(|| id.to_owned()));
+        }
+        for Approval { id, tool, reason, effect, rules, .. } in self.approvals().await? {
+            found.extend(((eraser.is_about)(&id) || eraser.finds(&(tool, reason, effect, rules))).then_some(id));
+        }
+        let erase = |known: Approval| {
+            let tool = if eraser.finds(&known.tool) { "[erased]".into() } else { known.tool.clone() };
+            let (status, reason) = (ApprovalStatus::Denied, Some("Its details have been erased.".into()));
+            Ok(Approval { status, reason, tool, effect: None, rules: Vec::new(), ..known })
+        };
+        for id in found.iter().filter(|_| !eraser.is_dry_run) {
+            // One that has run or expired meanwhile has only its call left.
+            let _ = self.decide(id, erase).await?;
+            self.forget_call(id).await?;
+        }
+        Ok(found.len() as u64)
     }
 
     pub async fn forget_call(&self, id: &str) -> Result<()> {

@@ -29,6 +29,8 @@ string_enum! {
         /// The old values of writes.
         Undo = "undo",
         Rollouts = "rollouts",
+        /// Those that some node has yet to do.
+        Erasures = "erasures",
         Grants = "grants",
         /// Sitewarden's own OAuth tokens for sites.
         SiteGrants = "site_grants",
@@ -111,6 +113,11 @@ pub trait Backend: Send + Sync {
     /// one node uses has no such rates.
     async fn throttle(&self, _key: &str, _quota: Quota) -> Result<Option<Duration>> {
         Ok(None)
+    }
+
+    /// Overwrites all that has been removed, or has expired in these tables, where the backend's files are ours.
+    async fn purge(&self, _tables: &'static [Table]) -> Result<()> {
+        Ok(())
     }
 
     /// Frees the room of entries that had expired by this time.

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::try_join;
 
-use super::{Result, Store, StoreError, StoredValue, Table, random_token};
+use super::{Result, Store, StoreError, StoredValue, Table, Update, random_token};
 use crate::clock::time_until;
 use crate::config::{SiteConfig, TokenDigest};
 use crate::text::names_site;
@@ -312,6 +312,15 @@ impl Store {
         // A freeze that has just taken its place stays.
         backend.swap(Table::Freezes, &key, Some(&stored), None).await?;
         Ok(!freeze.has_ended())
+    }
+
+    pub(super) async fn forget_reason(&self, freeze: &Freeze) -> Result<()> {
+        let forget = |stored: Option<Freeze>| match stored.filter(|stored| stored == freeze) {
+            Some(stored) => (Update::Put(Freeze { reason: None, ..stored }, None), ()),
+            None => (Update::Keep, ()),
+        };
+        self.update(Table::Freezes, &freeze.scope.key(), forget).await?;
+        self.add_controls(&Controls::default()).await
     }
 
     async fn mark_lifted(&self, freeze: &Freeze) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The installation's key, and what is derived from it: sealing, and the audit chain's key.
+//! The installation's key, and what is derived from it: the keys for sealing, the audit log and placeholders.
 
 use std::io::Write;
 use std::path::Path;
@@ -11,8 +11,10 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::audit::AuditKeys;
 use crate::config::Config;
 use crate::disk;
+use crate::personal::PlaceholderKey;
 use crate::string_enum::string_enum;
 
 /// The first byte of every sealed value.
@@ -37,13 +39,15 @@ string_enum! {
         Certificate = "certificate",
         SiteGrant = "site_grant",
         SiteSessions = "site_sessions",
+        Erasure = "erasure",
     }
 }
 
 pub struct Keys {
     sealing: LessSafeKey,
     naming: [u8; 32],
-    pub audit: [u8; 32],
+    pub audit: AuditKeys,
+    pub placeholders: PlaceholderKey,
 }
 
 /// 256 random bits behind a prefix that lets scanners, and our own masking, recognize them.
@@ -59,7 +63,8 @@ impl Keys {
         Ok(Self {
             sealing: LessSafeKey::new(sealing),
             naming: derive("sitewarden naming 1"),
-            audit: derive("sitewarden audit 1"),
+            audit: AuditKeys::new(derive)?,
+            placeholders: PlaceholderKey::new(&derive("sitewarden placeholders 1"))?,
         })
     }
 

@@ -4,6 +4,7 @@ pub mod approvals;
 mod backend;
 pub mod budgets;
 pub mod controls;
+pub mod erasures;
 pub mod grants;
 mod keys;
 mod ledger;

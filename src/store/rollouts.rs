@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::approvals::Binding;
+use super::erasures::Eraser;
 use super::{Purpose, Result, Store, StoreError, Table, Update};
 use crate::clock::time_until;
 use crate::policy::Level;
@@ -240,6 +241,30 @@ impl Store {
         }
         self.remove(Table::Rollouts, &call_key(id)).await?;
         Ok(was_running)
+    }
+
+    /// Stops those whose call it finds, and clears what sites and operators have said. Returns how many had any.
+    pub(super) async fn erase_rollouts(&self, eraser: &Eraser<'_>) -> Result<u64> {
+        let (mut erased, stopped) = (0, RolloutState::Stopped("Its details have been erased.".into()));
+        for rollout in self.rollouts().await? {
+            let is_in_call = self.rollout_call(&rollout.id).await?.is_some_and(|call| eraser.finds(&call.arguments));
+            let (is_in_reason, mut parts) = (eraser.finds(&rollout.stop_reason()), self.parts(&rollout).await?);
+            parts.retain(|part| eraser.finds(&part.message));
+            erased += u64::from(is_in_call || is_in_reason || !parts.is_empty());
+            if eraser.is_dry_run {
+                continue;
+            }
+            if is_in_call {
+                self.end_rollout(&rollout.id, stopped.clone()).await?;
+            } else if is_in_reason {
+                let cleared = Rollout { state: stopped.clone(), ..rollout.clone() };
+                self.write(Table::Rollouts, &head_key(&rollout.id), &cleared, rollout.lifetime()).await?;
+            }
+            for part in parts {
+                self.note_part(&rollout, &Part { message: None, ..part }).await?;
+            }
+        }
+        Ok(erased)
     }
 
     /// Whether some node is at work on it.

@@ -196,6 +196,19 @@ impl Backend for Sqlite {
         self.transact(Table::Budgets, spend).await
     }
 
+    async fn purge(&self, tables: &'static [Table]) -> Result<()> {
+        let purge = move |connection: &mut Connection| {
+            for table in tables {
+                connection
+                    .execute("DELETE FROM entries WHERE tbl = ?1 AND expires <= ?2", params![table.as_str(), now()])?;
+            }
+            // `secure_delete` has cleared the pages, but the write-ahead log has their earlier versions.
+            let is_busy = connection.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+            if is_busy { Err(StoreError::new("its write-ahead log is in use, and was not cleared")) } else { Ok(()) }
+        };
+        self.run(purge).await
+    }
+
     async fn sweep(&self, before_ms: u64) -> Result<()> {
         let before = before_ms.cast_signed();
         self.run(move |connection| {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::erasures::Eraser;
 use super::{Keys, Purpose, Result, Store, StoreError, Table, Update};
 use crate::clock::time_until;
 use crate::json::{Json, Kind};
@@ -222,17 +223,18 @@ impl Store {
         self.remove(Table::Undo, &call_key(id)).await
     }
 
-    /// Erases the old values for which `holds` is true, and returns how many writes had such.
-    pub async fn erase_undo(&self, holds: impl Fn(&str) -> bool, is_dry_run: bool) -> Result<u64> {
+    /// Returns how many writes had such old values.
+    pub(super) async fn erase_undo(&self, eraser: &Eraser<'_>) -> Result<u64> {
         let mut erased = 0;
         for (key, sealed) in self.read_all::<String>(Table::Undo, "call/").await? {
             let id = key.trim_start_matches("call/");
             // What cannot be opened cannot be shown to be free of the text.
-            if self.keys.open::<UndoCall>(Purpose::Undo, &[id], &sealed).is_some_and(|call| !holds(&call.arguments)) {
+            let call = self.keys.open::<UndoCall>(Purpose::Undo, &[id], &sealed);
+            if !(eraser.is_about)(id) && call.is_some_and(|call| !(eraser.holds)(call.arguments.as_bytes())) {
                 continue;
             }
             erased += 1;
-            if !is_dry_run {
+            if !eraser.is_dry_run {
                 let mark = |found: Option<Undoable>| match found {
                     Some(head) => (Undoable { status: UndoStatus::Erased, fields: Vec::new(), ..head }.stored(), ()),
                     None => (Update::Keep, ()),

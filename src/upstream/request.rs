@@ -11,7 +11,6 @@ use super::failure::{Diagnosis, Failure, FailureKind};
 use super::peer::Peer;
 use crate::call::Ticket;
 use crate::json::Json;
-use crate::mask::Masker;
 use crate::mcp::definition::Definition;
 use crate::mcp::header::Mirror;
 use crate::mcp::{ListKind, Method};
@@ -33,7 +32,7 @@ pub struct CallOptions<'a> {
     pub trace: [Option<&'a str>; 2],
     pub peer: &'a Peer,
     /// Applied to what comes before the answer.
-    pub masker: Option<&'a Masker>,
+    pub conceal: &'a (dyn Fn(Json) -> Json + Sync),
     /// A deadline that may come before the upstream's own timeout.
     pub deadline: Option<Instant>,
     /// When the client must have its answer, unless it hears of the call meanwhile.

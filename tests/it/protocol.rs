@@ -131,3 +131,17 @@ fn a_change_that_a_site_announces_in_one_callers_session_is_seen() {
     assert_eq!(proxy.call("read_post", json!({})).code(), "ok");
     eventually(|| proxy.tools("/sites/acme/mcp").contains_key("read_new"));
 }
+
+#[test]
+fn a_connection_outlives_a_refusal_that_came_before_the_body() {
+    use std::io::{Read, Write};
+    let proxy = Proxy::before(&Site::start(), "");
+    let mut stream = std::net::TcpStream::connect(proxy.url.trim_start_matches("http://")).unwrap();
+    for _ in 0..3 {
+        stream.write_all(b"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n").unwrap();
+        let mut reply = [0; 4096];
+        let length = stream.read(&mut reply).unwrap();
+        assert!(reply[..length].starts_with(b"HTTP/1.1 401"));
+        stream.write_all(b"{}").unwrap();
+    }
+}

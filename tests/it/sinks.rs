@@ -124,3 +124,18 @@ fn a_webhook_that_is_gone_gets_nothing_more_until_a_reload() {
     proxy.code("delete_all");
     eventually(|| received.lock().len() == 2);
 }
+
+#[test]
+fn a_webhook_can_carry_every_event() {
+    let (url, received) = receiver(0);
+    let hook = format!("[[webhooks]]\nurl = \"{url}\"\nevents = [\"all\"]\n");
+    let proxy = Proxy::new(&(Site::start().config("acme") + &hook), "").started();
+    proxy.call("write_post", json!({}));
+    proxy.status_for("not-a-token", "acme");
+    proxy.ok("freeze");
+    proxy.ok("audit erase --person ada@mail.example");
+    proxy.reload();
+    let has =
+        |event: &str| received.lock().iter().any(|(_, body)| body.starts_with(&format!("{{\"type\":\"{event}\"")));
+    eventually(|| ["intent", "call", "auth_failure", "command", "erasure", "reload"].into_iter().all(has));
+}

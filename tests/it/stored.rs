@@ -6,6 +6,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
+use crate::evidence::audit;
 use crate::support::*;
 
 const LASTING_BUDGET: &str = "[tools.write_many]\nbudget = \"5/36500d\"";
@@ -39,6 +40,17 @@ fn format_1_opens_whole() {
 }
 
 #[test]
+fn one_chain_verifies_across_the_formats_before_and_after_an_erasure() {
+    let mut proxy = with_fixture(&Site::start()).started();
+    proxy.call("read_post", json!({"ids": [1, 2, 3]}));
+    proxy.stop(Signal::TERM);
+    assert_eq!([&proxy.report("audit verify")["erased"], &audit(&proxy)["erased"]], [1, 1]);
+    assert_eq!(proxy.report("audit erase --matching [1,2,3]")["records"], 3);
+    assert_eq!([&proxy.report("audit verify")["erased"], &audit(&proxy)["erased"]], [4, 4]);
+    assert!(proxy.ok("audit erase --matching gone").contains("1 record with it in the part that the chain covers"));
+}
+
+#[test]
 fn a_newer_format_or_another_key_is_refused_and_left_alone() {
     let site = Site::start();
     let sql = |proxy: &Proxy, sql| {
@@ -48,7 +60,7 @@ fn a_newer_format_or_another_key_is_refused_and_left_alone() {
     let changes: [(Change, _); 5] = [
         (&|proxy| sql(proxy, "PRAGMA user_version = 2"), "newer Sitewarden"),
         (
-            &|proxy| fs::write(&proxy.segments()[0], proxy.audit_log().replace("{\"v\":1,", "{\"v\":2,")).unwrap(),
+            &|proxy| fs::write(&proxy.segments()[0], proxy.audit_log().replace("{\"v\":1,", "{\"v\":3,")).unwrap(),
             "newer Sitewarden",
         ),
         (&|proxy| proxy.write("data/key", &"k".repeat(40)), "another key"),

@@ -111,12 +111,8 @@ fn record_request(call: &ClientCall, approval: &Approval) {
         .text("request_id", call.id.as_str())
         .text("caller", &*approval.caller)
         .text("subject", approval.subject.as_deref());
-    entry
-        .text("site", approval.only_site())
-        .text("tool", &*tool)
-        .value("level", approval.level)
-        .value("items", approval.items);
-    entry.text("approval_id", &*approval.id).text("approval_url", &*approval.url(config)).text("detail", &*detail);
+    entry.text("site", approval.only_site()).tool(&tool).value("level", approval.level).value("items", approval.items);
+    entry.text("approval_id", &*approval.id).text("approval_url", &*approval.url(config)).detail(&detail);
     call.gateway().audit().record(entry);
 }
 

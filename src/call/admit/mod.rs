@@ -166,6 +166,7 @@ impl Admitted {
             is_sent: delivery != Delivery::NotSent,
             waited: self.queued_for,
             watched: self.watched,
+            people: Vec::new(),
         }
     }
 }

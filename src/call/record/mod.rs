@@ -1,6 +1,7 @@
 //! Every exit is audited and counted.
 
 mod payload;
+mod people;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,12 +11,14 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use payload::PayloadPolicy;
 pub use payload::without_secrets;
+pub(super) use people::people_in_reply;
+use people::write_people;
 use tower::{BoxError, Layer, Service};
 
 use super::outcome::{CallError, CallResult, Outcome, Report, Stopped};
 use super::request::{Call, ClientCall};
 use crate::audit::{self, Allowance, Entry, Event, Unavailable};
-
+use crate::gateway::{Credential, Requester};
 use crate::mcp::{Method, RpcError};
 use crate::policy::{Facts, Rules, Ruling, TargetState};
 use crate::refusal::Code;
@@ -80,6 +83,7 @@ pub(super) fn record(Outcome { call, result, report }: Outcome) -> CallResult {
         entry.of_write(call.id);
         ending.write(&call, &report, duration, &mut entry);
         if allowance == Allowance::Whole {
+            write_people(&call, &report, &mut entry);
             PayloadPolicy::of(&call, report.resolved.as_ref()).write(&call, &report, &result, &mut entry);
         }
         entry
@@ -134,6 +138,7 @@ pub(super) fn record_intent<'a>(
     let report = Report { resolved, ruling, approved_by: approved_by.map(Into::into), ..Report::default() };
     let mut entry = head(Event::Intent, call, Some(call), &report, None);
     entry.of_write(call.id).text("decision", "allowed").text("rule", rule_of(&report));
+    write_people(call, &report, &mut entry);
     PayloadPolicy::of(call, report.resolved.as_ref()).write_arguments(call, &report, &mut entry);
     call.gateway().audit_quotas().charge(call.owner(), &entry, false);
     (entry.last_payload().to_vec(), call.gateway().audit().record_durably(entry))
@@ -179,16 +184,25 @@ fn head(event: Event, request: &ClientCall, call: Option<&Call>, report: &Report
     entry
         .text("caller", context.requester.caller().map(|caller| &*caller.account.name))
         .text("subject", context.requester.subject());
+    if let Requester::Caller(principal) = &context.requester {
+        if let Credential::Token(digest) = &principal.credential {
+            entry.hex::<12>("token", digest);
+        }
+        if let Some(grant) = &principal.grant {
+            entry.text("grant", &**grant);
+        }
+    }
+    entry.text("policy", &*context.snapshot.config.digests.all);
     entry.text("client", context.client.as_deref()).value("ip", context.ip);
     entry.text("site", call.map(|call| call.site.id())).text("method", request.method.as_str());
 
     let rules = report.resolved.as_ref().map(Resolved::judging_rules);
     match rules.and_then(|rules| Some((rules, rules.via.as_deref()?))) {
-        Some((ability, via)) => entry.text("tool", &*masker.text(&tool_name(ability))).text("via", via),
+        Some((ability, via)) => entry.tool(&masker.text(&tool_name(ability))).text("via", via),
         None if report.resolved.as_ref().is_some_and(|resolved| resolved.tool.is_some()) => {
             entry.text("tool", &*request.name)
         }
-        None => entry.text("tool", &*shorten(&masker.text(&request.name), 512)),
+        None => entry.tool(&shorten(&masker.text(&request.name), 512)),
     };
     let level = match &report.ruling {
         Some(ruling) => Some(ruling.level),
@@ -289,7 +303,7 @@ impl<'a> Ending<'a> {
             }
             // The name that was asked for is in no other member.
             if refusal.code == Code::UnknownSite {
-                entry.text("detail", &*request.context.snapshot.config.masker.text(&refusal.text));
+                entry.detail(&request.context.snapshot.config.masker.text(&refusal.text));
             }
         }
         entry.value("duration_ms", duration.as_micros() as f64 / 1000.0);

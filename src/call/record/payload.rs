@@ -14,7 +14,7 @@ use crate::policy::{Path, RecordMode, Role, Rules};
 use crate::resolve::Resolved;
 use crate::store::undo::Hidden;
 
-const MAX_ARGUMENTS_LEN: usize = 64 << 10;
+pub(super) const MAX_ARGUMENTS_LEN: usize = 64 << 10;
 const MAX_OUTPUT_LEN: usize = 2 << 10;
 
 pub(super) struct PayloadPolicy {
@@ -78,16 +78,15 @@ impl PayloadPolicy {
         if self.mode == RecordMode::Metadata {
             return;
         }
-        let out = entry.payload("arguments");
-        if let Some(masked) = &report.intent {
-            return out.extend_from_slice(masked);
-        }
         let arguments = report.ruling.as_ref().map_or(&call.arguments, |ruling| &ruling.arguments);
-        call.context.snapshot.config.masker.excerpt(
-            without_secrets(arguments, &self.secrets).raw(),
-            MAX_ARGUMENTS_LEN,
-            out,
-        );
+        if arguments.raw().len() > MAX_ARGUMENTS_LEN {
+            entry.payload("cut").extend_from_slice(b"true");
+        }
+        let (masker, out) = (&call.context.snapshot.config.masker, entry.payload("arguments"));
+        match &report.intent {
+            Some(masked) => out.extend_from_slice(masked),
+            None => masker.abridge(without_secrets(arguments, &self.secrets).value(), MAX_ARGUMENTS_LEN, out),
+        }
     }
 
     /// What conditions and counts have read of the target, so that the decision can be understood and replayed.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Schema;
 
-use crate::cli::output::{plain, some_of};
+use crate::cli::output::plain;
 use crate::json::Json;
 use crate::policy::{Before, Library, Path, Permit, Rules, TargetKind};
 use crate::refusal::Rule;
 use crate::resolve::{CompiledCatalog, CompiledTool, Resolved};
-use crate::text::suggestion;
+use crate::text::{some_of, suggestion};
 use crate::toml_schema::Problems;
 
 #[derive(Default)]

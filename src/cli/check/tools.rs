@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::targets::TargetFindings;
 use crate::cli::offline::OfflineContext;
-use crate::cli::output::{plain, some_of};
+use crate::cli::output::plain;
 use crate::config::SiteConfig;
 use crate::mcp::schema::has_type;
 use crate::policy::{ArgumentUse, Fact, Library, Path, TargetKind};
 use crate::refusal::{Code, Rule};
 use crate::resolve::{CompiledCatalog, CompiledTool, Compiler};
-use crate::text::suggestion;
+use crate::text::{some_of, suggestion};
 use crate::toml_schema::Problems;
 
 /// How one argument that one line reads fits all the tools that the line is about.

@@ -11,13 +11,13 @@ use tokio::time::timeout;
 use self::examination::{Examination, Step};
 use self::providers::examine_providers;
 use super::context::{CommandContext, select_sites, visit};
-use super::output::{self, BAD, outln, plain, some_of};
+use super::output::{self, BAD, outln, plain};
 use super::{BOLD, CommandResult, Exit, GOOD, Global};
 use crate::catalog::CatalogCache;
 use crate::config::UpstreamConfig;
 use crate::gateway::Site;
 use crate::policy::Role;
-use crate::text::count;
+use crate::text::{count, some_of};
 
 use crate::net;
 use crate::upstream::{Diagnosis, Failure, FailureKind};

@@ -9,12 +9,12 @@ use super::evaluator::Evaluator;
 use super::setup_diff;
 use crate::catalog::{CatalogFile, Offer};
 use crate::cli::offline::OfflineContext;
-use crate::cli::output::{self, outln, plain, some_of};
+use crate::cli::output::{self, outln, plain};
 use crate::cli::{CommandResult, Exit, Global};
 use crate::config::{Caller, Config, Loaded, SiteConfig};
 use crate::policy::{Difference, TargetKind};
 use crate::resolve::Compiler;
-use crate::text::count;
+use crate::text::{count, some_of};
 
 /// A tool, prompt or resource, and one thing that changes about it.
 type SubjectChange = (Difference, String);

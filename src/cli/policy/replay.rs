@@ -259,7 +259,11 @@ fn evaluate(
     matched: Option<u64>,
     facts: &Facts<'_>,
 ) -> Option<Evaluation> {
-    let arguments = record.arguments.as_ref().and_then(|raw| Json::parse(raw.get().to_owned(), Scan::WHOLE).ok());
+    let arguments = record
+        .arguments
+        .as_ref()
+        .filter(|_| !record.cut)
+        .and_then(|raw| Json::parse(raw.get().to_owned(), Scan::WHOLE).ok());
     let is_independent = !rules.is_on() || !(rules.reads_arguments() || rules.role.is_some());
     match arguments.filter(|arguments| arguments.value().is_object() && !rules.reads_masked(arguments.value())) {
         Some(arguments) if rules.target.kind == TargetKind::Tool => {

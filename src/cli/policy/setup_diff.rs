@@ -68,7 +68,7 @@ pub fn differences(old: &Loaded, new: &Loaded) -> anyhow::Result<Vec<(Difference
 }
 
 fn gains_and_losses(before: &BTreeSet<String>, after: &BTreeSet<String>) -> Vec<Difference> {
-    let list = |all: Vec<&String>| Some(crate::cli::output::some_of(&all, 12)).filter(|_| !all.is_empty());
+    let list = |all: Vec<&String>| Some(crate::text::some_of(&all, 12)).filter(|_| !all.is_empty());
     let gained = list(after.difference(before).collect()).map(|all| Looser(format!("gains {all}")));
     gained
         .into_iter()

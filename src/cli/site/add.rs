@@ -14,13 +14,13 @@ use super::login::log_in;
 use super::onboard::{Onboarded, Outcome, onboard, roots_for, stored_password};
 use super::spec::{Credentials, Password, SiteSpec, address, clean_name, home_of, route_of};
 use crate::cli::context::{CommandContext, find_site, visit};
-use crate::cli::output::{self, ask, outln, plain, some_of};
+use crate::cli::output::{self, ask, outln, plain};
 use crate::cli::{BOLD, CommandResult, Exit, GOOD, Global, WARN, load};
 use crate::config::{OAuthConfig, SiteId, UpstreamConfig};
 use crate::gateway::Site;
 use crate::policy::Rules;
 use crate::resolve::CompiledCatalog;
-use crate::text::sentence;
+use crate::text::{sentence, some_of};
 use crate::toml_schema::Severity;
 
 const PASSWORD_VARIABLE: &str = "SITEWARDEN_SITE_PASSWORD";

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::catalog;
-use crate::cli::output::{BAD, outln, plain, some_of};
+use crate::cli::output::{BAD, outln, plain};
 use crate::cli::{BOLD, GOOD, QUIET, WARN};
 use crate::gateway::ChangedDefinition;
 use crate::mcp::schema::declared_properties;
-use crate::text::count;
+use crate::text::{count, some_of};
 
 /// An update whose differences are longer than this is summed up.
 const MAX_DIFF_LINES: usize = 40;

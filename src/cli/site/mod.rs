@@ -24,11 +24,11 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::context::{CommandContext, find_site};
-use super::output::{self, outln, some_of};
+use super::output::{self, outln};
 use super::{CommandResult, Exit, Global, load};
 use crate::config::edit::{EditLock, Editor};
 use crate::gateway::NodeStatus;
-use crate::text::count;
+use crate::text::{count, some_of};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

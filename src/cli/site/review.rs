@@ -15,7 +15,7 @@ use super::write::{REVIEWED, add_policies, drop_overruled_reviews, upstream_tabl
 use crate::call::{DispatchedAbility, Lookup};
 use crate::catalog;
 use crate::cli::context::{CommandContext, select_sites, visit};
-use crate::cli::output::{self, ask, outln, plain, some_of};
+use crate::cli::output::{self, ask, outln, plain};
 use crate::cli::{BOLD, CommandResult, Exit, Global, QUIET, WARN};
 use crate::config::edit::{EditLock, Editor};
 use crate::config::{Mount, SiteConfig, TransportConfig};
@@ -24,7 +24,7 @@ use crate::json::{self, Json};
 use crate::policy::{Level, Library, Role, Rules, Selector};
 use crate::refusal::{Code, Refusal};
 use crate::resolve::{CompiledCatalog, Compiler};
-use crate::text::{count, shorten};
+use crate::text::{count, shorten, some_of};
 
 #[derive(clap::Args)]
 pub struct Review {

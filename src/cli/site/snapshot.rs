@@ -8,11 +8,11 @@ use serde_json::json;
 
 use crate::catalog::{CatalogFile, Offer};
 use crate::cli::context::{CommandContext, select_sites, visit};
-use crate::cli::output::{self, outln, some_of};
+use crate::cli::output::{self, outln};
 use crate::cli::{CommandResult, Exit, Global};
 use crate::disk::{self, Access};
 use crate::gateway::Site;
-use crate::text::count;
+use crate::text::{count, some_of};
 
 pub async fn run(context: &CommandContext, global: &Global) -> CommandResult {
     let (config, sites) = (context.config(), select_sites(&context.snapshot, None)?);

@@ -3,6 +3,7 @@
 mod arguments;
 mod effects;
 mod limits;
+mod personal;
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use serde_json::Value as Schema;
 use super::coerce::Shape;
 use super::condition::{Bindings, Condition};
 use super::entries::{EntryChain, EntryPart, MergedEntry, merge};
-use super::file::ToolEntry;
+use super::file::{PolicyFile, ToolEntry};
 use super::floor::Floor;
 use super::grading::Grading;
 use super::layers::Layer;
@@ -112,7 +113,12 @@ impl<'a> Compiler<'a> {
         };
         let reachable = || self.limiting().filter(move |entry| entry.from <= highest);
         let layers = || self.layers.restricting();
-        let mut masks = layers().flat_map(|layer| layer.values(|file| file.mask_replies.as_ref()));
+        let switched_on = |switch: fn(&PolicyFile) -> Option<&Spanned<bool>>| {
+            let mut said = layers().flat_map(|layer| layer.values(switch));
+            said.find(|(on, _)| on.value).map(|(on, policy)| policy.rule(&on.span))
+        };
+        let (personal, is_personal_data) = (self.personal(), self.is_personal_data());
+        let default_record = if is_personal_data { RecordMode::Arguments } else { RecordMode::Full };
         let approvals = layers().flat_map(|layer| self.layers.matchers(layer));
         let approvals =
             approvals.filter_map(|matcher| matcher.widest(|file| &file.approve, &self.targets(), Effect::Restricts));
@@ -166,8 +172,11 @@ impl<'a> Compiler<'a> {
             ),
             secrets: self.secrets(),
             role,
-            record: record_mode(reachable()),
-            mask_replies: masks.find(|(on, _)| on.value).map(|(on, policy)| policy.rule(&on.span)),
+            record: record_mode(reachable()).unwrap_or(default_record),
+            mask_replies: switched_on(|file| file.mask_replies.as_ref()),
+            is_about_people: is_personal_data || !personal.is_empty(),
+            personal,
+            hide_personal: switched_on(|file| file.hide_personal.as_ref()),
             compact: layers().flat_map(|layer| layer.values(|file| file.compact)).any(|(on, _)| on),
             definitions: self.definitions(),
             watched: None,
@@ -332,10 +341,10 @@ fn precedence(entry: &MergedEntry<'_>, part: &EntryPart<'_>) -> impl Ord + use<>
 }
 
 /// Where the baseline says what is recorded, nobody else does. Otherwise the least is.
-fn record_mode<'a>(entries: impl Iterator<Item = &'a MergedEntry<'a>>) -> RecordMode {
+fn record_mode<'a>(entries: impl Iterator<Item = &'a MergedEntry<'a>>) -> Option<RecordMode> {
     let said =
         entries.filter_map(|entry| Some((entry.layer == LayerKind::Baseline, entry.value(|entry| entry.record)?)));
-    said.max().map_or(RecordMode::default(), |(_, mode)| mode)
+    said.max().map(|(_, mode)| mode)
 }
 
 /// One file can bind by way of several that extend it.

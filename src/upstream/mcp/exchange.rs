@@ -259,15 +259,15 @@ impl<'a> Exchange<'a> {
                 });
             }
             Message::Response { .. } => {}
-            Message::Request { id, method, params } => self.relay_question(id, method, self.masked(params)),
+            Message::Request { id, method, params } => self.relay_question(id, method, self.concealed(params)),
             Message::Notification { method, params } => match method.as_str() {
                 "notifications/progress" if params.get("progressToken").and_then(id_of) == Some(self.id) => {
                     if self.request.peer().is_some_and(|peer| peer.wants_progress) {
                         *self.last_progress.lock() = Some(Instant::now());
                     }
-                    self.relay(Interim::Progress(self.masked(params))).await;
+                    self.relay(Interim::Progress(self.concealed(params))).await;
                 }
-                "notifications/message" => self.relay(Interim::Log(self.masked(params))).await,
+                "notifications/message" => self.relay(Interim::Log(self.concealed(params))).await,
                 "notifications/elicitation/complete" => self.relay(Interim::ElicitationComplete(params)).await,
                 _ => self.channel.notifier.on_notification(&method, &params),
             },
@@ -275,9 +275,9 @@ impl<'a> Exchange<'a> {
         None
     }
 
-    fn masked(&self, params: Json) -> Json {
-        match self.request.options().and_then(|options| options.masker) {
-            Some(masker) => masker.value(params),
+    fn concealed(&self, params: Json) -> Json {
+        match self.request.options() {
+            Some(options) => (options.conceal)(params),
             None => params,
         }
     }

@@ -29,6 +29,8 @@ pub struct Inside {
     pub data: HashMap<&'static str, Value>,
     /// By id.
     pub posts: Value,
+    /// Its one resource, with its content.
+    pub resource: Option<Value>,
     pub handshakes: usize,
     pub capabilities: Value,
     pub password: String,
@@ -154,6 +156,9 @@ impl Inside {
             }
             _ if id.is_null() => StatusCode::ACCEPTED.into_response(),
             "tools/list" => result(json!({"tools": self.tools})).into_response(),
+            "resources/list" | "resources/read" if self.resource.is_some() => {
+                result(json!({"resources": [self.resource], "contents": [self.resource]})).into_response()
+            }
             "resources/list" => {
                 result(json!({"resources": [{"uri": "crm://contacts", "name": "Contacts"}]})).into_response()
             }

@@ -1,0 +1,83 @@
+//! E-mail addresses and phone numbers, by their form.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use percent_encoding::percent_decode_str;
+use regex::Regex;
+
+use crate::json::string;
+use crate::text::{regex, regex_of_bytes};
+
+/// `logo@2x.png` is no address.
+const FILE_ENDINGS: [&str; 9] = ["png", "jpg", "jpeg", "gif", "webp", "avif", "svg", "css", "js"];
+
+/// Where the addresses are, also those whose `@` is percent-encoded.
+pub fn addresses(text: &str) -> impl Iterator<Item = Range<usize>> {
+    // From Thai on, many scripts put nothing between a word and the address after it.
+    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+        regex(
+            r"(?x) (?: [\w--[_\u{e00}-\u{10ffff}]] [[\w.+'%-]--[\u{e00}-\u{10ffff}]]* | [\w--[\x00-\u{dff}]]+ )
+              (?:@|%40) (?:[\w-]+\.)+ (?: xn--[a-z0-9-]+ | [a-zA-Z]{2,} | \p{Alphabetic}{2,} )",
+        )
+    });
+    let is_file = |found: &str| found.rsplit('.').next().is_some_and(|ending| FILE_ENDINGS.contains(&ending));
+    let candidates = memchr::memchr2(b'@', b'%', text.as_bytes()).map(|_| ADDRESS.find_iter(text));
+    candidates.into_iter().flatten().filter(move |found| !is_file(found.as_str())).map(|found| found.range())
+}
+
+pub fn is_address(text: &str) -> bool {
+    text.contains('@') && addresses(text).next() == Some(0..text.len())
+}
+
+/// An address that was found, as it would stand outside a URL.
+pub fn decoded(address: &str) -> Cow<'_, str> {
+    if address.contains('@') { address.into() } else { percent_decode_str(address).decode_utf8_lossy() }
+}
+
+/// Every address in a JSON text, however often it is escaped, in lower case.
+pub fn addresses_in_json(json: &[u8]) -> Vec<String> {
+    static AT_SIGN: LazyLock<regex::bytes::Regex> = LazyLock::new(|| regex_of_bytes("@|%40|u0040"));
+    if !AT_SIGN.is_match(json) {
+        return Vec::new();
+    }
+    let mut text = String::from_utf8_lossy(json);
+    for _ in 0..string::MAX_QUOTING {
+        text = if text.contains('\\') { string::unescape_leniently(&text).into() } else { break };
+    }
+    let text = if text.contains("%40") { percent_decode_str(&text).decode_utf8_lossy() } else { (&*text).into() };
+    addresses(&text).filter_map(|span| text.get(span)).map(str::to_lowercase).collect()
+}
+
+/// A number needs a `+`, the usual separators, or `tel:` before it.
+pub fn phones(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static PHONE: LazyLock<Regex> = LazyLock::new(|| {
+        regex(
+            r"(?x-u)
+              \B \+[1-9] (?:[\x20.()/-]{0,2}[0-9]){7,14} \b
+            | (?: \([0-9]{3}\)\x20? | \b(?:1[\x20.-])?[0-9]{3}[\x20.-] ) [0-9]{3}[\x20.-][0-9]{4} \b
+            | (?: \(0[0-9]{1,4}\)\x20? | \b0[0-9]{1,4}[\x20/-] ) [0-9]{3,4}[\x20-]?[0-9]{3,4} \b
+            | \b 0[1-9] (?:[\x20.][0-9]{2}){4} \b
+            | \b tel:[0-9]{7,15} \b",
+        )
+    });
+    PHONE
+        .find_iter(text)
+        .map(|found| found.start() + if found.as_str().starts_with("tel:") { 4 } else { 0 }..found.end())
+}
+
+pub fn is_phone_key(key: &str) -> bool {
+    let ends_with = |key: &str, ending: &str| {
+        let tail = key.len().checked_sub(ending.len()).and_then(|at| key.split_at_checked(at));
+        tail.filter(|(_, tail)| tail.eq_ignore_ascii_case(ending)).map(|(start, _)| start.len())
+    };
+    let key = ends_with(key, "number").and_then(|at| key.get(..at)).unwrap_or(key).trim_end_matches(['_', '-', ' ']);
+    key.eq_ignore_ascii_case("tel")
+        || ["phone", "mobile", "fax", "whatsapp"].iter().any(|ending| ends_with(key, ending).is_some())
+}
+
+/// Under a key such as `mobile`, a page builder has its layout.
+pub fn could_be_phone(text: &str) -> bool {
+    text.bytes().filter(u8::is_ascii_digit).count() >= 7 && text.bytes().filter(u8::is_ascii_alphabetic).count() <= 3
+}
