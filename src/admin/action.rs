@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::audit::{Entry, Unavailable};
 use crate::gateway::Gateway;
+use crate::personal::contacts::addresses_in_json;
 use crate::store::StoreError;
 
 #[derive(Clone, Copy)]
@@ -36,7 +37,10 @@ impl<'a> Admin<'a> {
 
     /// Returns once the record is on disk.
     pub async fn record(self, site: Option<&str>, command: &str, detail: &str) -> Result<()> {
-        let entry = Entry::command(self.operator, site, command, &self.gateway.snapshot().config.masker.text(detail));
+        let mut entry =
+            Entry::command(self.operator, site, command, &self.gateway.snapshot().config.masker.text(detail));
+        let keys = &self.gateway.store().keys.audit;
+        entry.people(&addresses_in_json(detail.as_bytes()).iter().map(|address| keys.person(address)).collect());
         Ok(self.gateway.audit().record_durably(entry).await?)
     }
 

@@ -1,11 +1,11 @@
 //! A person or a text, as erasure and searches look for it.
 
-use percent_encoding::percent_decode_str;
 use regex::{Regex, RegexBuilder};
 
 use super::keys::AuditKeys;
 use super::line::{Line, PersonDigest};
 use crate::json::string;
+use crate::personal::Reading;
 use crate::personal::contacts::{addresses_in_json, is_address};
 use crate::text::stands_alone;
 
@@ -23,7 +23,8 @@ pub enum Sought {
 }
 
 fn pattern_of(text: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build()
+    let words = Vec::from_iter(text.split(' ').map(regex::escape));
+    RegexBuilder::new(&words.join(r"[\s+]")).case_insensitive(true).build()
 }
 
 impl Sought {
@@ -54,9 +55,7 @@ impl Sought {
         // Each round of quoting is tried, since the text itself may have a backslash.
         let unescaped = |text: &String| text.contains('\\').then(|| string::unescape_leniently(text));
         let forms = std::iter::successors(Some(String::from_utf8_lossy(json).into()), unescaped);
-        forms
-            .take(string::MAX_QUOTING)
-            .any(|form| holds(&form) || (form.contains('%') && holds(&percent_decode_str(&form).decode_utf8_lossy())))
+        forms.take(string::MAX_QUOTING).any(|form| holds(&form) || holds(&Reading::of(&form).text))
     }
 
     pub(super) fn is_in_payload(&self, line: &Line<'_>) -> bool {

@@ -42,6 +42,8 @@ struct Chain<'a> {
     unsigned: u64,
     /// The last record that retention says it has removed.
     expired_through: u64,
+    /// The first of the losses that the chain goes on after, so that none can hide a later change.
+    gap: Option<(Segment, Problem)>,
 }
 
 /// Where a segment goes wrong: its line, the record's number, and what is wrong.
@@ -67,6 +69,7 @@ pub fn verify(
         erased: 0,
         unsigned: 0,
         expired_through: 0,
+        gap: None,
     };
     let segments = Segment::all(dir)?;
     let broken = |segment: Option<&Segment>, (line, seq, problem): Problem| {
@@ -83,6 +86,12 @@ pub fn verify(
     if chain.first_seq > chain.expired_through + 1 {
         let problem = format!("the records before {} are missing, and retention did not remove them", chain.first_seq);
         return broken(segments.first(), (1, chain.expired_through + 1, problem));
+    }
+    if let Some((segment, (line, seq, problem))) =
+        chain.gap.take().filter(|_| witnesses.iter().all(|one| one.seq <= chain.head.seq))
+    {
+        let problem = format!("{problem}. But for such gaps, the chain is whole up to {}", chain.head);
+        return broken(Some(&segment), (line, seq, problem));
     }
     if let Some(witness) = witnesses.iter().find(|witness| witness.seq > chain.head.seq) {
         let line = segments.last().map_or(1, |last| (chain.head.seq + 2).saturating_sub(last.first_seq));
@@ -114,12 +123,19 @@ impl Chain<'_> {
         let checkpoint = match found {
             Found::Missing if is_auditor => return whole_file("its file has no checkpoint, so nothing vouches for it"),
             Found::Forged if is_auditor => return whole_file("its file's checkpoint was not signed with this key"),
-            found => found.signed(),
+            // In a backup of a running node, an open one may be newer than its file. The owner has the noted head.
+            found => found.signed().filter(|checkpoint| is_auditor || !checkpoint.is_open),
         };
         let (mut number, mut digest) = (0, Digest::new());
         let stopped = for_each_line(&file, &mut 0, |text| {
             number += 1;
             progress(text.len() as u64 + 1);
+            let resumed = (number == 1 && self.records > 0).then(|| Head::before(&Line::split(text)?)).flatten();
+            if let Some(before) = resumed.filter(|before| before.seq > self.head.seq) {
+                let problem = format!("the records from it to {} are missing", before.seq);
+                self.gap.get_or_insert_with(|| (segment.clone(), (1, self.head.seq + 1, problem)));
+                self.head = before;
+            }
             let seq = self.head.seq + 1;
             let taken = match checkpoint.as_ref().filter(|checkpoint| is_auditor && checkpoint.head == self.head) {
                 Some(Checkpoint { is_open: true, .. }) if is_last => {
@@ -140,7 +156,13 @@ impl Chain<'_> {
         match (stopped.break_value().transpose()?, checkpoint) {
             (Some(problem), _) => Ok(Err(problem)),
             (None, Some(signed)) if signed.head.seq > self.head.seq => {
-                Ok(Err((number + 1, self.head.seq + 1, ends_before(signed.head))))
+                let unproven = if is_auditor { ", so its checkpoint vouches for none of this file" } else { "" };
+                let problem = (number + 1, self.head.seq + 1, ends_before(signed.head) + unproven);
+                if is_last {
+                    return Ok(Err(problem));
+                }
+                self.gap.get_or_insert((segment.clone(), problem));
+                Ok(Ok(()))
             }
             (None, Some(signed)) if is_auditor && signed.digest != digest.so_far()? => {
                 whole_file(&format!("one of the records from here to {} is not as it was signed", signed.head.seq))

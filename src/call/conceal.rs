@@ -7,7 +7,7 @@ use super::record::people_in_reply;
 use super::request::Call;
 use crate::json::{Json, Patched};
 use crate::mask::Masker;
-use crate::mcp::RpcError;
+use crate::mcp::{Method, RpcError};
 use crate::personal::{Hider, reveal};
 use crate::policy::Rules;
 use crate::refusal::{Code, Refusal};
@@ -25,7 +25,12 @@ impl<'a> Screen<'a> {
         let hider = rules.hide_personal.as_ref().map(|_| {
             let mut hider = Hider::new(call.placeholders(), &rules.personal);
             let revealed = || reveal(call.arguments.clone(), &rules.personal, call.placeholders()).ok();
-            judged.cloned().or_else(revealed).iter().chain(state).for_each(|data| hider.learn(data.raw()));
+            judged.cloned().or_else(revealed).iter().for_each(|arguments| hider.learn(arguments.raw()));
+            // The arguments of these two come from the store.
+            if !call.is_resumed && call.undoing.is_none() {
+                hider.forget(call.arguments.value());
+            }
+            state.iter().for_each(|state| hider.learn(state.raw()));
             hider
         });
         (masker.is_some() || hider.is_some()).then_some(Self { masker, hider })
@@ -55,6 +60,13 @@ impl<'a> Screen<'a> {
     }
 }
 
+/// A completion's values, under the name of the argument that they are for.
+fn completed(call: &Call, result: &Json) -> Option<Json> {
+    let name = call.arguments.get("argument").filter(|_| call.method == Method::Complete)?.str_at("name")?;
+    let values = result.get("completion")?.expand().get("values")?.bytes();
+    Some(Json::shallow(Json::empty_object().value().with(&name, &values)))
+}
+
 pub(super) fn conceal(mut outcome: Outcome) -> Outcome {
     let Outcome { call, result, report } = &mut outcome;
     let Some(rules) = report.resolved.as_ref().map(|resolved| resolved.judging_rules()) else { return outcome };
@@ -65,9 +77,12 @@ pub(super) fn conceal(mut outcome: Outcome) -> Outcome {
         return outcome;
     }
     let judged = report.ruling.as_ref().map(|ruling| &ruling.arguments);
-    if let Some(screen) = Screen::new(call, rules, judged, report.state.as_ref()) {
+    if let Some(mut screen) = Screen::new(call, rules, judged, report.state.as_ref()) {
         match result {
             Ok(reply) => {
+                if let Some((hider, data)) = screen.hider.as_mut().zip(completed(call, reply.result.base())) {
+                    hider.learn(data.raw());
+                }
                 if let Some(screened) = screen.message(reply.result.base().raw()) {
                     reply.result = Patched::new(Json::shallow(call.peer.buffers.hold(screened)));
                 }

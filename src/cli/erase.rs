@@ -41,7 +41,10 @@ pub struct Erase {
 impl Erase {
     pub async fn run(self, context: &CommandContext, global: &Global) -> CommandResult {
         let text = self.person.iter().chain(&self.matching).map(|text| text.trim()).collect::<String>();
-        ensure!(text.chars().count() >= 3, "so short a text would erase almost everything: give at least 3 characters");
+        ensure!(
+            text.len() >= 3 && text.chars().count() >= 2,
+            "so short a text would erase almost everything: give at least 3 characters"
+        );
         // A running server's last records reach the file within this time.
         sleep(Duration::from_millis(100)).await;
         let erasure = Erasure { text, by: context.operator.clone(), asked: Timestamp::now(), is_dry_run: self.dry_run };

@@ -110,7 +110,7 @@ async fn plan(endpoint: &Endpoint, mut call: ClientCall) -> Plan {
                 let call = ClientCall { arguments, headers: None, ..call };
                 match (targets.one(), own) {
                     (Some(site), Some(_)) => Plan::Describe(call.on(site)),
-                    (Some(site), None) => Plan::Run(call.on(site)),
+                    (Some(site), None) => Plan::Run(call.routed(site).on(site)),
                     (None, Some(_)) => refuse(call, Refusal::invalid_argument("site", "must name one site").into()),
                     (None, None) => Plan::Spread { request: call.clone(), call, targets },
                 }

@@ -46,7 +46,7 @@ pub(super) async fn list(edge: &Edge, request: &Request, kind: ListKind) -> Resu
     let catalog = context.compiled(site);
     let mut list = catalog.list(kind, request.responder.is_stateless()).clone();
     // A site may list a resource for each of its customers.
-    if kind == ListKind::Resources
+    if kind != ListKind::Tools
         && let Some(keys) = catalog.hidden_in_resources()
     {
         let hider = Hider::new(context.gateway.store().keys.placeholders.on(site.id()), &keys);

@@ -1,8 +1,8 @@
 //! What a running server holds: the sites of the current configuration, and all that outlives a reload.
 
 mod controls;
-#[expect(clippy::module_inception, reason = "this file only lists the module's parts")]
 mod erasure;
+#[expect(clippy::module_inception, reason = "this file only lists the module's parts")]
 mod gateway;
 mod heartbeat;
 mod maintenance;

@@ -67,6 +67,7 @@ impl Principal {
 
 /// On whose behalf a call is made.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every request is a caller's, and a box would cost each one")]
 pub enum Requester {
     Caller(Principal),
     /// Someone at the console or the command line, for whom Sitewarden looks something up.

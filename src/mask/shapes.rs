@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexSet};
 
 use super::masked;
-use crate::personal::contacts;
+use crate::personal::{Reading, contacts};
 use crate::string_enum::string_enum;
 use crate::text::{Replacement, regex};
 
@@ -127,9 +127,11 @@ pub fn find(text: &str, personal: &[Personal], findings: &mut Vec<Replacement>) 
         }
     }
     for kind in personal {
-        match kind {
-            Personal::Email => findings.extend(contacts::addresses(text).map(masked)),
-            Personal::Phone => findings.extend(contacts::phones(text).map(masked)),
-        }
+        let reading = Reading::of(text);
+        let found: Vec<_> = match kind {
+            Personal::Email => contacts::addresses(&reading.text).collect(),
+            Personal::Phone => contacts::phones(&reading.text).collect(),
+        };
+        findings.extend(found.into_iter().map(|span| masked(reading.origin(span))));
     }
 }

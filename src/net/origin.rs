@@ -170,7 +170,7 @@ impl Drop for InUse {
     fn drop(&mut self) {
         let (mut state, since) = (self.origin.0.lock(), Instant::now());
         state.last_used = Some(since);
-        let is_wanted = |own: &Connection| !own.is_closed() && !(own.is_http2() && state.is_http2_ruled_out);
+        let is_wanted = |own: &Connection| !(own.is_closed() || (own.is_http2() && state.is_http2_ruled_out));
         if let Some(connection) =
             self.connection.get_mut().take().filter(is_wanted).filter(|_| *self.is_reusable.get_mut())
         {

@@ -1,44 +1,38 @@
 //! E-mail addresses and phone numbers, by their form.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use percent_encoding::percent_decode_str;
 use regex::Regex;
 
+use super::reading::Reading;
 use crate::json::string;
 use crate::text::{regex, regex_of_bytes};
 
 /// `logo@2x.png` is no address.
 const FILE_ENDINGS: [&str; 9] = ["png", "jpg", "jpeg", "gif", "webp", "avif", "svg", "css", "js"];
 
-/// Where the addresses are, also those whose `@` is percent-encoded.
 pub fn addresses(text: &str) -> impl Iterator<Item = Range<usize>> {
     // From Thai on, many scripts put nothing between a word and the address after it.
     static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         regex(
             r"(?x) (?: [\w--[_\u{e00}-\u{10ffff}]] [[\w.+'%-]--[\u{e00}-\u{10ffff}]]* | [\w--[\x00-\u{dff}]]+ )
-              (?:@|%40) (?:[\w-]+\.)+ (?: xn--[a-z0-9-]+ | [a-zA-Z]{2,} | \p{Alphabetic}{2,} )",
+              @ (?:[\w-]+\.)+ (?: xn--[a-z0-9-]+ | [a-zA-Z]{2,} | \p{Alphabetic}{2,} )",
         )
     });
     let is_file = |found: &str| found.rsplit('.').next().is_some_and(|ending| FILE_ENDINGS.contains(&ending));
-    let candidates = memchr::memchr2(b'@', b'%', text.as_bytes()).map(|_| ADDRESS.find_iter(text));
+    let candidates = memchr::memchr(b'@', text.as_bytes()).map(|_| ADDRESS.find_iter(text));
     candidates.into_iter().flatten().filter(move |found| !is_file(found.as_str())).map(|found| found.range())
 }
 
 pub fn is_address(text: &str) -> bool {
-    text.contains('@') && addresses(text).next() == Some(0..text.len())
-}
-
-/// An address that was found, as it would stand outside a URL.
-pub fn decoded(address: &str) -> Cow<'_, str> {
-    if address.contains('@') { address.into() } else { percent_decode_str(address).decode_utf8_lossy() }
+    addresses(text).next() == Some(0..text.len())
 }
 
 /// Every address in a JSON text, however often it is escaped, in lower case.
 pub fn addresses_in_json(json: &[u8]) -> Vec<String> {
-    static AT_SIGN: LazyLock<regex::bytes::Regex> = LazyLock::new(|| regex_of_bytes("@|%40|u0040"));
+    static AT_SIGN: LazyLock<regex::bytes::Regex> =
+        LazyLock::new(|| regex_of_bytes(r"@|%40|u0040|u005[cC]|#0?64;|#x40;|&commat;"));
     if !AT_SIGN.is_match(json) {
         return Vec::new();
     }
@@ -46,7 +40,7 @@ pub fn addresses_in_json(json: &[u8]) -> Vec<String> {
     for _ in 0..string::MAX_QUOTING {
         text = if text.contains('\\') { string::unescape_leniently(&text).into() } else { break };
     }
-    let text = if text.contains("%40") { percent_decode_str(&text).decode_utf8_lossy() } else { (&*text).into() };
+    let text = Reading::of(&text).text;
     addresses(&text).filter_map(|span| text.get(span)).map(str::to_lowercase).collect()
 }
 

@@ -2,24 +2,28 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, Match};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use regex::Regex;
 
-use super::contacts::{addresses, decoded, phones};
+use super::contacts::{addresses, phones};
 use super::keys::PersonalKeys;
+use super::labels::labelled_values;
 use super::leaves::{Layer, Leaf, Role, for_each_leaf};
 use super::placeholder::{Placeholders, has_placeholder};
+use super::reading::Reading;
+use crate::json::{self, Value};
 use crate::mask::MASKED;
 use crate::text::{Replacement, regex, replace, stands_alone};
 
 /// JSON that is nested in strings more often than this is hidden whole.
 const MAX_NESTING: usize = 8;
 /// The lengths of the values that are also looked for elsewhere. Shorter ones are codes such as `US` and `M`.
-const REPEATABLE_LEN: std::ops::RangeInclusive<usize> = 3..=1024;
+const REPEATABLE_LEN: RangeInclusive<usize> = 3..=1024;
 /// Shorter numbers are ids and counts too.
 const MIN_REPEATABLE_DIGITS: usize = 5;
 
@@ -49,6 +53,11 @@ impl<'a> Hider<'a> {
         self.learn_from(&String::from_utf8_lossy(data), Layer::Data, true);
     }
 
+    /// What an agent has written itself is no news to it, and may be a word such as `subscribed`.
+    pub fn forget(&mut self, arguments: Value<'_>) {
+        arguments.scalars().for_each(|written| _ = self.known.remove(written.trim()));
+    }
+
     fn learn_from(&mut self, json: &str, layer: Layer, with_contacts: bool) {
         let note = |piece: Piece<'_>| {
             let values: Vec<&str> = match piece {
@@ -72,46 +81,74 @@ impl<'a> Hider<'a> {
         let hide = |piece: Piece<'_>| match piece {
             Piece::Value(value) => Some(self.placeholders.of_text(value)),
             Piece::Number(number) => Some(self.placeholders.of_number(number)),
-            Piece::Key(key) => replace(key, self.contacts(key).collect()),
-            Piece::Prose(text) => replace(text, self.repeated(text, &repeats).chain(self.contacts(text)).collect()),
+            Piece::Key(key) => replace(key, self.contacts(&Reading::of(key))),
+            Piece::Prose(text) => {
+                let reading = Reading::of(text);
+                replace(text, [self.repeated(&reading, &repeats), self.contacts(&reading)].concat())
+            }
         };
         Walk { keys: self.keys, change: hide }.json(json, Layer::Message, 0).0
     }
 
     /// Hides within a site's words.
     pub fn text(self, text: &str) -> Cow<'_, str> {
-        let hidden = self.message(&crate::json::to_bytes(&text));
-        hidden.map_or(text.into(), |json| crate::json::text_of_token(&json).into_owned().into())
+        let hidden = self.message(&json::to_bytes(&text));
+        hidden.map_or(text.into(), |json| json::text_of_token(&json).into_owned().into())
     }
 
     /// Hides only what has been learnt, within words that are not a site's.
     pub fn repeats_in<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        replace(text, self.repeated(text, &self.repeats()).collect()).map_or(text.into(), Cow::Owned)
+        replace(text, self.repeated(&Reading::of(text), &self.repeats())).map_or(text.into(), Cow::Owned)
     }
 
     #[expect(clippy::expect_used, reason = "it fails only for billions of bytes, which no reply may have")]
-    fn repeats(&self) -> AhoCorasick {
-        AhoCorasick::builder().ascii_case_insensitive(true).build(&self.known).expect("few enough values")
+    fn repeats(&self) -> Repeats<'_> {
+        let (mut patterns, mut values) = (Vec::new(), Vec::new());
+        for value in &self.known {
+            let plain = Reading::folded(&Reading::of(value).text).text.into_owned();
+            // As in a query, and in a slug.
+            let joined = ["+", "-"].into_iter().filter(|_| plain.contains(' ')).map(|joint| plain.replace(' ', joint));
+            patterns.extend(joined.chain([plain.clone()]));
+            values.resize(patterns.len(), value.as_str());
+        }
+        let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("few enough values");
+        Repeats { finder, values }
     }
 
-    fn repeated(&self, text: &str, repeats: &AhoCorasick) -> impl Iterator<Item = Replacement> {
-        let mut found: Vec<_> = Vec::new();
-        for span in repeats.find_overlapping_iter(text).map(|one| one.range()).filter(|span| stands_alone(text, span)) {
+    fn repeated(&self, reading: &Reading<'_>, repeats: &Repeats<'_>) -> Vec<Replacement> {
+        let (folded, mut found) = (Reading::folded(&reading.text), Vec::<Match>::new());
+        let is_word = |one: &Match| {
+            // The surname Li is no `<li>`.
+            let is_tag = matches!(folded.text.as_bytes().get(..one.start()), Some([.., b'<'] | [.., b'<', b'/']));
+            stands_alone(&folded.text, &one.range()) && !is_tag
+        };
+        for one in repeats.finder.find_overlapping_iter(&*folded.text).filter(is_word) {
             // They come in the order of their ends, so one that holds others replaces them.
-            while found.pop_if(|last: &mut std::ops::Range<usize>| span.start <= last.start).is_some() {}
-            if found.last().is_none_or(|last| last.end < span.end) {
-                found.push(span);
+            while found.pop_if(|last| one.start() <= last.start()).is_some() {}
+            if found.last().is_none_or(|last| last.end() < one.end()) {
+                found.push(one);
             }
         }
-        found.into_iter().filter_map(|span| Some((span.clone(), self.placeholders.of_text(text.get(span)?).into())))
+        let hide = |one: Match| {
+            let value = repeats.values.get(one.pattern().as_usize())?;
+            Some((reading.origin(folded.origin(one.range())), self.placeholders.of_text(value).into()))
+        };
+        found.into_iter().filter_map(hide).collect()
     }
 
-    fn contacts(&self, text: &str) -> impl Iterator<Item = Replacement> {
-        let found = addresses(text).chain(phones(text)).filter_map(|span| Some((span.clone(), text.get(span)?)));
-        found
-            .filter(|(_, contact)| !has_placeholder(contact))
-            .map(|(span, contact)| (span, self.placeholders.of_text(&decoded(contact)).into()))
+    fn contacts(&self, reading: &Reading<'_>) -> Vec<Replacement> {
+        let hide = |span: Range<usize>| {
+            let contact = reading.text.get(span.clone()).filter(|contact| !has_placeholder(contact))?;
+            Some((reading.origin(span), self.placeholders.of_text(contact).into()))
+        };
+        addresses(&reading.text).chain(phones(&reading.text)).filter_map(hide).collect()
     }
+}
+
+/// Finds the values that are known, and has the value of each of its patterns.
+struct Repeats<'a> {
+    finder: AhoCorasick,
+    values: Vec<&'a str>,
 }
 
 fn is_repeatable(value: &str) -> bool {
@@ -169,23 +206,13 @@ impl<F: FnMut(Piece<'_>) -> Option<String>> Walk<'_, F> {
         replace(text, changes)
     }
 
-    /// A line such as `- **Last name:** Lovelace` counts as a member.
     fn prose(&mut self, text: &str) -> Option<String> {
-        let (mut changes, mut done, mut line_end) = (Vec::new(), 0, 0);
-        for line in text.split_inclusive('\n').filter(|_| !self.keys.is_empty()) {
-            line_end += line.len();
-            let Some((label, rest)) = line.split_once(':').filter(|(_, rest)| rest.starts_with([' ', '*'])) else {
-                continue;
-            };
-            let (label, rest) = (label.trim_matches([' ', '\t', '-', '*']), rest.trim_start_matches([' ', '*']));
-            let (value, start) = (rest.trim_end(), line_end - rest.len());
-            if !value.is_empty() && value != MASKED && self.keys.includes(&[label.replace(' ', "_")]) {
-                let end = start + value.len();
-                changes
-                    .extend((self.change)(Piece::Prose(text.get(done..start)?)).map(|new| (done..start, new.into())));
-                changes.extend((self.change)(Piece::Value(value)).map(|new| (start..end, new.into())));
-                done = end;
-            }
+        let (mut changes, mut done) = (Vec::new(), 0);
+        for span in labelled_values(text, self.keys) {
+            let (before, value) = (text.get(done..span.start)?, text.get(span.clone())?);
+            changes.extend((self.change)(Piece::Prose(before)).map(|new| (done..span.start, new.into())));
+            done = span.end;
+            changes.extend((self.change)(Piece::Value(value)).map(|new| (span, new.into())));
         }
         changes.extend((self.change)(Piece::Prose(text.get(done..)?)).map(|new| (done..text.len(), new.into())));
         replace(text, changes)

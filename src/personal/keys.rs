@@ -1,6 +1,7 @@
 //! The members that a policy calls `personal`.
 
-/// Each is a member's name, or several with dots between them for a member within another. Arrays count for nothing.
+/// Each is a member's name, or several with dots between them for a member within another. Arrays count for nothing,
+/// and nor do letter case and what stands between words.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PersonalKeys(Vec<String>);
 
@@ -22,16 +23,22 @@ impl PersonalKeys {
     /// `path` has the names of a member and of those around it, outermost first.
     pub(super) fn includes(&self, path: &[impl AsRef<str>]) -> bool {
         let names = |key: &str| {
-            let mut rest = key.as_bytes();
-            for name in path.iter().rev().map(|name| name.as_ref().as_bytes()) {
-                match rest.len().checked_sub(name.len()).and_then(|at| rest.split_at_checked(at)) {
-                    Some(([], last)) => return last.eq_ignore_ascii_case(name),
-                    Some(([outer @ .., b'.'], last)) if last.eq_ignore_ascii_case(name) => rest = outer,
-                    _ => break,
+            let mut key = letters(key).rev();
+            for name in path.iter().rev() {
+                if !letters(name.as_ref()).rev().all(|letter| key.next() == Some(letter)) {
+                    break;
+                }
+                match key.next() {
+                    Some(b'.') => {}
+                    rest => return rest.is_none(),
                 }
             }
             false
         };
         self.iter().any(names)
     }
+}
+
+fn letters(name: &str) -> impl DoubleEndedIterator<Item = u8> {
+    name.bytes().filter(|byte| !b"_- ".contains(byte)).map(|byte| byte.to_ascii_lowercase())
 }

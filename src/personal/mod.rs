@@ -11,13 +11,16 @@
 pub mod contacts;
 mod hide;
 mod keys;
+mod labels;
 mod leaves;
 mod placeholder;
+mod reading;
 mod reveal;
 
 pub use hide::Hider;
 pub use keys::PersonalKeys;
 pub use placeholder::{PlaceholderKey, Placeholders, Revealed, has_placeholder};
+pub use reading::Reading;
 pub use reveal::reveal;
 
 #[cfg(test)]

@@ -19,6 +19,8 @@ const NUMBER_MARK: u8 = 0xFE;
 const PADDING: u8 = 0xFF;
 /// Values are padded to a multiple of this, so that a placeholder does not give their exact length away.
 const BLOCK: usize = 4;
+/// A longer value would fill a model's context with noise. Its placeholder is only a digest.
+const MAX_VALUE_LEN: usize = 16 << 10;
 
 /// In lower case, because sites and clients change the case of addresses.
 #[expect(clippy::expect_used, reason = "it is made of constants, and tests use it")]
@@ -82,8 +84,10 @@ impl Placeholders<'_> {
     #[expect(clippy::expect_used, reason = "it fails only for many gigabytes, which no reply may have")]
     fn seal(self, mut value: Vec<u8>) -> String {
         value.resize(value.len().next_multiple_of(BLOCK), PADDING);
-        self.key.0.seal_in_place_append_tag(nonce(), Aad::from(self.site), &mut value).expect("a short value");
-        BASE32.encode(&value)
+        let tag =
+            self.key.0.seal_in_place_separate_tag(nonce(), Aad::from(self.site), &mut value).expect("a short value");
+        let sealed = if value.len() <= MAX_VALUE_LEN { &*value } else { &[] };
+        BASE32.encode(&[sealed, tag.as_ref()].concat())
     }
 
     /// `None` for anything but a whole placeholder of this site.

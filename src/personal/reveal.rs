@@ -20,7 +20,7 @@ pub fn reveal(arguments: Json, keys: &PersonalKeys, placeholders: Placeholders<'
                 return changes.push((leaf.span, serde_json::Value::from(text).to_string().into()));
             }
             (Role::Personal, None) => {
-                "must be one whole placeholder exactly as this site has given it, with nothing beside it".into()
+                "must be one whole placeholder exactly as this site has given it, and none for a very long text".into()
             }
             _ if keys.is_empty() => "holds a placeholder, and this tool takes none. Use an id, or leave it out".into(),
             _ => format!(

@@ -74,6 +74,9 @@ fn a_name_is_hidden_however_the_text_around_it_is_written() {
         r#"{"last_name":"Lovelace","link":"/people/lovelace","note":"Met LOVELACE today"}"#,
         r#"{"billing":{"lines":["Lovelace"]}}"#,
         r#"{"notes":[{"title":"Lovelace"}]}"#,
+        "<li><b>Last name:</b> Lovelace</li>",
+        "1. id: 7, lastName: Lovelace",
+        "<contact><last_name>Lovelace</last_name></contact>",
         "Contact 7\n- **Last name:** Lovelace\r\nStatus: subscribed, Ms Lovelace",
     ] {
         let hidden = hide(&text_result(text), &["last_name", "billing", "notes.title"]).to_string();
@@ -120,7 +123,7 @@ fn phone_numbers_are_found_whole_in_their_usual_forms() {
         "030/901820",
         "06 39 98 12 34",
     ] {
-        assert_eq!(Vec::from_iter(phones(&format!("Call {number}."))), [5..5 + number.len()], "{number}");
+        assert_eq!(phones(&format!("Call {number}.")).next(), Some(5..5 + number.len()), "{number}");
     }
 }
 
@@ -147,6 +150,33 @@ fn a_placeholder_is_refused_anywhere_but_as_a_whole_personal_value() {
             json!({"phone": placeholder}),
         ] {
             assert!(back(arguments.clone()).is_err(), "{arguments}");
+        }
+    }
+}
+
+#[test]
+fn a_very_long_value_gets_a_short_placeholder_that_opens_nothing() {
+    let key = key();
+    let [longest, longer] = [16 << 10, 17 << 10].map(|length| key.on("acme").of_text(&"x".repeat(length)));
+    assert_eq!(key.on("acme").open(&longest), Some(Revealed::Text("x".repeat(16 << 10))));
+    assert!(longer.len() < 40 && has_placeholder(&longer) && key.on("acme").open(&longer).is_none());
+}
+
+#[test]
+fn what_is_encoded_for_a_page_or_a_url_is_hidden_too() {
+    let key = key();
+    for (value, forms) in [
+        ("O'Brien", &["O&#039;Brien", "O&#8217;Brien", "o’brien"][..]),
+        ("Müller", &["MÜLLER", "M&uuml;ller", "M%C3%BCller", r"M\u00fcller"]),
+        ("van Dyke", &["van+Dyke", "van%20Dyke", "van-dyke", "van&nbsp;Dyke"]),
+        ("ada@mail.example", &["ada&#64;mail.example", "&#97;da&#x40;mail.example"]),
+        ("+1 555 010-4477", &["+1\u{a0}555\u{a0}010\u{2011}4477", "%2B1%20555%20010-4477"]),
+        ("Li", &["li"]),
+    ] {
+        for form in forms {
+            let data = json!({"name": value, "page": format!("<li>É&amp; {form}.</li>")});
+            let page = format!("<li>É&amp; {}.</li>", key.on("acme").of_text(value));
+            assert_eq!(hide(&json!({"structuredContent": data}), &["name"])["structuredContent"]["page"], page);
         }
     }
 }

@@ -171,7 +171,8 @@ impl Rules {
         let description = if is_compact {
             let room = COMPACT_DESCRIPTION.saturating_sub(limits.as_ref().map_or(0, |limits| limits.len() + 1));
             let own = own.map(|own| shorten(own, room.max(COMPACT_DESCRIPTION / 2)).into_owned());
-            shorten(&own.into_iter().chain(limits).collect::<Vec<_>>().join(" "), COMPACT_DESCRIPTION).into_owned()
+            let parts = Vec::from_iter(own.into_iter().chain(limits).chain(self.hints().note));
+            shorten(&parts.join(" "), COMPACT_DESCRIPTION).into_owned()
         } else {
             own.map(String::from).into_iter().chain(limits).chain(self.hints().note).collect::<Vec<_>>().join("\n\n")
         };

@@ -8,7 +8,7 @@ use http::response::Parts;
 
 use super::failure::{Diagnosis, Failure, FailureKind};
 use super::http::SiteClient;
-use super::obstacle::obstacle;
+use super::obstacle::{firewall, obstacle};
 use crate::json::Json;
 use crate::mcp::header;
 use crate::text::regex;
@@ -71,6 +71,10 @@ impl BadReply<'_> {
                 let question = "is the token current? It also offers to sign in by OAuth";
                 failure(SignIn, &format!("it answered HTTP 401{said}: {question}")).diagnosed(Diagnosis::OffersOAuth)
             }
+            // WordPress refuses a password in JSON.
+            403 if self.json.is_none() && !self.body.is_empty() && challenge.is_empty() && client.has_password() => {
+                firewall(status)
+            }
             401 | 403 => {
                 let question = "is the password or token current, and does the host pass the Authorization header on?";
                 failure(SignIn, &format!("it answered HTTP {status}{said}: {question}"))
@@ -91,7 +95,12 @@ impl BadReply<'_> {
             404 => {
                 failure(NotRun, &format!("it answered HTTP {}{said}", self.head.status)).diagnosed(Diagnosis::NotFound)
             }
-            405..=407 | 411 | 413..=415 | 429 | 431 => {
+            407 => failure(NotRun, "the proxy answered HTTP 407: does its URL have the right user and password?"),
+            413 => failure(
+                NotRun,
+                "it takes no request this large (HTTP 413), so send less, or have its host raise the limit",
+            ),
+            405 | 406 | 411 | 414 | 415 | 429 | 431 => {
                 failure(NotRun, &format!("it answered HTTP {}{said}", self.head.status))
             }
             503 => {
@@ -99,6 +108,7 @@ impl BadReply<'_> {
             }
             500.. => failure(BadReply, &format!("it answered HTTP {status}{said}: its error log should say why"))
                 .diagnosed(ServerError),
+            400.. if is_html => failure(BadReply, &format!("it answered HTTP {status} with an HTML page")),
             _ if is_html => {
                 let cause = "it answered with an HTML page: are permalinks plain? Then its URL needs the form /?rest_route=/...";
                 failure(BadReply, cause).diagnosed(PlainPermalinks)

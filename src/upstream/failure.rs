@@ -190,8 +190,8 @@ impl Failure {
             FailureKind::Blocked => Refusal::new(
                 Code::SiteBlocked,
                 format!(
-                    "The call to {site} was stopped on its way: {cause} It did not run, and the password is not at fault. \
-         Do not reword the call to get past this; tell the user."
+                    "The call to {site} was stopped on its way: {cause} It did not run, and this is no refusal of the password. \
+                     Do not reword the call to get past this; tell the user."
                 ),
             ),
             FailureKind::SignIn => Refusal::new(

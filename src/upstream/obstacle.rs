@@ -29,6 +29,11 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const WORDPRESS_MAINTENANCE: Duration = Duration::from_secs(600);
 const MAINTENANCE_RECHECK: Duration = Duration::from_secs(15);
 
+pub(super) fn firewall(status: u16) -> Failure {
+    let question = "does it hold a script or an iframe, or is this server's address banned?";
+    Failure::new(FailureKind::Blocked, format!("a firewall refused the request (HTTP {status}): {question}"))
+}
+
 /// `None` for a reply that may be the site's own word on the request. `json` is what its body holds.
 pub(super) fn obstacle(head: &Parts, body: &[u8], json: Option<&Json>) -> Option<Failure> {
     let (status, wait) = (head.status.as_u16(), retry_after(&head.headers));
@@ -50,9 +55,9 @@ pub(super) fn obstacle(head: &Parts, body: &[u8], json: Option<&Json>) -> Option
             blocked("Wordfence has locked this server out, often for failed logins").diagnosed(Diagnosis::LockedOut)
         }
         // ModSecurity answers 406 or 418 on some hosts.
-        403 | 406 | 418 if is_page || body.starts_with(b"error code: 10") => blocked(&format!(
-            "a firewall refused the request (HTTP {status}): does it hold a script or an iframe, or is this server's address banned?"
-        )),
+        403 | 406 | 418 if is_page || (is_html && json.is_none()) || body.starts_with(b"error code: 10") => {
+            firewall(status)
+        }
         429 if wait.is_some() => Failure::new(FailureKind::NotRun, "it asks for fewer requests (HTTP 429)"),
         503 if wait.is_some() => {
             Failure::bad_reply("it answered HTTP 503: is it in maintenance?").diagnosed(Diagnosis::Maintenance)

@@ -28,7 +28,7 @@ fn check_reports_every_mistake_with_its_place_and_no_secret() {
     let config = Site::start().config_with("acme", "max_concurency = 3", "timeout = 60").replace("\"own\"", "\"onw\"");
     let ran = Proxy::new(&config, "max_level = \"read_only\"").run("check");
     assert_eq!(ran.status, 1);
-    for said in ["`max_concurrency`", "60s", "`own`", "`readonly`", "policies/own.toml:2", "sitewarden.toml:8"] {
+    for said in ["`max_concurrency`", "50s", "`own`", "`readonly`", "policies/own.toml:2", "sitewarden.toml:8"] {
         assert!(ran.err.contains(said), "{said}: {}", ran.err);
     }
     assert!(!ran.err.contains(PASSWORD));

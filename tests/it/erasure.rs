@@ -24,7 +24,7 @@ fn nothing_in_the_data_folder_has_the_person_afterwards() {
         "approve = [\"send_mail\"]\n[tools.send_mail]\ndoes = \"mail {to}\"\n[tools.\"blog/*\"]\npersonal = [\"body\"]",
     );
     site.edit_post(1, "title", "Quintanilha");
-    site.edit_post(1, "link", &format!("mailto:{ADA}"));
+    site.edit_post(1, "link", format!("mailto:{ADA}"));
     let edit = proxy.edit(json!({"id": 1, "title": "Quintanilha-Byron"}));
     let waiting = ask(&proxy, "send_mail", json!({"to": ADA}));
     let denied = ask(&proxy, "send_mail", json!({"to": ADA, "text": "Again"}));
@@ -60,8 +60,9 @@ fn a_person_is_found_whatever_hides_them_and_the_others_stay_findable() {
         proxy.call("read_post", json!({"text": "kept-until-erased"}));
         proxy.call("write_post", json!({"text": format!("{ADA}.org jo.{ADA}")}));
         proxy.stop(Signal::TERM);
+        proxy.ok(&format!("freeze --reason kept-until-erased,{ADA}"));
         assert_eq!(found(&proxy, "Ada@Mail.example"), 1);
-        assert_eq!(proxy.report(&format!("audit erase --matching {ADA}"))["records"], 1);
+        assert_eq!(proxy.report(&format!("audit erase --matching {ADA}"))["records"], 2);
         assert!(files_with(&proxy, "kept-until-erased").is_empty());
         assert_eq!([ADA, "joada@mail.example"].map(|address| found(&proxy, address)), [0, 1]);
         proxy.ok("audit erase --person joada@mail.example");

@@ -62,6 +62,21 @@ fn a_cut_or_removed_log_is_missed_until_someone_has_looked() {
 }
 
 #[test]
+fn a_loss_hides_no_later_change() {
+    let mut proxy = stopped_after_calls();
+    fs::write(&proxy.segments()[0], without_last_lines(&proxy.audit_log(), 2)).unwrap();
+    proxy.start();
+    proxy.call("read_post", json!({}));
+    proxy.stop(Signal::TERM);
+    let says_rest_is_whole =
+        || [proxy.report("audit verify"), audit(&proxy)].map(|one| one.to_string().contains("is whole up to"));
+    assert_eq!(says_rest_is_whole(), [true; 2]);
+    let later = proxy.segments().remove(1);
+    fs::write(&later, fs::read_to_string(&later).unwrap().replace("\"agent\"", "\"other\"")).unwrap();
+    assert_eq!(says_rest_is_whole(), [false; 2]);
+}
+
+#[test]
 fn an_auditor_sees_every_change_but_an_erasure() {
     let proxy = stopped_after_calls();
     proxy.ok("audit erase --person ada@mail.example");

@@ -27,7 +27,9 @@ fn warm() -> (Site, Arc<Front>, Proxy) {
 #[test]
 fn a_firewall_that_stops_one_text_leaves_the_site_up() {
     let (_site, front, proxy) = warm();
-    let pages: [(u16, &[(&str, &str)], &str); 7] = [
+    let pages: [(_, &[_], _); 9] = [
+        (403, &[HTML], ""),
+        (403, &[("content-type", "text/plain")], "Request blocked"),
         (403, &[HTML], "<h1>403 Forbidden</h1>"),
         (403, &[], "<html>Denied</html>"),
         (406, &[HTML], "<h1>Not Acceptable!</h1>"),

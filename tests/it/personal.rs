@@ -71,7 +71,7 @@ fn the_policy_and_the_approver_get_the_real_value_and_the_agent_never() {
     let site = site_with_ada();
     let policy = format!(
         "approve = [\"send_mail\"]\n{HIDING}[tools.write_post]\nargs.email.pattern = '.*@agency\\.example'\n\
-         [[rules]]\nname = \"family\"\ntools = [\"write_many\"]\nwhen = {{ last_name = {{ pattern = 'Q.*' }} }}\nthen = \"deny\""
+         [[rules]]\nname = \"family\"\nmatch = [\"write_many\"]\nwhen = {{ last_name = {{ pattern = 'Q.*' }} }}\nthen = \"deny\""
     );
     let proxy = Proxy::before(&site, &policy);
     let hidden = placeholders(&proxy);
@@ -119,7 +119,7 @@ fn errors_progress_resources_and_selections_are_hidden_too() {
     }
     let select = "{is_her: starts_with(last_name, 'Q'), backwards: reverse(email)}";
     let read =
-        proxy.call_as(TOKEN, "/mcp", "sitewarden_read", json!({"site": "*", "tool": "read_post", "select": select}));
+        proxy.call_as(TOKEN, "/mcp", "sitewarden_read", json!({"site": "all", "tool": "read_post", "select": select}));
     let value = &read.result()["structuredContent"]["answers"][0]["value"];
     assert!(value["is_her"] == false && value["backwards"].as_str().unwrap().starts_with("dilavni."), "{value}");
 }

@@ -70,7 +70,7 @@ impl PayloadPolicy {
             Err(CallError::Refused(refusal)) if refusal.code.is_site_failure() => json::to_bytes(&refusal.text),
             Err(_) => return,
         };
-        let output = self.without_echoes(&call.arguments, output);
+        let output = self.without_echoes(arguments_of(call, report), output);
         call.context.snapshot.config.masker.excerpt(&output, MAX_OUTPUT_LEN, entry.payload("output"));
     }
 
@@ -78,7 +78,7 @@ impl PayloadPolicy {
         if self.mode == RecordMode::Metadata {
             return;
         }
-        let arguments = report.ruling.as_ref().map_or(&call.arguments, |ruling| &ruling.arguments);
+        let arguments = arguments_of(call, report);
         if arguments.raw().len() > MAX_ARGUMENTS_LEN {
             entry.payload("cut").extend_from_slice(b"true");
         }
@@ -108,6 +108,11 @@ impl PayloadPolicy {
         let (all, kept) = (texts(arguments), texts(&without_secrets(arguments, &self.secrets)));
         Masker::only(Arc::new(KnownSecrets::new(all.difference(&kept), 4))).json(&output).map_or(output, Bytes::from)
     }
+}
+
+/// As they were judged, where the call got that far.
+fn arguments_of<'a>(call: &'a Call, report: &'a Report) -> &'a Json {
+    report.ruling.as_ref().map_or(&call.arguments, |ruling| &ruling.arguments)
 }
 
 /// The arguments with those that a policy calls secret masked.

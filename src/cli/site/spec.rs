@@ -80,6 +80,7 @@ pub struct Password {
 
 /// Which of the credentials a server takes, and how.
 #[derive(Clone, PartialEq)]
+#[expect(clippy::enum_variant_names, reason = "OAuth is a name of its own")]
 pub enum Auth {
     None,
     Password,
