@@ -197,6 +197,7 @@ pub(super) async fn export(session: OperatorSession, Query(asked): Query<Search>
     let site = filled(&asked.site).filter(|site| session.snapshot.site(site).is_some() && session.sees(Some(site)));
     session.admin().record(site, "audit export", &format!("Exported {count} as {format}.")).await?;
     let kind = if format == ExportFormat::Csv { "text/csv; charset=utf-8" } else { "application/json" };
-    let name = format!("attachment; filename=\"sitewarden-history.{format}\"");
+    let of = site.unwrap_or(if filled(&asked.site).is_some() { "one-site" } else { "all-sites" });
+    let name = format!("attachment; filename=\"sitewarden-history-{of}.{format}\"");
     Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name), (CACHE_CONTROL, "no-store")], file).into_response())
 }

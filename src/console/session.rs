@@ -101,10 +101,15 @@ impl OperatorSession {
         sites.iter().all(|site| self.sees(Some(site)))
     }
 
-    /// The freezes that cover a site of this operator's.
+    /// The freezes that stop something on a site of this operator's.
     pub fn freezes(&self) -> Vec<Freeze> {
-        let is_seen =
-            |freeze: &&Freeze| self.sees(None) || self.sites().any(|site| freeze.scope.covers_site(&site.config));
+        let stops = |freeze: &Freeze, site: &Site| {
+            let caller = |name| self.snapshot.config.callers.get(name);
+            let reaches = |name| caller(name).is_some_and(|caller| caller.account.sites.includes(&site.config));
+            freeze.scope.covers_site(&site.config)
+                && (freeze.scope.site_id().is_some() || freeze.scope.caller_name().is_none_or(reaches))
+        };
+        let is_seen = |freeze: &&Freeze| self.sees(None) || self.sites().any(|site| stops(freeze, site));
         self.gateway.controls().freezes().filter(is_seen).cloned().collect()
     }
 

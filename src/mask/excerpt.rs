@@ -39,35 +39,43 @@ impl Masker {
     }
 
     fn fit(&self, value: Value<'_>, room: usize, out: &mut Vec<u8>) {
-        if value.raw().len() <= room {
+        if value.raw().len() <= room.max(MIN_SHARE) {
             return out.extend_from_slice(value.raw());
         }
         let parts: Vec<_> = match value.kind() {
             Kind::Object => value.members().map(|(key, value)| (key.raw(), value)).collect(),
             _ => value.elements().map(|element| (&[][..], element)).collect(),
         };
-        let overhead: usize = parts.iter().map(|(key, _)| key.len() + 2).sum();
-        let share = fair_share(parts.iter().map(|(_, part)| part.raw().len()).collect(), room.saturating_sub(overhead));
-        if parts.is_empty() || share < MIN_SHARE {
+        if parts.is_empty() {
             return self.start_of(value, room, out);
         }
+        let overhead: usize = parts.iter().map(|(key, _)| key.len() + 2).sum();
+        let fair = fair_share(parts.iter().map(|(_, part)| part.raw().len()).collect(), room.saturating_sub(overhead));
+        // Where there are too many for each to have a share, the first ones stay.
+        let (share, end) = if fair < MIN_SHARE { (room / 8, out.len() + room - room / 8) } else { (fair, usize::MAX) };
         out.extend(value.raw().first());
-        for (index, (key, part)) in parts.into_iter().enumerate() {
+        for (index, (key, part)) in parts.iter().enumerate() {
             out.extend((index > 0).then_some(b','));
-            out.extend(key.iter().chain(value.is_object().then_some(&b':')));
-            self.fit(part, share, out);
+            if out.len().saturating_add(key.len()) > end {
+                string::quote(&format!("… [{} more]", parts.len() - index), out);
+                out.extend_from_slice(if value.is_object() { b":null" } else { b"" });
+                break;
+            }
+            out.extend_from_slice(key);
+            out.extend(value.is_object().then_some(b':'));
+            self.fit(*part, share, out);
         }
         out.extend(value.raw().last());
     }
 
-    /// A string of the start of a text, or of any other value's JSON.
+    /// A string of the start of a long text or number.
     fn start_of(&self, value: Value<'_>, room: usize, out: &mut Vec<u8>) {
         let mut excerpt = Vec::new();
         self.excerpt(value.raw(), room, &mut excerpt);
         let excerpt = String::from_utf8_lossy(&excerpt);
-        let start = json::text_of_token(&excerpt);
-        let start = if value.kind() == Kind::String { json::text_of_token(&start) } else { (&*start).into() };
-        string::quote(&format!("{start}… [cut from {} bytes]", value.raw().len()), out);
+        // The excerpt is a string of the JSON's start, quote and escapes included.
+        let json = json::text_of_token(&excerpt);
+        string::quote(&format!("{}… [cut from {} bytes]", json::text_of_token(&json), value.raw().len()), out);
     }
 }
 

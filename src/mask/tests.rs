@@ -336,3 +336,21 @@ mod growth {
         }
     }
 }
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn abridged_arguments_stay_json_near_their_limit_and_keep_what_is_short(
+        part in any_json(), copies in 1..400_usize, length in 0..3000_usize, seed: u64,
+    ) {
+        let text = format!("{} {OWN}", "é\n".repeat(length));
+        let map = serde_json::Map::from_iter((0..copies).map(|n| (format!("key {n}"), part.clone())));
+        let value = json!({"list": vec![json!([part, text]); copies % 20], "map": map, "text": text, "to": "me"});
+        let mut out = Vec::new();
+        masker().abridge(Json::own(respell(&value, seed)).value(), 4096, &mut out);
+        let kept: Value = serde_json::from_slice(&out).unwrap();
+        prop_assert!(out.len() < 3 * 4096 && !out.contains(&b'\n') && !kept.to_string().contains("Zq/7"), "{}", out.len());
+        prop_assert_eq!(&kept["to"], "me");
+    }
+}

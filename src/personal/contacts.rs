@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::reading::Reading;
 use crate::json::string;
-use crate::text::{regex, regex_of_bytes};
+use crate::text::regex;
 
 /// `logo@2x.png` is no address.
 const FILE_ENDINGS: [&str; 9] = ["png", "jpg", "jpeg", "gif", "webp", "avif", "svg", "css", "js"];
@@ -31,9 +31,10 @@ pub fn is_address(text: &str) -> bool {
 
 /// Every address in a JSON text, however often it is escaped, in lower case.
 pub fn addresses_in_json(json: &[u8]) -> Vec<String> {
-    static AT_SIGN: LazyLock<regex::bytes::Regex> =
-        LazyLock::new(|| regex_of_bytes(r"@|%40|u0040|u005[cC]|#0?64;|#x40;|&commat;"));
-    if !AT_SIGN.is_match(json) {
+    // As it is, percent-encoded, as an entity, or escaped once or more.
+    let may_have_at_sign =
+        memchr::memchr3(b'@', b'%', b'&', json).is_some() || memchr::memmem::find(json, br"\u00").is_some();
+    if !may_have_at_sign {
         return Vec::new();
     }
     let mut text = String::from_utf8_lossy(json);

@@ -214,3 +214,13 @@ fn signing_key(secret: &str) -> Vec<u8> {
         .and_then(|encoded| STANDARD_PAD_INDIFFERENT.decode(encoded).ok())
         .unwrap_or_else(|| secret.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_record_can_be_asked_for() {
+        Event::ALL.iter().for_each(|event| assert!(event.as_str().parse::<WebhookEvent>().is_ok(), "{event}"));
+    }
+}

@@ -97,3 +97,21 @@ fn pages_keep_an_agents_text_as_text_and_show_only_the_operators_sites() {
     assert!(approver.page("").text.contains("<svg"));
     assert!(!outsider.page("/history/export?format=json").text.contains("acme"));
 }
+
+#[test]
+fn an_operator_sees_only_the_freezes_that_stop_something_on_their_sites() {
+    let proxy = console();
+    proxy.ok("token new baker --sites acme");
+    proxy.reload();
+    for scope in
+        ["--caller baker --reason elsewhere", "--site acme --reason elsewhere", "--caller agent --reason here-too"]
+    {
+        proxy.ok(&format!("freeze {scope}"));
+    }
+    let [viewer, outsider] = ["viewer", "outsider"].map(|name| Operator::sign_in(&proxy, name));
+    for path in ["", "/freezes"] {
+        eventually(|| outsider.page(path).text.contains("here-too"));
+        assert!(viewer.page(path).text.contains("baker"));
+        assert!(!["baker", "elsewhere"].iter().any(|text| outsider.page(path).text.contains(text)));
+    }
+}

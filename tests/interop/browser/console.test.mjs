@@ -101,6 +101,7 @@ describe("what operators do", () => {
 
     await page.locator("[name=site]").selectOption("acme");
     await page.locator("[name=outcome]").selectOption("ok");
+    assert.equal(JSON.parse(await download(page, "Export JSON")).length, 1, "before Filter is pressed");
     await press(page, "Filter");
     assert.equal(await rows.count(), 1);
     assert.match(await rows.innerText(), /list_contacts/);

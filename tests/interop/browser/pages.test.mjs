@@ -47,7 +47,7 @@ describe("what pages show", () => {
       assert.match(response.headers()["content-security-policy"], /default-src 'none'/, path);
       pages.set(path, { source: await response.text(), text: await mainText(page) });
       const links = await page.locator("a[href^='/']").evaluateAll((all) => all.map((a) => a.pathname + a.search));
-      links.filter((link) => !link.includes("/export")).forEach((link) => paths.add(link));
+      links.forEach((link) => paths.add(link));
     }
     return pages;
   }
@@ -74,13 +74,13 @@ describe("what pages show", () => {
     }
 
     await owner.goto("/console/history?event=all");
-    for (const link of ["Export CSV", "Export JSON"]) {
-      const file = await download(owner, link);
+    for (const button of ["Export CSV", "Export JSON"]) {
+      const file = await download(owner, button);
       assert.match(file, /News of Acme/);
       assert.doesNotMatch(file, /northwind/i);
     }
-    await owner.goto("/console/history?site=northwind");
-    assert.deepEqual(JSON.parse(await download(owner, "Export JSON")), []);
+    const others = await owner.request.get("/console/history/export?format=json&site=northwind");
+    assert.deepEqual(await others.json(), []);
 
     assert.equal((await post(owner, approval.approval_url, { decision: "approved" })).status(), 404);
     assert.equal((await post(owner, "/console/freezes/lift", { site: "northwind" })).status(), 404);

@@ -69,8 +69,8 @@ export async function signIn(page, token, url = "/console") {
 }
 
 /** @type {(page: Page, link: string) => Promise<string>} */
-export async function download(page, link) {
-  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: link }).click()]);
+export async function download(page, button) {
+  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: button }).click()]);
   return text(await file.createReadStream());
 }
 
