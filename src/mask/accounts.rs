@@ -7,8 +7,9 @@ use regex::Regex;
 
 use crate::text::{regex, stands_alone};
 
-/// Part of every match, as for the shapes of secrets.
-pub const ANCHOR: &str = "[0-9]{4}[ .+-]?[0-9]{4}[ .+-]?[0-9]{2}[ .+-]?[0-9]{2}|[A-Z]{2}[0-9]{2}[ -]?[A-Z0-9]{4}";
+/// Part of every match, as for the shapes of secrets: twelve digits, ten after a bank's code, or Norway's short IBAN.
+pub const ANCHOR: &str =
+    "[0-9]{4}[ .+-]?[0-9]{4}[ .+-]?[0-9]{2}[ .+-]?[0-9]{2}|[A-Z][ -]?[0-9]{4}[ -]?[0-9]{4}[ -]?[0-9]{2}|NO[0-9]{2} ";
 
 const CARD: &str = r"(?-u)[2-6][0-9]{3}(?:[0-9]{10,15}|[ .+-][0-9]{6}[ .+-][0-9]{4,5}|(?:[ .+-][0-9]{4}){3})\b";
 const IBAN: &str = r"(?-u)[a-zA-Z]{2}[0-9]{2}(?:[A-Z0-9]{11,30}|(?:[ -][A-Z0-9]{4}){2,7}(?:[ -][A-Z0-9]{1,3})?)\b";

@@ -354,3 +354,27 @@ proptest! {
         prop_assert_eq!(&kept["to"], "me");
     }
 }
+
+#[test]
+fn cards_and_ibans_are_masked_in_their_usual_forms() {
+    for number in [
+        "4111111111111111",
+        "4111-1111-1111-1111",
+        "5555.5555.5555.4444",
+        "3782 822463 10005",
+        "DE89 3704 0044 0532 0130 00",
+        "DE89-3704-0044-0532-0130-00",
+        "NL91 ABNA 0417 1643 00",
+        "NL91ABNA0417164300",
+        "NO93 8601 1117 947",
+        "BE68 5390 0754 7034",
+        "FR14 2004 1010 0505 0001 3M02 606",
+        "IT60 X054 2811 1010 0000 0123 456",
+        "MT84 MALT 0110 0001 2345 MTLC AST0 01S",
+    ] {
+        assert_eq!(masker().text(&format!("ref_{number}, paid")), format!("ref_{MASKED}, paid"));
+    }
+    for other in ["4111111111111112", "0.4111111111111111", "1798761600000", "DE89370400440532013001"] {
+        assert_eq!(masker().text(other), other);
+    }
+}

@@ -228,6 +228,11 @@ fn an_ability_is_found_and_run_by_its_name_with_or_without_a_tool_of_its_own() {
         ["invalid_argument", "ok"]
     );
     assert_eq!(sites[1].post(1, "title"), "New");
+    assert_eq!(
+        proxy.call_as(TOKEN, "/mcp", "blog/update", json!({"site": "s1", "id": 1, "title": "Newer"})).code(),
+        "ok"
+    );
+    assert_eq!(sites[1].post(1, "title"), "Newer");
 }
 
 #[test]
