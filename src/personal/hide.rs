@@ -111,18 +111,19 @@ impl<'a> Hider<'a> {
             patterns.extend(joined.chain([plain.clone()]));
             values.resize(patterns.len(), value.as_str());
         }
-        let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("few enough values");
-        Repeats { finder, values }
+        let build = || AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("few enough values");
+        Repeats { finder: (!values.is_empty()).then(build), values }
     }
 
     fn repeated(&self, reading: &Reading<'_>, repeats: &Repeats<'_>) -> Vec<Replacement> {
+        let Some(finder) = &repeats.finder else { return Vec::new() };
         let (folded, mut found) = (Reading::folded(&reading.text), Vec::<Match>::new());
         let is_word = |one: &Match| {
             // The surname Li is no `<li>`.
             let is_tag = matches!(folded.text.as_bytes().get(..one.start()), Some([.., b'<'] | [.., b'<', b'/']));
             stands_alone(&folded.text, &one.range()) && !is_tag
         };
-        for one in repeats.finder.find_overlapping_iter(&*folded.text).filter(is_word) {
+        for one in finder.find_overlapping_iter(&*folded.text).filter(is_word) {
             // They come in the order of their ends, so one that holds others replaces them.
             while found.pop_if(|last| one.start() <= last.start()).is_some() {}
             if found.last().is_none_or(|last| last.end() < one.end()) {
@@ -147,7 +148,8 @@ impl<'a> Hider<'a> {
 
 /// Finds the values that are known, and has the value of each of its patterns.
 struct Repeats<'a> {
-    finder: AhoCorasick,
+    /// `None` for no values, since even that would take longer to build than a short call takes.
+    finder: Option<AhoCorasick>,
     values: Vec<&'a str>,
 }
 

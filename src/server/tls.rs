@@ -47,6 +47,8 @@ impl Certificates {
     pub fn take_from(&self, config: &Config) {
         if let Some(Tls::Files(Some(certified))) = &config.tls {
             self.serve(certified.clone());
+            // Nothing renews this one, so it needs the full notice however short its life is.
+            self.lifetime.reset();
         }
     }
 

@@ -140,7 +140,7 @@ impl Metrics {
             )?,
             certificate_lifetime: gauges(
                 "certificate_lifetime_seconds",
-                "For how long our TLS certificate was issued.",
+                "For how long our ACME certificate was issued.",
                 &[],
             )?,
             registry,
