@@ -13,6 +13,8 @@ from rig.workspace import Workspace
 from samples import DEPLOY, port_of
 
 FLAGS = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+# The node under test has its certificate from files.
+ONLY_WITH_ACME = "sitewarden_certificate_lifetime_seconds"
 
 
 class Prometheus(Server):
@@ -48,6 +50,8 @@ class Prometheus(Server):
         selectors = re.findall(r"\b(sitewarden_\w+|up)\b(?:\{(.*?)\})?", expression)
         expect(selectors, f"{expression} reads no metric of ours")
         for metric, matchers in selectors:
+            if metric == ONLY_WITH_ACME:
+                continue
             wanted = [f'{label}!=""' for label in grouped + shown]
             for label, values in re.findall(r'(\w+)[=!~]+"(.*?)"', matchers):
                 wanted += [f'{label}="{value}"' for value in values.split("|")]
