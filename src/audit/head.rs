@@ -81,8 +81,5 @@ pub fn loss(log: &Path) -> Option<String> {
 }
 
 pub(super) fn read_if_present(path: &Path) -> io::Result<Option<String>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => Ok(Some(String::from_utf8_lossy(&read?).into())),
-    }
+    Ok(disk::if_present(fs::read(path))?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
 }

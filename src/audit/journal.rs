@@ -32,6 +32,10 @@ pub(super) fn today() -> jiff::civil::Date {
     Offset::UTC.to_datetime(Timestamp::now()).date()
 }
 
+fn lines_at<'a>(batch: &'a [u8], spans: &'a [Range<usize>]) -> impl Iterator<Item = Line<'a>> {
+    spans.iter().filter_map(|span| Line::split(batch.get(span.clone())?))
+}
+
 fn open_lock(dir: &Path) -> io::Result<File> {
     disk::private_dir(dir).and_then(|()| disk::private_file(&dir.join(".lock")))
 }
@@ -173,8 +177,7 @@ impl Journal {
             let _ = tail.file.set_len(tail.length);
             return Err(error);
         }
-        let written = self.spans.iter().filter_map(|span| Line::split(self.lines.get(span.clone())?));
-        tail.signer.add_own(tail.length, written)?;
+        tail.signer.add_own(tail.length, lines_at(&self.lines, &self.spans))?;
         tail.length += self.lines.len() as u64;
         if sync {
             // The records are written, and the head that stays if this fails is still true.
@@ -192,7 +195,7 @@ impl Journal {
     }
 
     pub(super) fn last_written(&self) -> impl Iterator<Item = Line<'_>> {
-        self.spans.iter().filter_map(|span| Line::split(self.lines.get(span.clone())?))
+        lines_at(&self.lines, &self.spans)
     }
 
     fn open_tail(&mut self, segment: Segment) -> io::Result<&mut Tail> {

@@ -53,7 +53,7 @@ impl Journal {
             let Some((head, line)) = Line::split(text).and_then(|line| Some((Head::of(&line)?, line))) else {
                 return ControlFlow::Break(());
             };
-            let before = previous.replace(head.hash).or_else(|| line.word("previous")?.parse().ok());
+            let before = previous.replace(head.hash).or_else(|| Some(Head::before(&line)?.hash));
             let is_misfit = before
                 .filter(|_| line.format <= FORMAT)
                 .is_some_and(|before| line::chain(&self.keys.chain, &before, line.head) != head.hash);

@@ -80,7 +80,7 @@ impl Journal {
         let is_recorded = self.append(std::slice::from_ref(&entry), true).is_ok();
         let remove = |segment: &Segment| {
             fs::remove_file(&segment.path)?;
-            Some(segment.checkpoint_path()).filter(|path| path.exists()).map_or(Ok(()), fs::remove_file)
+            crate::disk::if_present(fs::remove_file(segment.checkpoint_path())).map(drop)
         };
         self.locked(|_| segments.iter().take(expired).try_for_each(remove))?;
         Ok((!is_recorded).then_some(entry))

@@ -52,10 +52,7 @@ impl Segment {
 
     /// `None` if retention has removed it since it was listed.
     pub(super) fn open(&self) -> io::Result<Option<File>> {
-        match File::open(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            opened => opened.map(Some),
-        }
+        crate::disk::if_present(File::open(&self.path))
     }
 }
 

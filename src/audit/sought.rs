@@ -53,9 +53,7 @@ impl Sought {
         };
         let holds = |text: &str| pattern.find_iter(text).any(|found| is_fragment || stands_alone(text, &found.range()));
         // Each round of quoting is tried, since the text itself may have a backslash.
-        let unescaped = |text: &String| text.contains('\\').then(|| string::unescape_leniently(text));
-        let forms = std::iter::successors(Some(String::from_utf8_lossy(json).into()), unescaped);
-        forms.take(string::MAX_QUOTING).any(|form| holds(&form) || holds(&Reading::of(&form).text))
+        string::unquoted_forms(json).any(|form| holds(&form) || holds(&Reading::of(&form).text))
     }
 
     pub(super) fn is_in_payload(&self, line: &Line<'_>) -> bool {

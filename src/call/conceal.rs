@@ -1,7 +1,5 @@
 //! Keeping secrets and people's details from the client, where the policy says so.
 
-use bytes::Bytes;
-
 use super::outcome::{CallError, Outcome};
 use super::record::people_in_reply;
 use super::request::Call;
@@ -45,7 +43,7 @@ impl<'a> Screen<'a> {
 
     fn error(&self, error: &mut RpcError) {
         let Some(screened) = self.message(&error.to_bytes()).map(Json::shallow) else { return };
-        error.data = screened.get("data").map(|data| Bytes::copy_from_slice(data.raw()));
+        error.data = screened.get("data").map(|data| data.bytes());
         error.message = screened.value().str_at("message").unwrap_or_default().into();
     }
 

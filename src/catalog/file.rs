@@ -118,9 +118,8 @@ impl CatalogFile {
     pub fn read(dir: &Path) -> anyhow::Result<HashMap<String, Offer>> {
         let path = Self::path(dir);
         let read = || {
-            let text = match std::fs::read_to_string(&path) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(HashMap::new()),
-                text => text?,
+            let Some(text) = crate::disk::if_present(std::fs::read_to_string(&path))? else {
+                return Ok(HashMap::new());
             };
             let file: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
             ensure!(file.format <= FORMAT, "a newer release has written it");

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::secret::SecretSource;
+use super::webhook_event::WebhookEvent;
 use crate::mask::Personal;
 use crate::mcp::Revision;
 use crate::people::People;
@@ -435,32 +436,6 @@ pub struct WebhookFile {
     /// Needed for http:// off loopback.
     #[serde(default)]
     pub insecure_http: bool,
-}
-
-string_enum! {
-    pub enum WebhookEvent {
-        Call = "call",
-        Refusal = "refusal",
-        Approval = "approval",
-        DefinitionChanged = "definition_changed",
-        SiteDown = "site_down",
-        SiteUp = "site_up",
-        Intent = "intent",
-        AuthFailure = "auth_failure",
-        SignIn = "sign_in",
-        Command = "command",
-        Start = "start",
-        Stop = "stop",
-        Reload = "reload",
-        Segment = "segment",
-        Retention = "retention",
-        Erasure = "erasure",
-        Recovery = "recovery",
-        Suppressed = "suppressed",
-        StoreLoss = "store_loss",
-        /// Every record.
-        All = "all",
-    }
 }
 
 string_enum! {

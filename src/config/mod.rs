@@ -15,13 +15,14 @@ mod services;
 mod settings;
 mod site;
 mod tighten;
+mod webhook_event;
 
 pub use crate::people::Person;
 pub use access::{Account, Caller, Operator, SiteFilter, TokenDigest, has_passed, token_digest};
 pub use context::{Paths, Roots, is_loopback, is_loopback_host};
 pub use file::{
     ConfigFile, Expiry, Limits, ListingMode, Name, Negotiation, OAuthGrant, OperatorRole, Protocol, SessionMode,
-    SiteId, WebhookEvent, WebhookFormat,
+    SiteId, WebhookFormat,
 };
 pub use http_tools::{HttpMethod, HttpTool, HttpTools, HttpToolsFile, Parameter, ParameterLocation, RouteOf, Upload};
 pub use issuers::{Issuer, Login};
@@ -30,3 +31,4 @@ pub use services::{Acme, Tls, Webhook};
 pub use settings::Config;
 pub use site::{McpConfig, Mount, OAuthConfig, SiteConfig, TransportConfig, UpstreamConfig, secret_parts};
 pub use tighten::tighten;
+pub use webhook_event::WebhookEvent;

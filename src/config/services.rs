@@ -10,8 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::context::{FileContext, Roots};
-use super::file::{StoreFile, TlsFile, WebhookEvent, WebhookFile, WebhookFormat};
+use super::file::{StoreFile, TlsFile, WebhookFile, WebhookFormat};
 use super::site::secret_parts;
+use super::webhook_event::WebhookEvent;
 use crate::toml_schema::Spanned;
 
 #[derive(Clone, Debug)]
@@ -108,13 +109,7 @@ impl FileContext<'_> {
         let url = self.resolve(&file.url).and_then(|url| self.url(&url, &file.url.span, file.insecure_http));
         let secret = file.secret.as_ref().and_then(|source| self.secret(source));
         self.secrets.extend(url.iter().flat_map(secret_parts));
-        use WebhookEvent::{All, Approval, DefinitionChanged, Refusal, SiteDown, SiteUp};
-        let events = match file.events.as_deref() {
-            Some(events) if events.contains(&All) => WebhookEvent::ALL,
-            Some(events) => events,
-            None => &[Refusal, Approval, DefinitionChanged, SiteDown, SiteUp],
-        };
-        let events = events.to_vec();
+        let events = file.events.clone().unwrap_or_else(|| WebhookEvent::DEFAULT.into());
         Some(Webhook { url: url?, secret, events, format: file.format, roots: self.roots(file.ca_file.as_ref()) })
     }
 }

@@ -107,6 +107,11 @@ impl UpstreamConfig {
     /// Below the minute after which clients and nginx give up, so that our own answer still reaches them.
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
 
+    /// Its `USER:PASSWORD` in Base64, if it signs in with a password.
+    pub fn basic_credentials(&self) -> Option<&[u8]> {
+        self.auth_headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Basic ")
+    }
+
     /// An upstream with no credentials and every default.
     pub fn new(url: Url) -> Self {
         Self {

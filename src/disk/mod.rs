@@ -41,6 +41,14 @@ fn give_to_owner_of(file: &File, other: &Path) {
     }
 }
 
+/// `None` for a file that does not exist. Any other error stays one.
+pub fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 pub fn dir_of(path: &Path) -> &Path {
     path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

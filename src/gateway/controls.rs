@@ -210,10 +210,7 @@ struct ControlsFile {
 
 impl ControlsFile {
     fn read(&self) -> std::io::Result<Option<Controls>> {
-        match std::fs::read(&self.path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            text => Ok(Some(serde_json::from_slice(&text?)?)),
-        }
+        Ok(disk::if_present(std::fs::read(&self.path))?.map(|text| serde_json::from_slice(&text)).transpose()?)
     }
 
     fn save(&self) {

@@ -37,10 +37,7 @@ impl Gateway {
     }
 
     pub fn resume_sessions(&self) -> io::Result<()> {
-        let sealed = match std::fs::read_to_string(self.sessions_file()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            sealed => sealed?,
-        };
+        let Some(sealed) = disk::if_present(std::fs::read_to_string(self.sessions_file()))? else { return Ok(()) };
         std::fs::remove_file(self.sessions_file())?;
         let saved = self.store().keys.open::<Saved>(Purpose::SiteSessions, &[self.node()], &sealed);
         let mut saved = saved.ok_or_else(|| io::Error::other("they are damaged, or another node's"))?;

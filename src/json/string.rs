@@ -168,11 +168,15 @@ pub fn decode(mut raw: &[u8]) -> Cow<'_, str> {
     String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()).into()
 }
 
-/// JSON is looked for within strings to this depth.
-pub const MAX_QUOTING: usize = 6;
+/// A text for searching: as it is, and then after each round of reading its escapes.
+pub fn unquoted_forms(json: &[u8]) -> impl Iterator<Item = Cow<'_, str>> {
+    const MAX_ROUNDS: usize = 6;
+    let next = |text: &Cow<'_, str>| text.contains('\\').then(|| unescape_leniently(text).into());
+    std::iter::successors(Some(String::from_utf8_lossy(json)), next).take(1 + MAX_ROUNDS)
+}
 
-/// Reads one round of escapes, for searching. Unlike [`decode`] it takes any text, and drops a stray backslash.
-pub fn unescape_leniently(text: &str) -> String {
+/// Unlike [`decode`] it takes any text, and drops a stray backslash.
+fn unescape_leniently(text: &str) -> String {
     let (mut raw, mut plain) = (text.as_bytes(), Vec::with_capacity(text.len()));
     while let Some((before, escape)) = memchr::memchr(b'\\', raw).and_then(|at| raw.split_at_checked(at)) {
         plain.extend_from_slice(before);

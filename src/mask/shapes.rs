@@ -126,8 +126,11 @@ pub fn find(text: &str, personal: &[Personal], findings: &mut Vec<Replacement>) 
             }
         }
     }
+    if personal.is_empty() {
+        return;
+    }
+    let reading = Reading::of(text);
     for kind in personal {
-        let reading = Reading::of(text);
         let found: Vec<_> = match kind {
             Personal::Email => contacts::addresses(&reading.text).collect(),
             Personal::Phone => contacts::phones(&reading.text).collect(),

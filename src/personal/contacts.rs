@@ -37,10 +37,7 @@ pub fn addresses_in_json(json: &[u8]) -> Vec<String> {
     if !may_have_at_sign {
         return Vec::new();
     }
-    let mut text = String::from_utf8_lossy(json);
-    for _ in 0..string::MAX_QUOTING {
-        text = if text.contains('\\') { string::unescape_leniently(&text).into() } else { break };
-    }
+    let Some(text) = string::unquoted_forms(json).last() else { return Vec::new() };
     let text = Reading::of(&text).text;
     addresses(&text).filter_map(|span| text.get(span)).map(str::to_lowercase).collect()
 }

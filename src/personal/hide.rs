@@ -50,7 +50,7 @@ impl<'a> Hider<'a> {
 
     /// Notes the details in a call's arguments or target, which a site or a refusal may repeat.
     pub fn learn(&mut self, data: &[u8]) {
-        self.learn_from(&String::from_utf8_lossy(data), Layer::Data, true);
+        self.learn_from(&String::from_utf8_lossy(data), Layer::Data);
     }
 
     /// What an agent has written itself is no news to it, and may be a word such as `subscribed`.
@@ -58,11 +58,12 @@ impl<'a> Hider<'a> {
         arguments.scalars().for_each(|written| _ = self.known.remove(written.trim()));
     }
 
-    fn learn_from(&mut self, json: &str, layer: Layer, with_contacts: bool) {
+    fn learn_from(&mut self, json: &str, layer: Layer) {
         let note = |piece: Piece<'_>| {
             let values: Vec<&str> = match piece {
                 Piece::Value(value) | Piece::Number(value) => vec![value.trim()],
-                Piece::Prose(text) if with_contacts => {
+                // A message's own addresses and numbers are hidden by their form.
+                Piece::Prose(text) if layer == Layer::Data => {
                     addresses(text).chain(phones(text)).filter_map(|span| text.get(span)).collect()
                 }
                 Piece::Prose(_) | Piece::Key(_) => return None,
@@ -76,7 +77,7 @@ impl<'a> Hider<'a> {
     /// Hides within a result, an error or a notification. `None` if there was nothing to hide.
     pub fn message(mut self, json: &[u8]) -> Option<String> {
         let json = &String::from_utf8_lossy(json);
-        self.learn_from(json, Layer::Message, false);
+        self.learn_from(json, Layer::Message);
         let repeats = self.repeats();
         let hide = |piece: Piece<'_>| match piece {
             Piece::Value(value) => Some(self.placeholders.of_text(value)),

@@ -137,13 +137,13 @@ fn note_backlog(gateway: &Gateway, name: &str, done: u64) {
 fn pick(hook: &Webhook, line: Line<'_>) -> Option<(WebhookEvent, Json)> {
     let event = match line.event()? {
         Event::Call if line.word("decision") == Some("refused") || line.word("code").is_some() => WebhookEvent::Refusal,
-        Event::Call => WebhookEvent::Call,
-        other => other.as_str().parse().ok()?,
+        other => WebhookEvent::Record(other),
     };
     // A call that was allowed and then failed is both a call and a refusal.
-    let also =
-        (line.word("decision") == Some("allowed") && event == WebhookEvent::Refusal).then_some(WebhookEvent::Call);
-    let event = [Some(event), also].into_iter().flatten().find(|event| hook.events.contains(event))?;
+    let also = (line.word("decision") == Some("allowed") && event == WebhookEvent::Refusal)
+        .then_some(WebhookEvent::Record(Event::Call));
+    let is_asked_for = |event: &_| hook.events.contains(event) || hook.events.contains(&WebhookEvent::All);
+    let event = [Some(event), also].into_iter().flatten().find(is_asked_for)?;
     let record = Json::shallow(line.text.to_vec());
     // Slack is shown no arguments or output, and many of its records are held at once.
     let is_wanted = |key: &str| !["arguments", "output", "before", "people"].contains(&key);

@@ -72,7 +72,11 @@ impl BadReply<'_> {
                 failure(SignIn, &format!("it answered HTTP 401{said}: {question}")).diagnosed(Diagnosis::OffersOAuth)
             }
             // WordPress refuses a password in JSON.
-            403 if self.json.is_none() && !self.body.is_empty() && challenge.is_empty() && client.has_password() => {
+            403 if self.json.is_none()
+                && !self.body.is_empty()
+                && challenge.is_empty()
+                && client.config.basic_credentials().is_some() =>
+            {
                 firewall(status)
             }
             401 | 403 => {

@@ -47,13 +47,6 @@ impl SiteClient {
         self.masker.load()
     }
 
-    pub fn has_password(&self) -> bool {
-        self.config
-            .auth_headers
-            .get(http::header::AUTHORIZATION)
-            .is_some_and(|value| value.as_bytes().starts_with(b"Basic "))
-    }
-
     fn client(&self) -> &Client {
         self.client.get_or_init(|| {
             let options = ConnectOptions::trusting(&self.config.roots);

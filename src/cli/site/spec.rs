@@ -107,8 +107,7 @@ impl Auth {
 
 impl Password {
     pub fn of(upstream: &UpstreamConfig) -> Option<Self> {
-        let encoded = upstream.auth_headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Basic ")?;
-        let pair = String::from_utf8(BASE64.decode(encoded).ok()?).ok()?;
+        let pair = String::from_utf8(BASE64.decode(upstream.basic_credentials()?).ok()?).ok()?;
         pair.split_once(':').map(|(user, password)| Self { user: user.into(), password: password.into() })
     }
 }
